@@ -1,0 +1,207 @@
+//! What a valid key is, and the name each backend files it under.
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use sha3::{Digest, Sha3_512};
+
+use crate::error::{Error, Result};
+
+/// The longest key or scope, in UTF-16 units.
+pub const MAX_UNITS: usize = 255;
+const SEPARATOR: &str = "::";
+const HASH_NAMESPACE: &str = "idempotency-key:";
+/// Postgres refuses an index entry over 2,704 bytes.
+const MAX_INDEXED_BYTES: usize = 2600;
+
+/// What `encodeURIComponent` escapes. With `:` among them, a storage key splits one way only.
+const ESCAPED_IN_SCOPE: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'-')
+    .remove(b'_')
+    .remove(b'.')
+    .remove(b'!')
+    .remove(b'~')
+    .remove(b'*')
+    .remove(b'\'')
+    .remove(b'(')
+    .remove(b')');
+
+/// Joins a scope and a key, as `tenant-idempotency` does.
+pub fn storage_key(scope: &[u16], key: &[u16]) -> Result<String> {
+    let mut joined = String::with_capacity(scope.len() + SEPARATOR.len() + key.len());
+    if !scope.is_empty() {
+        joined.extend(utf8_percent_encode(&checked_scope(scope)?, ESCAPED_IN_SCOPE));
+    }
+    joined.push_str(SEPARATOR);
+    if key.is_empty() || key.len() > MAX_UNITS {
+        return Err(Error::InvalidKey("must be 1 to 255 characters long"));
+    }
+    push_text(&mut joined, key).map_err(Error::InvalidKey)?;
+    Ok(joined)
+}
+
+pub fn checked_scope(scope: &[u16]) -> Result<String> {
+    if scope.len() > MAX_UNITS {
+        return Err(Error::InvalidScope("must be at most 255 characters long"));
+    }
+    let mut text = String::with_capacity(scope.len());
+    push_text(&mut text, scope).map_err(Error::InvalidScope)?;
+    Ok(text)
+}
+
+/// Checks a storage key that a caller gave straight to an adapter.
+pub fn checked_storage_key(units: &[u16]) -> Result<String> {
+    if units.is_empty() || units.len() > 4096 {
+        return Err(Error::InvalidKey("must be 1 to 4096 characters long"));
+    }
+    let mut text = String::with_capacity(units.len());
+    push_text(&mut text, units).map_err(Error::InvalidKey)?;
+    Ok(text)
+}
+
+fn push_text(text: &mut String, units: &[u16]) -> std::result::Result<(), &'static str> {
+    // Nearly every key is short ASCII, which these loops take many units at a time.
+    let mut bytes = [0; MAX_UNITS];
+    let is_ascii = units.iter().fold(true, |all, unit| all & (1..0x80).contains(unit));
+    if let (true, Some(bytes)) = (is_ascii, bytes.get_mut(..units.len())) {
+        for (byte, unit) in bytes.iter_mut().zip(units) {
+            *byte = unit.to_le_bytes()[0];
+        }
+        text.push_str(str::from_utf8(bytes).expect("ASCII is UTF-8"));
+        return Ok(());
+    }
+    for decoded in char::decode_utf16(units.iter().copied()) {
+        match decoded {
+            Ok('\0') => return Err("must not contain NUL"),
+            Ok(character) => text.push(character),
+            Err(_) => return Err("must not contain a lone surrogate"),
+        }
+    }
+    Ok(())
+}
+
+/// Reads the key from a header value. Node joins repeated headers with `", "`.
+pub fn from_header(value: &str) -> Result<String> {
+    let value = value.trim_matches([' ', '\t']);
+    if !value.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
+        return Err(Error::InvalidKey("must be printable ASCII"));
+    }
+    let key = match unquote(value) {
+        Some(key) => key,
+        None => the_only_value(value)?,
+    };
+    if key.is_empty() || key.len() > MAX_UNITS {
+        return Err(Error::InvalidKey("must be 1 to 255 characters long"));
+    }
+    Ok(key)
+}
+
+fn the_only_value(list: &str) -> Result<String> {
+    let mut keys = list.split(", ").map(|value| {
+        if value.starts_with('"') {
+            unquote(value).ok_or(Error::InvalidKey("has a malformed quoted form"))
+        } else {
+            Ok(value.to_owned())
+        }
+    });
+    let first = keys.next().transpose()?.unwrap_or_default();
+    for other in keys {
+        if other? != first {
+            return Err(Error::InvalidKey("was given two different values"));
+        }
+    }
+    Ok(first)
+}
+
+fn unquote(value: &str) -> Option<String> {
+    if !value.starts_with('"') {
+        return None;
+    }
+    let item: sfv::Item = sfv::Parser::new(value).parse().ok()?;
+    Some(item.bare_item.as_string()?.as_str().to_owned())
+}
+
+/// How a backend turns a storage key into a row key.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Naming {
+    /// The storage key itself.
+    Joined,
+    /// The storage key, hashed only if it is too long for an index.
+    Indexed,
+    /// An unscoped key stands as the client sent it.
+    Bare,
+    Hashed,
+}
+
+impl Naming {
+    pub fn row_key(self, storage_key: String) -> String {
+        match self {
+            Self::Hashed => hash(&storage_key),
+            Self::Indexed if storage_key.len() > MAX_INDEXED_BYTES => hash(&storage_key),
+            // A key that looks like a hash keeps its prefix, so a table's rows show its setting.
+            Self::Bare if !is_hash(bare(&storage_key)) => bare(&storage_key).to_owned(),
+            Self::Joined | Self::Indexed | Self::Bare => storage_key,
+        }
+    }
+}
+
+/// Drops the empty scope, unless the rest could be taken for a scoped key.
+fn bare(storage_key: &str) -> &str {
+    storage_key
+        .strip_prefix(SEPARATOR)
+        .filter(|key| !key.contains(SEPARATOR))
+        .unwrap_or(storage_key)
+}
+
+pub fn hash(storage_key: &str) -> String {
+    let digest = Sha3_512::new_with_prefix(HASH_NAMESPACE).chain_update(bare(storage_key));
+    const_hex::encode(digest.finalize())
+}
+
+pub fn is_hash(row_key: &str) -> bool {
+    row_key.len() == 128 && row_key.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashMap;
+
+    use super::*;
+
+    fn join(scope: &str, key: &str) -> Result<String> {
+        let units = |text: &str| text.encode_utf16().collect::<Vec<_>>();
+        storage_key(&units(scope), &units(key))
+    }
+
+    #[test]
+    fn escapes_the_scope_and_not_the_key() {
+        assert_eq!(join("a:b é(1)", "c:é").unwrap(), "a%3Ab%20%C3%A9(1)::c:é");
+    }
+
+    #[test]
+    fn no_two_pairs_share_a_row_key() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut word = |shortest| -> String {
+            let length = random.usize(shortest..5);
+            (0..length).map(|_| [':', '%', '3', 'A'][random.usize(..4)]).collect()
+        };
+        for naming in [Naming::Joined, Naming::Bare, Naming::Hashed] {
+            let mut seen = HashMap::new();
+            for _ in 0..20_000 {
+                let pair = (word(0), word(1));
+                let row_key = naming.row_key(join(&pair.0, &pair.1).unwrap());
+                assert_eq!(seen.entry(row_key).or_insert_with(|| pair.clone()), &pair);
+            }
+        }
+    }
+
+    #[test]
+    fn reads_every_spelling_of_a_header() {
+        for value in ["abc", "\"abc\"", " abc ", "abc, abc", "\"abc\", abc"] {
+            assert_eq!(from_header(value).unwrap(), "abc", "{value}");
+        }
+        assert_eq!(from_header(r#""a, \"b\"""#).unwrap(), "a, \"b\"");
+        for value in ["", "\"\"", "a, b", "\"abc", "é", "a\tb"] {
+            assert!(from_header(value).is_err(), "{value}");
+        }
+    }
+}

@@ -1,0 +1,56 @@
+//! The functions that JavaScript calls. Nothing outside this module knows napi.
+//!
+//! Each is a free function, which is several times cheaper to call than a method, and each has
+//! `catch_unwind`, without which a panic would abort the process.
+
+mod arguments;
+mod codec;
+mod memory;
+mod request;
+mod sqlite;
+
+use napi::bindgen_prelude::{Buffer, Either};
+use napi_derive::napi;
+
+use crate::error::Error;
+use crate::replay::Verdict;
+
+/// The status of a napi error becomes the `code` of the JavaScript one.
+type Result<T> = napi::Result<T, &'static str>;
+
+impl From<Error> for napi::Error<&'static str> {
+    fn from(error: Error) -> Self {
+        Self::new(error.code(), error.to_string())
+    }
+}
+
+/// What a request found. A value with no metadata crosses as its JSON alone.
+#[napi(object, object_from_js = false)]
+#[derive(Default)]
+pub struct Finding {
+    #[napi(ts_type = "'in_flight' | 'take_over' | 'value' | 'response'")]
+    pub verdict: &'static str,
+    pub json: Option<String>,
+    /// JSON: a value's metadata or a response's headers.
+    pub head: Option<String>,
+    pub status: Option<u16>,
+    pub body: Option<Buffer>,
+}
+
+fn finding(verdict: Verdict) -> Either<String, Finding> {
+    let only = |verdict| Finding { verdict, ..Finding::default() };
+    Either::B(match verdict {
+        Verdict::Value { json, metadata } if metadata.is_empty() => return Either::A(json),
+        Verdict::Value { json, metadata } => {
+            Finding { json: Some(json), head: Some(metadata), ..only("value") }
+        }
+        Verdict::Response { status, headers, body } => Finding {
+            status: Some(status),
+            head: Some(headers),
+            body: Some(body.into()),
+            ..only("response")
+        },
+        Verdict::InFlight => only("in_flight"),
+        Verdict::TakeOver => only("take_over"),
+    })
+}

@@ -1,0 +1,262 @@
+//! Turns a record into cells and back, sealing it as the store's options ask.
+
+use std::borrow::Cow;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
+use subtle::ConstantTimeEq;
+
+use super::{Cells, Kind, Record, foreign};
+use crate::error::{Error, Result};
+use crate::headers::Headers;
+use crate::seal::{self, Place, Sealing, Secret};
+
+const VERSION: u32 = 1;
+const DAMAGED: Error = Error::Unreadable("it is damaged");
+const INCONSISTENT: Error = Error::Unreadable("its cells do not belong together");
+
+/// The `headers` cell before sealing: the response's headers, and one member that no header can be.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Head {
+    /// Absent from a plain record that blamejs wrote.
+    #[serde(rename = ":oncekey")]
+    pub about: Option<About>,
+    #[serde(flatten)]
+    pub headers: Headers,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct About {
+    v: u32,
+    pub kind: Kind,
+    status: u16,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    metadata: String,
+    /// The fingerprint, if the head is sealed. A new secret needs it to make the HMAC anew.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    digest: String,
+    /// The same, sealed by itself, if the head is not.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    sealed_digest: String,
+    /// Whether the `fingerprint` cell is an HMAC.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub keyed: bool,
+}
+
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[expect(clippy::struct_excessive_bools, reason = "each is a public option of its own")]
+pub struct Protection {
+    pub seal: bool,
+    pub aad: bool,
+    pub fingerprint_seal: bool,
+    pub require_sealed: bool,
+}
+
+/// How one stored record is protected.
+#[derive(Default, PartialEq, Eq)]
+struct Form {
+    content: Option<Sealing>,
+    /// The secret that the fingerprint is keyed with.
+    fingerprint: Option<usize>,
+}
+
+/// The default codec has no secret, so it reads and writes plain records.
+#[derive(Default)]
+pub struct Codec {
+    pub table: String,
+    /// The first writes, and all read.
+    pub secrets: Vec<Secret>,
+    pub protection: Protection,
+}
+
+impl Codec {
+    fn place<'a>(&'a self, row_key: &'a str, column: &'a str) -> Place<'a> {
+        Place { table: &self.table, row_key, column }
+    }
+
+    fn current_form(&self, record: &Record) -> Form {
+        if self.secrets.is_empty() || is_blank(record) {
+            return Form::default();
+        }
+        let Protection { seal, aad, fingerprint_seal, .. } = self.protection;
+        Form {
+            content: seal.then_some(Sealing { secret: 0, bound: aad }),
+            fingerprint: (fingerprint_seal && !record.fingerprint.is_empty()).then_some(0),
+        }
+    }
+
+    pub fn encode(&self, row_key: &str, record: &Record) -> Result<String> {
+        let form = self.current_form(record);
+        let seal = |column, plain: &[u8]| {
+            self.secrets[0].seal(self.place(row_key, column), self.protection.aad, plain)
+        };
+
+        let mut about = About {
+            v: VERSION,
+            kind: record.kind,
+            status: record.status,
+            metadata: String::new(),
+            digest: String::new(),
+            sealed_digest: String::new(),
+            keyed: form.fingerprint.is_some(),
+        };
+        let mut headers = Headers::new();
+        if record.kind == Kind::Response {
+            headers = serde_json::from_str(&record.head).map_err(|_| DAMAGED)?;
+        } else {
+            about.metadata = record.head.to_string();
+        }
+        let mut fingerprint = Cow::Borrowed(record.fingerprint);
+        if about.keyed {
+            fingerprint = self.secrets[0].keyed_fingerprint(row_key, record.fingerprint).into();
+        }
+        if form.content.is_some() {
+            record.fingerprint.clone_into(&mut about.digest);
+        } else if about.keyed {
+            about.sealed_digest = seal("fingerprint", record.fingerprint.as_bytes())?;
+        }
+
+        let head = Head { about: Some(about), headers };
+        let mut head = serde_json::to_string(&head).map_err(|_| DAMAGED)?;
+        if form.content.is_some() {
+            head = seal("headers", head.as_bytes())?;
+        }
+        let body = match record.kind {
+            Kind::Pending | Kind::Unavailable => Cow::Borrowed(""),
+            _ if form.content.is_some() => seal("body", record.body)?.into(),
+            Kind::Value => str::from_utf8(record.body).map_err(|_| DAMAGED)?.into(),
+            Kind::Response => BASE64_STANDARD.encode(record.body).into(),
+        };
+        let status = record.status;
+        Ok(Cells { status, fingerprint: &fingerprint, headers: &head, body: &body }.pack())
+    }
+
+    /// Lends the record in `stored` to `read`.
+    pub fn decode<T>(
+        &self,
+        row_key: &str,
+        stored: &str,
+        read: impl FnOnce(&Record) -> Result<T>,
+    ) -> Result<T> {
+        self.open(row_key, stored, |record, _| read(record))
+    }
+
+    /// `stored` in the current form, or `None` if it is in that form already.
+    pub fn reseal(&self, row_key: &str, stored: &str) -> Result<Option<String>> {
+        self.open(row_key, stored, |record, form| {
+            let outdated = *form != self.current_form(record);
+            outdated.then(|| self.encode(row_key, record)).transpose()
+        })
+    }
+
+    fn open<T>(
+        &self,
+        row_key: &str,
+        stored: &str,
+        read: impl FnOnce(&Record, &Form) -> Result<T>,
+    ) -> Result<T> {
+        let admit = |record: &Record, form: &Form| {
+            let is_bound = form.content.is_some_and(|sealing| sealing.bound);
+            if self.protection.require_sealed && !is_bound && !is_blank(record) {
+                return Err(Error::Unreadable("it is not sealed and bound, as requireSealed asks"));
+            }
+            read(record, form)
+        };
+        if stored.starts_with('{') {
+            return admit(&foreign::read_tenant_record(stored)?, &Form::default());
+        }
+
+        let cells = Cells::unpack(stored)?;
+        let (head, content) = if seal::is_sealed(cells.headers) {
+            let (plain, sealing) = self.unseal(row_key, "headers", cells.headers)?;
+            (Cow::Owned(plain), Some(sealing))
+        } else {
+            (Cow::Borrowed(cells.headers.as_bytes()), None)
+        };
+        let Head { about, headers } = serde_json::from_slice(&head).map_err(|_| DAMAGED)?;
+        let (kind, metadata) = match &about {
+            None => (Kind::Response, ""),
+            Some(about) if about.v != VERSION => {
+                return Err(Error::Unreadable("a later version of oncekey wrote it"));
+            }
+            Some(about) if about.status != cells.status => return Err(INCONSISTENT),
+            Some(about) => (about.kind, about.metadata.as_str()),
+        };
+        let (fingerprint, keyed_with) = match &about {
+            Some(about) => self.open_fingerprint(row_key, about, content, cells.fingerprint)?,
+            None => (cells.fingerprint.to_owned(), None),
+        };
+        let body = self.open_body(row_key, kind, content, cells.body)?;
+
+        let record = match kind {
+            Kind::Pending | Kind::Unavailable => Record::marker(kind, &fingerprint),
+            Kind::Value if metadata.is_empty() => Record::value(&fingerprint, json(&body)?, ""),
+            Kind::Value => Record::value(&fingerprint, json(&body)?, json(metadata.as_bytes())?),
+            Kind::Response => {
+                let headers = serde_json::to_string(&headers).map_err(|_| DAMAGED)?;
+                Record::response(&fingerprint, cells.status, &headers, &body)?
+            }
+        };
+        admit(&record, &Form { content, fingerprint: keyed_with })
+    }
+
+    fn unseal(&self, row_key: &str, column: &str, cell: &str) -> Result<(Vec<u8>, Sealing)> {
+        seal::unseal(&self.secrets, self.place(row_key, column), cell)
+    }
+
+    /// The unkeyed fingerprint, once its cell proves unchanged, and the secret it is keyed with.
+    fn open_fingerprint(
+        &self,
+        row_key: &str,
+        about: &About,
+        content: Option<Sealing>,
+        cell: &str,
+    ) -> Result<(String, Option<usize>)> {
+        let (digest, sealing) = match content {
+            Some(sealing) => (about.digest.clone(), sealing),
+            None if about.keyed => {
+                let (plain, sealing) = self.unseal(row_key, "fingerprint", &about.sealed_digest)?;
+                (String::from_utf8(plain).map_err(|_| DAMAGED)?, sealing)
+            }
+            None => return Ok((cell.to_owned(), None)),
+        };
+        let keyed_with = about.keyed.then_some(sealing.secret);
+        let keyed = keyed_with.map(|index| self.secrets[index].keyed_fingerprint(row_key, &digest));
+        let expected = keyed.as_ref().unwrap_or(&digest);
+        if bool::from(expected.as_bytes().ct_ne(cell.as_bytes())) {
+            return Err(INCONSISTENT);
+        }
+        Ok((digest, keyed_with))
+    }
+
+    fn open_body<'a>(
+        &self,
+        row_key: &str,
+        kind: Kind,
+        content: Option<Sealing>,
+        cell: &'a str,
+    ) -> Result<Cow<'a, [u8]>> {
+        Ok(match (kind, content) {
+            (Kind::Pending | Kind::Unavailable, _) => Cow::Borrowed(&[]),
+            (_, Some(of_head)) => match self.unseal(row_key, "body", cell)? {
+                (plain, of_body) if of_body == of_head => plain.into(),
+                _ => return Err(INCONSISTENT),
+            },
+            (Kind::Value, None) => cell.as_bytes().into(),
+            (Kind::Response, None) => BASE64_STANDARD.decode(cell).map_err(|_| DAMAGED)?.into(),
+        })
+    }
+}
+
+/// A reservation with no fingerprint has nothing to hide, and is never sealed.
+fn is_blank(record: &Record) -> bool {
+    record.kind == Kind::Pending && record.fingerprint.is_empty()
+}
+
+fn json(bytes: &[u8]) -> Result<&str> {
+    let text = str::from_utf8(bytes).map_err(|_| DAMAGED)?;
+    serde_json::from_str::<IgnoredAny>(text).map_err(|_| DAMAGED)?;
+    Ok(text)
+}

@@ -1,0 +1,222 @@
+//! The memory store. One JavaScript thread calls it, and a tokio task sweeps it alongside.
+
+mod entry;
+mod fifo;
+mod ops;
+mod sweep;
+
+use std::hash::BuildHasherDefault;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Instant;
+
+use dashmap::{DashMap, Entry as Slot, OccupiedEntry};
+use tokio::sync::Notify;
+
+use super::Lease;
+use crate::error::{Error, Result};
+use crate::record::{Codec, Kind, Record};
+use crate::replay::{self, Request, Verdict};
+use entry::{Content, Entry, StoredHash};
+use fifo::Fifo;
+
+/// Enough that growing or sweeping one shard of a full store takes a few milliseconds.
+const SHARDS: usize = 256;
+
+pub struct Memory {
+    entries: DashMap<Entry, (), BuildHasherDefault<StoredHash>>,
+    bytes: AtomicUsize,
+    max_bytes: usize,
+    /// Locked after a shard, never before.
+    fifo: Option<Mutex<Fifo>>,
+    /// No entry expires before this.
+    next_expiry: AtomicU64,
+    sweeping: Mutex<()>,
+    sweep_wanted: Arc<Notify>,
+    opened: Instant,
+}
+
+pub enum Acquired {
+    Reserved { recovered: bool },
+    Found(Verdict),
+}
+
+/// What became of a write.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Written {
+    Fenced,
+    Stored,
+    /// Stored, at the price of the oldest live record.
+    Evicted,
+}
+
+impl Memory {
+    pub fn new(max_bytes: usize, max_entries: Option<usize>) -> Self {
+        Self {
+            entries: DashMap::with_hasher_and_shard_amount(BuildHasherDefault::new(), SHARDS),
+            bytes: AtomicUsize::new(0),
+            max_bytes,
+            fifo: max_entries.map(|limit| Mutex::new(Fifo::new(limit))),
+            next_expiry: AtomicU64::new(u64::MAX),
+            sweeping: Mutex::default(),
+            sweep_wanted: Arc::default(),
+            opened: Instant::now(),
+        }
+    }
+
+    /// Monotonic, so setting the system clock ends no lease.
+    fn now(&self) -> u64 {
+        let elapsed = self.opened.elapsed();
+        elapsed.as_secs() * 1000 + u64::from(elapsed.subsec_millis())
+    }
+
+    /// Reserves `key`, takes it over, or says why not, in one step.
+    pub fn acquire(
+        &self,
+        key: &str,
+        lease: Lease,
+        lease_ms: u64,
+        request: Request,
+    ) -> Result<Acquired> {
+        let now = self.now();
+        let pending = Content::Record(Record::marker(Kind::Pending, request.fingerprint));
+        let reservation = |recovered| {
+            let lease = Lease { recovered, ..lease };
+            Entry::new(key, now + lease_ms + lease.retain_ms, Some(lease), &pending)
+        };
+        let Some(held) = self.insert_unless_held(reservation(false), now)? else {
+            return Ok(Acquired::Reserved { recovered: false });
+        };
+        let found = held.key();
+        let lapsed = found.lease().is_some_and(|lease| lease.has_lapsed(found.expires_at() - now));
+        let judge = |record: &Record| replay::judge(record, lapsed, request);
+        let verdict = match found.content() {
+            Content::Record(record) => judge(&record)?,
+            Content::Packed(packed) => Codec::default().decode(key, packed, judge)?,
+        };
+        if verdict != Verdict::TakeOver {
+            return Ok(Acquired::Found(verdict));
+        }
+        drop(held);
+        self.insert(reservation(true));
+        Ok(Acquired::Reserved { recovered: true })
+    }
+
+    /// The answer is kept even past `max_bytes`: its work has been done.
+    pub fn complete(&self, key: &str, token: &str, record: Record, ttl_ms: u64) -> Written {
+        self.complete_with(key, token, &Content::Record(record), ttl_ms)
+    }
+
+    fn complete_with(&self, key: &str, token: &str, content: &Content, ttl_ms: u64) -> Written {
+        let finished = Entry::new(key, self.now() + ttl_ms, None, content);
+        let (cost, expires_at) = (finished.cost(), finished.expires_at());
+        match self.entries.entry(finished) {
+            Slot::Occupied(held) if held.key().lease().is_some_and(|it| it.token == token) => {
+                let (reservation, ()) = held.replace_entry(());
+                self.account(cost, expires_at, Some(&reservation));
+                self.enqueue(key)
+            }
+            _ => Written::Fenced,
+        }
+    }
+
+    /// Inserts `entry`, or else gives the live entry that is in its place.
+    fn insert_unless_held(
+        &self,
+        entry: Entry,
+        now: u64,
+    ) -> Result<Option<OccupiedEntry<'_, Entry, ()>>> {
+        let (cost, expires_at) = (entry.cost(), entry.expires_at());
+        let room = self.require_room(cost, now);
+        let replaced = match self.entries.entry(entry) {
+            Slot::Occupied(held) if held.key().expires_at() > now => return Ok(Some(held)),
+            Slot::Occupied(expired) => Some(expired.replace_entry(()).0),
+            Slot::Vacant(vacant) => {
+                room?;
+                vacant.insert(());
+                None
+            }
+        };
+        self.account(cost, expires_at, replaced.as_ref());
+        Ok(None)
+    }
+
+    fn require_room(&self, cost: usize, now: u64) -> Result<()> {
+        let fits = || self.bytes.load(Relaxed) + cost <= self.max_bytes;
+        if !fits() {
+            self.make_room(now);
+            if !fits() {
+                let message = format!("the memory store is full (maxBytes is {})", self.max_bytes);
+                return Err(Error::store("MEMORY_FULL", message));
+            }
+        }
+        Ok(())
+    }
+
+    fn insert(&self, entry: Entry) {
+        let (cost, expires_at) = (entry.cost(), entry.expires_at());
+        let replaced = match self.entries.entry(entry) {
+            Slot::Occupied(held) => Some(held.replace_entry(()).0),
+            Slot::Vacant(vacant) => {
+                vacant.insert(());
+                None
+            }
+        };
+        self.account(cost, expires_at, replaced.as_ref());
+    }
+
+    fn remove_if(&self, key: &[u8], condition: impl FnOnce(&Entry) -> bool) -> Option<Entry> {
+        let (removed, ()) =
+            self.entries.remove_if(&Entry::probe(key), |entry, ()| condition(entry))?;
+        self.discount(&removed);
+        Some(removed)
+    }
+
+    fn account(&self, cost: usize, expires_at: u64, replaced: Option<&Entry>) {
+        self.bytes.fetch_add(cost, Relaxed);
+        if expires_at < self.next_expiry.load(Relaxed) {
+            self.next_expiry.fetch_min(expires_at, Relaxed);
+        }
+        if let Some(replaced) = replaced {
+            self.discount(replaced);
+        }
+    }
+
+    fn discount(&self, removed: &Entry) {
+        self.bytes.fetch_sub(removed.cost(), Relaxed);
+        if let Some(mut fifo) = self.fifo() {
+            fifo.remove(removed.key());
+        }
+    }
+
+    fn fifo(&self) -> Option<MutexGuard<'_, Fifo>> {
+        self.fifo.as_ref().map(|fifo| fifo.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    /// Notes that `key` has finished. A key in flight is not in the queue, so it is never evicted.
+    fn enqueue(&self, key: &str) -> Written {
+        let oldest = self.fifo().and_then(|mut fifo| fifo.push(key.as_bytes()));
+        match oldest.and_then(|key| self.remove_if(&key, |entry| entry.lease().is_none())) {
+            Some(evicted) if evicted.expires_at() > self.now() => Written::Evicted,
+            _ => Written::Stored,
+        }
+    }
+
+    pub fn clear(&self) {
+        self.remove_where(|_| true);
+    }
+
+    fn remove_where(&self, mut condition: impl FnMut(&Entry) -> bool) -> usize {
+        let mut removed = 0;
+        self.entries.retain(|entry, ()| {
+            let goes = condition(entry);
+            if goes {
+                self.discount(entry);
+                removed += 1;
+            }
+            !goes
+        });
+        removed
+    }
+}

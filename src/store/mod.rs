@@ -1,0 +1,122 @@
+//! The transitions of a key, which every backend makes atomic in its own terms.
+//!
+//! A reservation expires after its lease and its retention together. Its lease has ended once no
+//! more than the retention is left, so one timestamp on the store's clock tells both.
+
+pub mod memory;
+pub mod sqlite;
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, Result};
+
+/// One call of the driver interface in `lib/adapters/driver.js`. Records are packed cells.
+#[derive(Debug, Deserialize)]
+#[serde(tag = "op", rename_all = "camelCase", rename_all_fields = "camelCase")]
+pub enum Op {
+    Reserve(Reserve),
+    Complete { key: String, token: String, record: String, ttl_ms: u64 },
+    Release { key: String, token: String },
+    Renew { key: String, token: String, lease_ms: u64 },
+    Read { key: String },
+    Forget { key: String },
+    Put { key: String, record: String, ttl_ms: u64 },
+    Sweep { limit: u64 },
+    Scan { after: String, limit: u64 },
+    Replace { key: String, from: String, to: String },
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Reserve {
+    pub key: String,
+    pub token: String,
+    pub record: String,
+    pub lease_ms: u64,
+    pub retain_ms: u64,
+    /// The token of an abandoned reservation to take over.
+    pub replacing: Option<String>,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(untagged)]
+pub enum Reply {
+    Done(bool),
+    Count(usize),
+    Held(Option<Held>),
+    Page(Vec<Stored>),
+    Failed { code: &'static str, failure: String },
+}
+
+impl From<Error> for Reply {
+    fn from(error: Error) -> Self {
+        Self::Failed { code: error.code(), failure: error.to_string() }
+    }
+}
+
+#[derive(Debug, Serialize)]
+pub struct Stored {
+    pub key: String,
+    pub record: String,
+}
+
+/// What a key holds.
+#[derive(Debug, Serialize)]
+#[serde(tag = "state", rename_all = "snake_case", rename_all_fields = "camelCase")]
+pub enum Held {
+    Reserved { recovered: bool },
+    InFlight { record: String, remaining_ms: u64 },
+    Abandoned { record: String, remaining_ms: u64, token: String },
+    Completed { record: String, remaining_ms: u64 },
+}
+
+impl Held {
+    /// `remaining_ms` is the time until the record expires.
+    fn new(record: String, lease: Option<Lease>, remaining_ms: u64) -> Self {
+        match lease {
+            None => Self::Completed { record, remaining_ms },
+            Some(lease) if lease.has_lapsed(remaining_ms) => {
+                Self::Abandoned { record, remaining_ms, token: lease.token.to_owned() }
+            }
+            Some(lease) => Self::InFlight { record, remaining_ms: remaining_ms - lease.retain_ms },
+        }
+    }
+}
+
+impl From<Held> for Reply {
+    fn from(held: Held) -> Self {
+        Self::Held(Some(held))
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Lease<'a> {
+    pub token: &'a str,
+    pub retain_ms: u64,
+    /// Whether it was taken over from an owner that vanished.
+    pub recovered: bool,
+}
+
+impl Lease<'_> {
+    fn has_lapsed(self, remaining_ms: u64) -> bool {
+        remaining_ms <= self.retain_ms
+    }
+
+    fn yields_to(self, reserve: &Reserve, remaining_ms: u64) -> bool {
+        self.has_lapsed(remaining_ms) && reserve.replacing.as_deref() == Some(self.token)
+    }
+
+    /// A recovered key that is released stays abandoned, under a token that nobody holds.
+    fn token_after_release(self) -> Option<String> {
+        self.recovered.then(|| format!("~{}", self.token))
+    }
+}
+
+pub fn parse<'a, T: Deserialize<'a>>(json: &'a str) -> Result<T> {
+    // serde's message could quote a key.
+    serde_json::from_str(json).map_err(|_| Error::option("A native call got a malformed argument"))
+}
+
+pub fn to_json(reply: &impl Serialize) -> String {
+    serde_json::to_string(reply).expect("replies are plain data")
+}
