@@ -1,0 +1,9 @@
+/**
+ * oncekey: idempotency keys for Node.js. These types need neither `@types/node` nor
+ * `@types/express`.
+ */
+
+export * from './types/adapters';
+export * from './types/errors';
+export * from './types/http';
+export * from './types/store';

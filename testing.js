@@ -1,0 +1,5 @@
+'use strict';
+
+const { checkAdapter, conformanceCases } = require('./lib/testing');
+
+module.exports = { checkAdapter, conformanceCases };

@@ -1,0 +1,205 @@
+import type { EventListener, ReserveResult, ResultMetadata, Secret } from './store';
+
+/** Given to `reserve` if the adapter has `inspect` and `forget`. */
+export interface Recovery {
+  /** Opaque text to keep with the reservation. */
+  note: string;
+  /** How long after its lease the reservation is remembered as abandoned. */
+  retainMs: number;
+  /** The token of a lapsed reservation to take over. */
+  replacing?: string;
+}
+
+export interface AdapterInspection {
+  state: 'absent' | 'in_flight' | 'abandoned' | 'completed';
+  expiresAt?: Date;
+  value?: unknown;
+  metadata?: ResultMetadata;
+}
+
+/** A backend of your own. Check it with `oncekey/testing`. */
+export interface StorageAdapter {
+  /** Must be atomic: of any number of racing callers, one gets `reserved`. */
+  reserve(storageKey: string, inFlightExpiresAt: Date, recovery?: Recovery): Promise<ReserveResult>;
+  /** Must change nothing, and give false, unless `token` owns the key. */
+  complete(
+    storageKey: string,
+    token: string,
+    value: unknown,
+    metadata: ResultMetadata | undefined,
+    expiresAt: Date,
+  ): Promise<boolean>;
+  /** Must change nothing, and give false, unless `token` owns the key. */
+  release(storageKey: string, token: string): Promise<boolean>;
+  cleanup?(): Promise<number>;
+  /** Lets the store renew leases. */
+  renew?(storageKey: string, token: string, inFlightExpiresAt: Date): Promise<boolean>;
+  /** With `forget`, this promises that `reserve` honours `Recovery`. */
+  inspect?(storageKey: string): Promise<AdapterInspection>;
+  forget?(storageKey: string): Promise<boolean>;
+}
+
+declare class BuiltInAdapter implements StorageAdapter {
+  reserve(storageKey: string, inFlightExpiresAt: Date, recovery?: Recovery): Promise<ReserveResult>;
+  complete(
+    storageKey: string,
+    token: string,
+    value: unknown,
+    metadata: ResultMetadata | undefined,
+    expiresAt: Date,
+  ): Promise<boolean>;
+  release(storageKey: string, token: string): Promise<boolean>;
+  cleanup(): Promise<number>;
+  renew(storageKey: string, token: string, inFlightExpiresAt: Date): Promise<boolean>;
+  inspect(storageKey: string): Promise<AdapterInspection>;
+  forget(storageKey: string): Promise<boolean>;
+}
+
+export interface MemoryAdapterOptions {
+  /** Past this, new keys are refused. Default: 1 GiB. */
+  maxBytes?: number;
+}
+
+/** For one process. Records live off the V8 heap, and are lost on restart. */
+export class MemoryAdapter extends BuiltInAdapter {
+  constructor(options?: MemoryAdapterOptions);
+  /** The number of records that have not expired. */
+  get size(): number;
+}
+
+export interface SqliteTableOptions {
+  /** Default: `'blamejs_idempotency_keys'`. */
+  tableName?: string;
+  /** Creates the table if it is missing. Default: true. */
+  init?: boolean;
+  /** Stores a SHA3-512 hash in place of the key. A table keeps one setting. Default: true. */
+  hashKeys?: boolean;
+  /** Encrypts headers and bodies, given a secret. Default: true. */
+  seal?: boolean;
+  /** Binds each sealed cell to its table, key and column. Default: true. */
+  aad?: boolean;
+  /** Stores the fingerprint as an HMAC, given a secret. Default: true. */
+  fingerprintSeal?: boolean;
+  /** Default: none, or the vault's key for a `dbStore`. */
+  secret?: Secret;
+  /** Refuses records that are not sealed and bound. Default: false. */
+  requireSealed?: boolean;
+  /** Default: none. */
+  onEvent?: EventListener;
+}
+
+export interface SqliteAdapterOptions extends SqliteTableOptions {
+  /** A file for oncekey alone, on a local disk. It is created if it is missing. */
+  path: string;
+  /** With `'normal'`, a power cut can lose the latest answers. Default: `'full'`. */
+  synchronous?: 'full' | 'normal';
+}
+
+/** For any number of processes on one machine. */
+export class SqliteAdapter extends BuiltInAdapter {
+  constructor(options: SqliteAdapterOptions);
+  /** Closes the file, as `store.close()` does. A later call opens it again. */
+  close(): Promise<void>;
+}
+
+/** An ioredis client or Cluster, or anything with these three methods. */
+export interface RedisLikeClient {
+  set(key: string, value: string, px: 'PX', ttlMs: number, nx: 'NX'): Promise<string | null>;
+  get(key: string): Promise<string | null>;
+  eval(script: string, numKeys: number, ...args: (string | number)[]): Promise<unknown>;
+}
+
+/** A node-redis client or cluster. */
+export interface NodeRedisLikeClient {
+  eval(script: string, options: { keys: string[]; arguments: string[] }): Promise<unknown>;
+  evalSha(sha: string, options: { keys: string[]; arguments: string[] }): Promise<unknown>;
+}
+
+export interface RedisAdapterOptions {
+  /** Default: `'idempotency:'`. */
+  keyPrefix?: string;
+  /** Stores a SHA3-512 hash in place of the key. Changing it forgets every key. Default: false. */
+  hashKeys?: boolean;
+}
+
+export class RedisAdapter extends BuiltInAdapter {
+  constructor(client: RedisLikeClient | NodeRedisLikeClient, options?: RedisAdapterOptions);
+}
+
+/** A `pg` Pool. Anything with `query` will do for all but `store.transaction`. */
+export interface PostgresLikeClient {
+  query(
+    text: string,
+    values?: unknown[],
+  ): Promise<{ rows: Record<string, unknown>[]; rowCount: number | null }>;
+}
+
+export interface PostgresAdapterOptions {
+  /** With or without a schema. Default: `'idempotency_keys'`. */
+  table?: string;
+  /** Stores a SHA3-512 hash in place of the key. Changing it forgets every key. Default: false. */
+  hashKeys?: boolean;
+}
+
+export class PostgresAdapter extends BuiltInAdapter {
+  constructor(pool: PostgresLikeClient, options?: PostgresAdapterOptions);
+  /** The SQL that creates the table and its index, if they are missing. */
+  static schemaSql(table?: string): string;
+}
+
+/** A finished response, as a `get`/`set`/`delete` store holds it. */
+export interface StoredResponse {
+  fingerprint: string;
+  statusCode: number;
+  headers: Record<string, string | number | string[]>;
+  /** Base64. */
+  body: string;
+}
+
+/** A store of your own for `idempotencyKey`. It locks out duplicates within one process only. */
+export interface KeyValueStore {
+  get(key: string): StoredResponse | null | undefined | Promise<StoredResponse | null | undefined>;
+  set(key: string, value: StoredResponse, ttlMs: number): unknown;
+  delete(key: string): unknown;
+}
+
+export interface DbStore extends Required<StorageAdapter> {
+  /** Null for a key that is unknown, expired or in flight. */
+  get(key: string): StoredResponse | null;
+  /** `ttlMs` defaults to the store's, or 24 hours. */
+  set(
+    key: string,
+    value: Omit<StoredResponse, 'body'> & { body: string | Uint8Array },
+    ttlMs?: number,
+  ): void;
+  /** Leaves a key in flight alone. */
+  delete(key: string): void;
+}
+
+export interface MemoryStore extends DbStore {
+  _resetForTest(): void;
+}
+
+export interface MemoryStoreOptions {
+  /** Past this, the oldest finished record is evicted, and its key can run again. Default: 10,000. */
+  maxEntries?: number;
+  /** Used where the middleware sets none. Default: 24 hours. */
+  ttlMs?: number;
+  /** Default: none. */
+  onEvent?: EventListener;
+}
+
+/** A better-sqlite3 or `node:sqlite` handle. */
+export interface SqliteLikeDatabase {
+  prepare(sql: string): {
+    run(...params: any[]): { changes: number | bigint };
+    get(...params: any[]): unknown;
+    all(...params: any[]): any[];
+  };
+}
+
+export interface DbStoreOptions extends SqliteTableOptions {
+  db: SqliteLikeDatabase;
+}
+
+export {};

@@ -1,0 +1,129 @@
+import type {
+  DbStore,
+  DbStoreOptions,
+  KeyValueStore,
+  MemoryStore,
+  MemoryStoreOptions,
+  StorageAdapter,
+} from './adapters';
+import type {
+  EventListener,
+  HandlerContext,
+  IdempotencyStore,
+  ResealResult,
+  Secret,
+} from './store';
+
+/** `req.idempotency`. */
+export interface RequestIdempotency extends HandlerContext {
+  readonly key: string;
+  /** Stores this response, whatever its status. */
+  readonly keep: () => void;
+  /** Frees the key after this response, whatever its status. */
+  readonly release: () => void;
+}
+
+declare global {
+  namespace Express {
+    interface Request {
+      /** Set when oncekey has reserved this request's key. */
+      idempotency?: RequestIdempotency;
+    }
+  }
+}
+
+export interface HttpRequest {
+  headers: Record<string, string | string[] | undefined>;
+}
+
+/** What a callback gets unless it names its own request type. */
+type AnyRequest = HttpRequest & Record<string, any>;
+
+/** An Express response. */
+export interface HttpResponse {
+  statusCode: number;
+  setHeader(name: string, value: string): unknown;
+  json(body: unknown): unknown;
+  on(event: string, listener: () => void): unknown;
+}
+
+export type NextFunction = (err?: unknown) => void;
+
+/** For Express 4 and 5, connect and `node:http`. Its promise never rejects. */
+export type Middleware<Req> = (
+  req: Req,
+  res: HttpResponse | Omit<HttpResponse, 'json'>,
+  next: NextFunction,
+) => Promise<void>;
+
+/** The options that both middlewares take. */
+export interface MiddlewareOptions<Req> {
+  /** Whose key this is. `false` says that all clients share keys. Default: shared, with a warning. */
+  scope?: ((req: Req) => string | number | Promise<string | number>) | false;
+  /** Default: all but OPTIONS. For `idempotencyKey`: POST, PUT, PATCH and DELETE. */
+  methods?: readonly string[];
+  /** Other responses free the key. Default: 2xx. For `idempotencyKey`: below 500. */
+  storeResponse?: (status: number) => boolean;
+  /** Gives bytes, a string or a JSON value to compare in place of the body. Default: none. */
+  bodyFingerprint?: (req: Req) => unknown;
+  /** A longer response is sent, and its retries get 410. Default: 8 MiB. For `idempotencyKey`: 1 MiB. */
+  maxBodyBytes?: number;
+  /** Default: the store's. */
+  ttlMs?: number;
+  /** How long a duplicate waits for the first response before its 409. Default: the store's. */
+  waitMs?: number;
+  /** The header that marks a replay, or false for none. Default: `'Idempotency-Replayed'`. */
+  replayHeader?: string | boolean;
+  /** What a refusal's `type` starts with. Default: `'/problems'`. */
+  problemBaseUrl?: string;
+}
+
+export interface HttpIdempotencyOptions<
+  Req extends HttpRequest = HttpRequest,
+> extends MiddlewareOptions<Req> {
+  /** Default: `'idempotency-key'`. */
+  header?: string;
+  /** If false, a request with no key passes through unprotected. Default: true. */
+  required?: boolean;
+  /** If false, a key replays for any request. Default: true. */
+  fingerprint?: boolean;
+  /** The limit for a body that the middleware reads itself. Default: 10 MiB. */
+  maxRequestBytes?: number;
+}
+
+export function httpIdempotency<Req extends HttpRequest = AnyRequest>(
+  store: IdempotencyStore,
+  options?: HttpIdempotencyOptions<Req>,
+): Middleware<Req>;
+
+export interface IdempotencyKeyOptions<
+  Req extends HttpRequest = AnyRequest,
+> extends MiddlewareOptions<Req> {
+  store: KeyValueStore | IdempotencyStore | StorageAdapter;
+  /** Default: `'idempotency-key'`. */
+  headerName?: string;
+  /** Default: false. */
+  requireIdempotencyKey?: boolean;
+  /** What to do with a POST, PUT or PATCH whose body cannot be seen. Default: `'deny'`. */
+  bodyFingerprintFallback?: 'deny' | 'method-path-only';
+  /** Default: the store's, or none. */
+  secret?: Secret;
+  /** Default: the store's, or false. */
+  requireSealed?: boolean;
+  /** Default: none. */
+  onEvent?: EventListener;
+}
+
+/** Mount it after the body parser. */
+export function idempotencyKey<Req extends HttpRequest = AnyRequest>(
+  options: IdempotencyKeyOptions<Req>,
+): Middleware<Req>;
+
+export namespace idempotencyKey {
+  function memoryStore(options?: MemoryStoreOptions): MemoryStore;
+  function dbStore(options: DbStoreOptions): DbStore;
+  /** Seals every row of a `dbStore` under its first secret. It blocks until it is done. */
+  function resealMigrate(store: unknown): ResealResult;
+}
+
+export {};

@@ -1,0 +1,171 @@
+import type { StorageAdapter } from './adapters';
+
+export type ResultMetadata = Record<string, unknown>;
+
+/** 32 bytes or more. In a list, the first secret writes and all of them read. */
+export type Secret = string | Uint8Array | ReadonlyArray<string | Uint8Array>;
+
+/** Names one operation. */
+export interface KeyRef {
+  /** 1 to 255 UTF-16 units, with no NUL or lone surrogate. */
+  key: string;
+  /** Usually the tenant or user. Up to 255 units. Default: unscoped. */
+  scope?: string;
+  /** Bytes, a string or a JSON value. A retry with another one is refused. Default: none. */
+  fingerprint?: unknown;
+}
+
+/** A `KeyRef` as it comes from a request. A key that is not a string is refused. */
+export interface Ref {
+  key: string | string[] | undefined;
+  /** `42` and `'42'` are one scope. */
+  scope?: string | number;
+  fingerprint?: unknown;
+}
+
+export interface IdempotencyEvent {
+  type:
+    | 'idempotency.run'
+    | 'idempotency.replay'
+    | 'idempotency.conflict'
+    | 'idempotency.mismatch'
+    | 'idempotency.takeover'
+    | 'idempotency.outcome_unknown'
+    | 'idempotency.result_unavailable'
+    | 'idempotency.lease_lost'
+    | 'idempotency.store_failure'
+    | 'idempotency.save_failed'
+    | 'idempotency.unseal_failed'
+    | 'idempotency.plaintext_fallback'
+    | 'idempotency.empty_body_fingerprint'
+    | 'idempotency.evicted';
+  /** SHA3-512 of the scope and key, in hex: the row's key where `hashKeys` is on. */
+  keyHash?: string;
+  /** A constant that names the cause, such as `TIMEOUT`. */
+  reason?: string;
+}
+
+/** What it throws or rejects with is ignored. */
+export type EventListener = (event: IdempotencyEvent) => unknown;
+
+export interface IdempotencyStoreOptions {
+  /** Default: `new MemoryAdapter()`. */
+  adapter?: StorageAdapter;
+  /** How long a result is replayed, and an abandoned key remembered. Default: 24 hours. */
+  ttlMs?: number;
+  /** The lease: how long a reservation blocks duplicates unless it is renewed. Default: 60 s. */
+  inFlightTtlMs?: number;
+  /** How long a running handler's lease is renewed. Default: `inFlightTtlMs` if set, else 15 min. */
+  maxRunMs?: number;
+  /** How long a duplicate waits for the first result before it is refused. Default: 0. */
+  waitMs?: number;
+  /** What a retry does when the first owner has vanished. Default: `'retry'`. */
+  onAbandoned?: 'retry' | 'reject';
+  /** The deadline for each call to the store. Default: 5 s. */
+  storeTimeoutMs?: number;
+  /** Seals records in every store but memory. Default: the adapter's, or none. */
+  secret?: Secret;
+  /** Refuses records that are not sealed and bound to their row. Default: false. */
+  requireSealed?: boolean;
+  /** Default: none. Events also go to the diagnostics channel `oncekey`. */
+  onEvent?: EventListener;
+}
+
+type Signal = typeof globalThis extends { AbortSignal: { prototype: infer Global } }
+  ? Global
+  : { readonly aborted: boolean };
+
+export interface HandlerContext {
+  /** An earlier owner vanished, and may have done the work. Check before you act again. */
+  readonly recovered: boolean;
+  /** Aborts when the lease is lost. */
+  readonly signal: Signal;
+  /** Says that the side effect has happened: from now on, a failure does not free the key. */
+  readonly keep: () => void;
+}
+
+export interface ExecuteResult<T> {
+  /** On a replay, a fresh copy of what `JSON.stringify` made of the first value. */
+  value: T;
+  cached: boolean;
+  /** On a replay, the first call's metadata. */
+  metadata?: ResultMetadata;
+  /** Present if this call took over from an owner that vanished. */
+  recovered?: boolean;
+  /** Present if the lease was lost. Retries may get another owner's result. */
+  leaseLost?: boolean;
+}
+
+export type ReserveResult =
+  | { outcome: 'reserved'; token: string; recovered?: boolean }
+  | {
+      outcome: 'in_flight';
+      /** Only from an adapter that was given `Recovery`: the reservation's note. */
+      note?: string;
+      /** Only from such an adapter: the reservation's token, if its lease has ended. */
+      lapsedToken?: string;
+    }
+  | { outcome: 'completed'; value: unknown; metadata?: ResultMetadata };
+
+export interface Inspection {
+  state: 'absent' | 'in_flight' | 'abandoned' | 'completed' | 'unavailable';
+  /** When the lease ends, for a key in flight. Otherwise, when the record expires. */
+  expiresAt?: Date;
+}
+
+export interface ResealResult {
+  migrated: number;
+  /** Records that were current, unreadable, or changed meanwhile. */
+  skipped: number;
+  /** Why nothing could be done, or null. */
+  reason: 'no-secret' | 'store-does-not-support-reseal' | null;
+}
+
+/** The open transaction. `query` is `pg`'s, and fails once the handler has ended. */
+export interface Transaction {
+  query<Row = any>(
+    text: string | { text: string; values?: unknown[]; name?: string },
+    values?: unknown[],
+  ): Promise<{ rows: Row[]; rowCount: number | null }>;
+}
+
+export interface IdempotencyStore {
+  /** Runs `handler` once for `ref`. Duplicates get its value. If it throws, the key is freed. */
+  execute<T>(
+    ref: Ref,
+    handler: (context: HandlerContext) => T | Promise<T>,
+    metadata?: ResultMetadata,
+  ): Promise<ExecuteResult<T>>;
+  /** As `execute`, but writes through `tx` commit with the record or not at all. Needs a pg Pool. */
+  transaction<T>(
+    ref: Ref,
+    handler: (tx: Transaction, context: HandlerContext) => T | Promise<T>,
+    metadata?: ResultMetadata,
+  ): Promise<ExecuteResult<T>>;
+  /** Takes the key for one lease, which is not renewed. Follow it with `complete` or `release`. */
+  reserve(ref: Ref): Promise<ReserveResult>;
+  /** Gives false if `token` no longer owns the key. */
+  complete(ref: Ref, token: string, value: unknown, metadata?: ResultMetadata): Promise<boolean>;
+  /** Gives false if `token` no longer owns the key. */
+  release(ref: Ref, token: string): Promise<boolean>;
+  /** Starts the lease anew. Gives false if `token` no longer owns the key. */
+  renew(ref: Ref, token: string): Promise<boolean>;
+  inspect(ref: Ref): Promise<Inspection>;
+  /** Deletes the record, so that the key can run again. Gives false for a live lease or none. */
+  forget(ref: Ref): Promise<boolean>;
+  /** Deletes expired records now, and counts them. The built-in stores also do so by themselves. */
+  cleanup(): Promise<number>;
+  /** Seals every record under the first secret, beside live traffic. */
+  reseal(): Promise<ResealResult>;
+  /** Refuses new keys and waits up to `storeTimeoutMs` for pending saves. Your client stays open. */
+  close(): Promise<{ unsaved: number }>;
+}
+
+export function createIdempotencyStore(options?: IdempotencyStoreOptions): IdempotencyStore;
+
+export const vault: {
+  /** Loads `oncekey.key` from `dataDir`, or creates it. Each later `dbStore` seals with it. */
+  init(options: { dataDir: string }): Promise<void>;
+};
+
+export {};
