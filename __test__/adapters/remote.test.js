@@ -1,0 +1,181 @@
+'use strict';
+
+const tenant = require('tenant-idempotency');
+const { PostgresAdapter, RedisAdapter, httpIdempotency } = require('../..');
+const { ioredis, postgresPool } = require('../../harness/backends');
+const { ports } = require('../../harness/servers');
+const { SECRET, defer, never, newPlace, open, refused, times } = require('../support');
+const { app, serve } = require('../support/http');
+
+const runAll = (store, keys) =>
+  Promise.allSettled(keys.map((key) => store.execute({ key }, () => key)));
+const statuses = (outcomes) => outcomes.map(({ status }) => status);
+const KEYS = times(64, (at) => `key-${at}`);
+const ALL_FULFILLED = times(64, () => 'fulfilled');
+
+describe('Redis', () => {
+  test.each(['ioredis', 'node-redis', 'ioredis cluster', 'node-redis cluster'])(
+    '%s survives SCRIPT FLUSH, with keys in many slots',
+    async (kind) => {
+      const { store } = await open(kind);
+      await runAll(store, KEYS);
+      for (const port of [ports().redis, ...ports().cluster]) {
+        const admin = ioredis(port);
+        await admin.script('FLUSH').finally(() => admin.disconnect());
+      }
+      const replays = await runAll(store, KEYS);
+      expect(replays.map(({ value }) => value)).toMatchObject(KEYS.map((value) => ({ value })));
+      expect(replays.every(({ value }) => value.cached)).toBe(true);
+    },
+  );
+
+  test.each(['ioredis', 'ioredis cluster'])(
+    '%s works with set, get and eval alone',
+    async (kind) => {
+      const { client, place } = await open(kind);
+      const bare = Object.fromEntries(
+        ['set', 'get', 'eval'].map((it) => [it, client[it].bind(client)]),
+      );
+      const { store } = await open(place, {
+        adapter: new RedisAdapter(bare, { keyPrefix: place.name }),
+      });
+      expect(statuses(await runAll(store, KEYS))).toEqual(ALL_FULFILLED);
+    },
+  );
+
+  test('a key of another type fails only its own call, and other text is refused', async () => {
+    const { store, client, place } = await open('ioredis');
+    await client.lpush(`${place.name}:::list`, 'x');
+    await client.set(`${place.name}:::text`, '1');
+    const [list, text, good] = await runAll(store, ['list', 'text', 'good']);
+    expect(list.reason.code).toBe('IDEMPOTENCY_STORE_UNAVAILABLE');
+    expect(text.reason.code).toBe('IDEMPOTENCY_RECORD_UNREADABLE');
+    expect(good.value.value).toBe('good');
+  });
+});
+
+describe('Postgres', () => {
+  describe.each([
+    ['first calls', 1],
+    ['replays', 2],
+  ])('after a batch of %s', (_name, rounds) => {
+    async function openUsed() {
+      const opened = await open('postgres', { storeTimeoutMs: 2000 });
+      for (let round = 0; round < rounds; round++) await runAll(opened.store, ['old', 'expired']);
+      return opened;
+    }
+
+    test('a row that breaks a constraint fails only its own call', async () => {
+      const { store, client, place } = await openUsed();
+      await client.query(`ALTER TABLE ${place.name} ADD CHECK (key <> '::bad')`);
+      const outcomes = await runAll(store, [...KEYS, 'bad']);
+      expect(statuses(outcomes)).toEqual([...ALL_FULFILLED, 'rejected']);
+    });
+
+    test('one batch settles new, finished, expired and repeated keys', async () => {
+      const { store, client, place } = await openUsed();
+      await client.query(`UPDATE ${place.name} SET expires_at = now() WHERE key = '::expired'`);
+      const keys = ['new', 'old', 'expired', 'new', 'old', 'expired'];
+      const replies = await Promise.all(keys.map((key) => store.reserve({ key })));
+      expect(replies.map(({ outcome }) => outcome)).toEqual([
+        ...['reserved', 'completed', 'reserved'],
+        ...['in_flight', 'completed', 'in_flight'],
+      ]);
+    });
+
+    test('a batch does not wait for a row that another transaction is writing', async () => {
+      const { store, client, place } = await openUsed();
+      const other = await client.connect();
+      defer(() => other.release(true));
+      await other.query(`BEGIN; UPDATE ${place.name} SET token = 'x' WHERE key = '::old'`);
+      expect(statuses(await runAll(store, [...KEYS.slice(1), 'old']))).toEqual(ALL_FULFILLED);
+    });
+  });
+
+  test('a missing table is named as the cause', async () => {
+    const { store, client, place } = await open('postgres');
+    await client.query(`DROP TABLE ${place.name}`);
+    await expect(store.execute({ key: 'k' }, never)).rejects.toMatchObject({ reason: '42P01' });
+  });
+
+  test.each(['read\\ committed', 'serializable'])(
+    'batches in opposite orders run each key once, at %s',
+    async (level) => {
+      const place = await newPlace('postgres');
+      const onOwnPool = async () => {
+        const pool = postgresPool(place.port, {
+          options: `-c default_transaction_isolation=${level}`,
+        });
+        defer(() => pool.end());
+        const adapter = new PostgresAdapter(pool, { table: `public.${place.name}` });
+        return (await open(place, { adapter, waitMs: 20_000, storeTimeoutMs: 20_000 })).store;
+      };
+      const [one, other] = [await onOwnPool(), await onOwnPool()];
+      for (const round of 'abcde') {
+        const keys = KEYS.map((key) => key + round);
+        const outcomes = await Promise.all([runAll(one, keys), runAll(other, keys.toReversed())]);
+        expect(outcomes.map(statuses)).toEqual([ALL_FULFILLED, ALL_FULFILLED]);
+        expect(outcomes.flat().filter(({ value }) => !value.cached)).toHaveLength(64);
+      }
+    },
+  );
+});
+
+test.each([
+  ['ioredis', 'evalsha'],
+  ['postgres', 'query'],
+])('on %s the calls of one turn share one %s to reserve and one to save', async (kind, method) => {
+  const { store, client } = await open(kind);
+  const sent = jest.spyOn(client, method);
+  const owners = await Promise.all(KEYS.map((key) => store.reserve({ key })));
+  expect(sent).toHaveBeenCalledTimes(1);
+  const saves = KEYS.map((key, at) => store.complete({ key }, owners[at].token, at));
+  expect(await Promise.all(saves)).not.toContain(false);
+  expect(sent).toHaveBeenCalledTimes(2);
+});
+
+describe.each(['ioredis', 'postgres'])('switching from tenant-idempotency on %s', (kind) => {
+  /** Both packages, with their default key prefix and table. */
+  async function both(options) {
+    const { client, place } = await open(kind);
+    if (kind === 'postgres') await client.query(tenant.PostgresAdapter.schemaSql());
+    const name = kind === 'postgres' ? 'PostgresAdapter' : 'RedisAdapter';
+    const old = tenant.createIdempotencyStore({ adapter: new tenant[name](client) });
+    const adapter = new { PostgresAdapter, RedisAdapter }[name](client);
+    return { old, scope: `é:${place.name}`, ...(await open(place, { adapter, ...options })) };
+  }
+
+  test('its results replay for any request, before and after resealing', async () => {
+    const { old, store, scope } = await both({ secret: SECRET });
+    const values = [{ id: 1 }, 'text', null, 0];
+    for (const value of values)
+      await old.execute({ scope, key: `${value}` }, () => value, { n: 1 });
+    for (const _round of ['before', 'after']) {
+      for (const value of values) {
+        const replay = await store.execute({ scope, key: `${value}`, fingerprint: 'any' }, never);
+        expect(replay).toEqual({ value, cached: true, metadata: { n: 1 } });
+      }
+      expect((await store.reseal()).reason).toBeNull();
+    }
+  });
+
+  test('its reservations block until it completes them', async () => {
+    const { old, store, scope } = await both();
+    const ref = { scope, key: 'k' };
+    const { token } = await old.reserve(ref);
+    await refused(store.execute(ref, never), 'IN_FLIGHT');
+    expect(await store.forget(ref)).toBe(false);
+    await old.complete(ref, token, 1);
+    expect((await store.execute(ref, never)).value).toBe(1);
+  });
+
+  test.each(['abc', '"abc"'])("its middleware's answer to the key %s replays", async (key) => {
+    const { old, store, scope } = await both();
+    const pay = (_req, res) => res.status(201).json({ id: 1 });
+    const before = await serve(app(tenant.httpIdempotency(old, { scope: () => scope }), pay));
+    await before({ key });
+    while ((await old.reserve({ scope, key })).outcome !== 'completed');
+    const after = await serve(app(httpIdempotency(store, { scope: () => scope }), never));
+    expect(await after({ key })).toMatchObject({ status: 201, text: '{"id":1}', isReplay: true });
+  });
+});

@@ -1,0 +1,3 @@
+'use strict';
+
+require('./main-job.cjs')(require('oncekey')).then(console.log);

@@ -1,0 +1,41 @@
+// Compiles against the types of Express and of the real clients.
+
+import { createServer } from 'node:http';
+import express from 'express';
+import { Cluster, Redis } from 'ioredis';
+import { Pool } from 'pg';
+import { createClient, createCluster } from 'redis';
+import {
+  PostgresAdapter,
+  RedisAdapter,
+  createIdempotencyStore,
+  httpIdempotency,
+  idempotencyKey,
+} from 'oncekey';
+import { conformanceCases } from 'oncekey/testing';
+
+declare module 'express-serve-static-core' {
+  interface Request {
+    auth: { tenantId: string };
+  }
+}
+
+const store = createIdempotencyStore({ adapter: new PostgresAdapter(new Pool()) });
+const clients = [new Redis(), new Cluster([]), createClient(), createCluster({ rootNodes: [] })];
+conformanceCases(() => new RedisAdapter(clients[0]));
+
+const app = express();
+app.use(
+  idempotencyKey({ store: idempotencyKey.memoryStore(), bodyFingerprint: (req) => req.body }),
+);
+app.use(idempotencyKey({ store: new Map() }));
+app.post('/a', httpIdempotency(store, { scope: (req) => req.auth.tenantId }), (req, res) => {
+  req.idempotency?.keep();
+  res.json(req.body.amount);
+});
+app.post('/b', async (req, res) => {
+  const ref = { key: req.headers['idempotency-key'], scope: 42 };
+  await store.execute(ref, ({ signal }) => fetch('/', { signal }));
+  res.json(await store.transaction(ref, async (tx) => (await tx.query('SELECT 1')).rows));
+});
+createServer((req, res) => httpIdempotency(store)(req, res, () => res.end()));

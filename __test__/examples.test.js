@@ -1,0 +1,58 @@
+'use strict';
+
+// `examples/express.ts` is compiled and run in `package.test.js`.
+
+const fs = require('node:fs');
+const path = require('node:path');
+const { HOST, ports } = require('../harness/servers');
+const { HANDLES } = require('./support');
+const { ROOT, node } = require('./support/commands');
+
+const OUTPUTS = {
+  'demo.js':
+    /ch_1.*far: 1.*ch_1.*\(replayed\).*far: 1.*ch_2.*far: 2.*422 \w+MISMATCH\s+charges so far: 2$/s,
+  'webhook.js': /^shipping order-1\nhandled duplicate duplicate$/,
+  'metrics.js': /^\w+run_total 1\n\w+replay_total 2\n\w+mismatch_total 1$/,
+  'crash-retry.js': /^ch_1, recovered: true$/,
+  'crash-reject.js': /^IDEMPOTENCY_OUTCOME_UNKNOWN\nabandoned\nsent$/,
+  'transaction.js': /^first: cached false, rows 1\nretry: cached true, rows 1$/,
+};
+
+const examples = fs.readdirSync(path.join(ROOT, 'examples')).filter((it) => it.endsWith('.js'));
+
+test.each(examples)('%s prints what it should, and ends', async (name) => {
+  const database = {
+    PGHOST: HOST,
+    PGPORT: ports().postgres,
+    PGUSER: 'oncekey',
+    PGDATABASE: 'postgres',
+  };
+  const output = await node([`examples/${name}`], { env: { ...process.env, ...database } });
+  expect(output).toMatch(OUTPUTS[name]);
+});
+
+test("the README's code charges once", async () => {
+  const readme = fs.readFileSync(path.join(ROOT, 'README.md'), 'utf8');
+  const blocks = [...readme.matchAll(/```js\n(.*?)```/gs)].map(([, code]) => code);
+  // What the README leaves to its reader.
+  const program = `
+    let charges = 0;
+    const charge = async () => ({ id: ++charges });
+    const authenticate = (req, res, next) => next(void (req.user = { id: 7 }));
+    const [event, tenantId] = [{ id: 'evt_1' }, 'acme'];
+    ${blocks.join('\n')}
+    const server = app.listen(0, '127.0.0.1', async () => {
+      const headers = { 'Idempotency-Key': 'k', 'Content-Type': 'application/json' };
+      const url = 'http://127.0.0.1:' + server.address().port + '/payments';
+      const pay = async () => (await fetch(url, { method: 'POST', headers, body: '{}' })).text();
+      console.log(value.id, cached, await pay(), await pay());
+      server.close();
+    });`;
+  expect(await node(['--input-type=module', '-e', program])).toBe('1 false {"id":2} {"id":2}');
+});
+
+test('node:sqlite is tested wherever Node has it', () => {
+  const [major, minor] = process.versions.node.split('.').map(Number);
+  const hasIt = major > 23 || (major === 22 && minor >= 13) || (major === 23 && minor >= 4);
+  expect(HANDLES.includes('node:sqlite')).toBe(hasIt);
+});

@@ -1,0 +1,127 @@
+'use strict';
+
+const { createHash } = require('node:crypto');
+const fs = require('node:fs');
+const path = require('node:path');
+const Database = require('better-sqlite3');
+const express = require('express');
+const multer = require('multer');
+const oncekey = require('..');
+const { SECRET, defer, never, open, refused, tempDir } = require('./support');
+const { app, counter, serve } = require('./support/http');
+const { MapAdapter } = require('./support/map-adapter');
+
+const { httpIdempotency, idempotencyKey } = oncekey;
+const FIXTURES = path.join(__dirname, 'fixtures', 'format-1');
+/** What the fixtures were written with: 900 years. */
+const TTL_MS = 900 * 365 * 86_400_000;
+
+const fixture = (name) => JSON.parse(fs.readFileSync(path.join(FIXTURES, `${name}.json`)));
+
+function copyOf(name) {
+  const copy = path.join(tempDir(), name);
+  fs.cpSync(path.join(FIXTURES, name), copy, { recursive: true });
+  return copy;
+}
+
+const LOADERS = {
+  sqlite: (form) => new oncekey.SqliteAdapter({ path: copyOf(`sqlite-${form}.db`) }),
+  async redis(form) {
+    const { client } = await open('ioredis');
+    for (const [key, value] of Object.entries(fixture(`redis-${form}`))) {
+      await client.set(key, value, 'PX', TTL_MS);
+    }
+    return new oncekey.RedisAdapter(client, { keyPrefix: `${form}:` });
+  },
+  async postgres(form) {
+    const { client } = await open('postgres');
+    await client.query(`DROP TABLE IF EXISTS ${form}; ${oncekey.PostgresAdapter.schemaSql(form)}`);
+    const insert = `INSERT INTO ${form} SELECT * FROM jsonb_populate_recordset(NULL::${form}, $1)`;
+    await client.query(insert, [JSON.stringify(fixture(`postgres-${form}`))]);
+    return new oncekey.PostgresAdapter(client, { table: form });
+  },
+  adapter(form) {
+    const adapter = new MapAdapter();
+    for (const [key, entry] of Object.entries(fixture(`adapter-${form}`))) {
+      adapter.records.set(key, { json: JSON.stringify(entry), expiresAt: Infinity });
+    }
+    return adapter;
+  },
+};
+
+async function expectResponse(guard) {
+  const post = await serve(app(express.json(), guard, never));
+  const { status, headers, bytes } = await post({ key: 'response' });
+  expect([status, headers.location, [...bytes]]).toEqual([201, '/payments/1', [0, 255, 10]]);
+  expect((await post({ key: 'response', json: { amount: 2 } })).status).toBe(422);
+}
+
+async function expectEveryKind(adapter, secret) {
+  const { store } = await open('memory', { adapter, secret });
+  const ref = { key: 'value', scope: 'é:1', fingerprint: { amount: 1 } };
+  const value = { id: 1, text: 'é\u0000\ud800' };
+  expect(await store.execute(ref, never)).toEqual({ value, cached: true, metadata: { n: 1 } });
+  await refused(store.execute({ ...ref, fingerprint: 2 }, never), 'KEY_MISMATCH');
+  await refused(store.execute({ key: 'unavailable' }, never), 'RESULT_UNAVAILABLE');
+  await expectResponse(httpIdempotency(store));
+  if (adapter instanceof MapAdapter) return;
+  await refused(store.reserve({ key: 'abandoned', fingerprint: 'b' }), 'KEY_MISMATCH');
+  expect((await store.reserve({ key: 'abandoned', fingerprint: 'a' })).recovered).toBe(true);
+}
+
+describe.each([['plain'], ['sealed', SECRET]].map(([form, secret]) => ({ form, secret })))(
+  'format 1, $form',
+  ({ form, secret }) => {
+    test.each(Object.keys(LOADERS))('opens on %s', async (kind) => {
+      await expectEveryKind(await LOADERS[kind](form), secret);
+    });
+
+    test('opens on a get/set/delete store', async () => {
+      const store = new Map(Object.entries(fixture(`key-value-${form}`)));
+      await expectResponse(idempotencyKey({ store, secret }));
+    });
+  },
+);
+
+test('format 1 opens on a dbStore, with its vault', async () => {
+  const dataDir = copyOf('vault');
+  await oncekey.vault.init({ dataDir });
+  const db = new Database(path.join(dataDir, 'db-store.db'));
+  defer(() => db.close());
+  await expectEveryKind(idempotencyKey.dbStore({ db }));
+});
+
+test('a record of a later version is refused', async () => {
+  const { store, client, place } = await open('ioredis');
+  await client.set(`${place.name}:::k`, 'd1 receipt\noncekey2\n200\n\n{}\n1');
+  await refused(store.execute({ key: 'k' }, never), 'RECORD_UNREADABLE');
+});
+
+test.each([
+  [{ key: 'abc' }, 'abc'],
+  [{ key: 'a::b' }, '::a::b'],
+  [{ key: 'é', scope: 'a:b' }, 'a%3Ab::é'],
+])('the hash of %j is that of %j', async (ref, text) => {
+  const { store, events } = await open('memory');
+  await store.reserve(ref);
+  expect(events[0].keyHash).toBe(
+    createHash('sha3-512').update(`idempotency-key:${text}`).digest('hex'),
+  );
+});
+
+const FORM = '--b\r\nContent-Disposition: form-data; name="f"; filename="a"\r\n\r\nhi\r\n--b--\r\n';
+const MULTIPART = 'multipart/form-data; boundary=b';
+
+test.each([
+  ['bytes', 'text/plain', 'hello', []],
+  ['json', 'application/json', '{"b":[1.50,-0,1e30,true,null],"a":"é\\ud800"}', []],
+  ['long json', 'application/json', JSON.stringify({ a: { b: 'x'.repeat(5000) } }), []],
+  ['multipart', MULTIPART, FORM, []],
+  ['upload', MULTIPART, FORM, [multer().any()]],
+])('the fingerprint of %s never changes', async (name, type, body, parsers) => {
+  const adapter = idempotencyKey.memoryStore();
+  const { store } = await open('memory', { adapter });
+  const post = await serve(app(...parsers, httpIdempotency(store), counter()));
+  await post({ path: '/pay?a=1', body, headers: { 'Content-Type': type } });
+  expect(adapter.get('key-1').fingerprint).toBe(fixture('fingerprints')[name]);
+});

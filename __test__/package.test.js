@@ -1,0 +1,107 @@
+'use strict';
+
+// The packed tarball, installed outside the checkout.
+
+const fs = require('node:fs');
+const os = require('node:os');
+const path = require('node:path');
+const { ROOT, node, run, tool } = require('./support/commands');
+
+jest.setTimeout(180_000);
+
+const directory = fs.mkdtempSync(path.join(os.tmpdir(), 'oncekey-package-'));
+const bare = { cwd: path.join(directory, 'bare') };
+const full = { cwd: path.join(directory, 'full') };
+let tarball;
+
+async function install({ cwd }, neighbours) {
+  fs.cpSync(path.join(__dirname, 'consumers'), cwd, { recursive: true });
+  fs.writeFileSync(path.join(cwd, 'package.json'), '{}');
+  await run('npm', ['install', '--ignore-scripts', '--offline', '--no-audit', tarball], { cwd });
+  for (const name of neighbours) {
+    fs.symlinkSync(path.join(ROOT, 'node_modules', name), path.join(cwd, 'node_modules', name));
+  }
+}
+
+// As a release does, without `prepare`: npm 10 would run it even with --ignore-scripts.
+async function pack(cwd) {
+  const filter = (from) => !['.git', 'node_modules', 'target'].includes(path.relative(ROOT, from));
+  fs.cpSync(ROOT, cwd, { recursive: true, filter });
+  await run('npm', ['pkg', 'delete', 'scripts.prepare'], { cwd });
+  return path.join(cwd, await run('npm', ['pack', '--silent'], { cwd }));
+}
+
+beforeAll(async () => {
+  tarball = await pack(path.join(directory, 'source'));
+  await install(bare, []);
+  await install(full, ['@types', 'express', 'ioredis', 'pg', 'redis']);
+});
+
+afterAll(() => fs.rmSync(directory, { recursive: true }));
+
+test('it brings no other package, and exports only what is documented', async () => {
+  const installed = fs.readdirSync(path.join(bare.cwd, 'node_modules'));
+  expect(installed.filter((name) => !name.startsWith('.'))).toEqual(['oncekey']);
+  const names = await node(['-p', 'Object.keys(require("oncekey")).sort().join(" ")'], bare);
+  expect(names).toBe(
+    'IdempotencyError IdempotencyInFlightError InvalidIdempotencyKeyError MemoryAdapter ' +
+      'PostgresAdapter RedisAdapter SqliteAdapter createIdempotencyStore httpIdempotency ' +
+      'idempotencyKey vault',
+  );
+  await expect(node(['-e', 'require("oncekey/lib/native")'], bare)).rejects.toThrow('NOT_EXPORTED');
+});
+
+test.each(['cjs.cjs', 'esm.mjs', 'worker.cjs'])('%s runs the main job, and ends', async (file) => {
+  expect(await node([file], bare)).toBe('ok');
+});
+
+test('it runs under Jest, with no open handle', async () => {
+  const config = JSON.stringify({ testMatch: ['**/in-jest.cjs'], transform: {} });
+  const report = await tool('jest', ['--config', config, '--detectOpenHandles', '--json'], bare);
+  expect(JSON.parse(report)).toMatchObject({ numPassedTests: 1, openHandles: [] });
+});
+
+test('it runs from an esbuild bundle that keeps it external', async () => {
+  const flags = ['--bundle', '--platform=node', '--external:oncekey', '--outfile=bundle.cjs'];
+  await tool('esbuild', ['cjs.cjs', ...flags], bare);
+  expect(await node(['bundle.cjs'], bare)).toBe('ok');
+});
+
+describe.each([
+  ['nodenext', 'nodenext'],
+  ['bundler', 'esnext'],
+])('strict TypeScript with %s resolution', (resolution, module) => {
+  const flags = ['--strict', '--target', 'es2022', '--lib', 'es2022', '--module', module];
+  flags.push('--moduleResolution', resolution, '--esModuleInterop');
+
+  test('compiles and runs with no @types', async () => {
+    await tool('tsc', [...flags, 'bare.mts'], bare);
+    expect(await node(['bare.mjs'], bare)).toBe('ok');
+  });
+
+  test('compiles with @types/express and real clients, and runs the Express example', async () => {
+    fs.copyFileSync(path.join(ROOT, 'examples', 'express.ts'), path.join(full.cwd, 'example.mts'));
+    await tool(
+      'tsc',
+      [...flags, '--skipLibCheck', '--types', 'node', 'typed.mts', 'example.mts'],
+      full,
+    );
+    const answer = '201 {"amount":4200} charges: 1';
+    expect(await node(['example.mjs'], full)).toBe(`first ${answer}\nretry ${answer}`);
+  });
+});
+
+test('publint and are-the-types-wrong find nothing', async () => {
+  expect(await tool('publint', ['run', tarball, '--strict', '--level', 'warning'])).toContain(
+    'All good',
+  );
+  expect(await tool('attw', [tarball, '--no-definitely-typed'])).toContain('No problems found');
+});
+
+test('a missing binary names the platform and the remedy', async () => {
+  const copy = path.join(directory, 'no-binary');
+  const filter = (file) => !file.endsWith('.node');
+  fs.cpSync(path.join(bare.cwd, 'node_modules', 'oncekey'), copy, { recursive: true, filter });
+  const remedy = new RegExp(`${process.platform}-${process.arch}.*install Rust`);
+  await expect(node([copy])).rejects.toThrow(remedy);
+});

@@ -1,0 +1,40 @@
+'use strict';
+
+// An Express server that notes each run in a file, and reports its port.
+
+const fs = require('node:fs');
+const { setTimeout: sleep } = require('node:timers/promises');
+const express = require('express');
+const { createIdempotencyStore, httpIdempotency } = require('../..');
+const { openPlace } = require('../../harness/backends');
+const { childSettings } = require('../../harness/child');
+
+const { place, ledger, options, clockSkewMs = 0, dies } = childSettings();
+
+const { now } = Date;
+Date.now = () => now() + clockSkewMs;
+
+const dieIf = (moment) => dies === moment && process.kill(process.pid, 'SIGKILL');
+
+openPlace({ ...place, seal: false }).then(({ adapter }) => {
+  const store = createIdempotencyStore({ adapter, onEvent() {}, ...options });
+  const app = express().use(express.json());
+
+  app.post('/pay', httpIdempotency(store), async (req, res) => {
+    fs.appendFileSync(ledger, `${req.idempotency.key}\n`);
+    dieIf('in the handler');
+    await sleep(req.body.takesMs ?? 0);
+    res.status(201).json({ pid: process.pid, recovered: req.idempotency.recovered });
+  });
+
+  app.post('/order', async (req, res) => {
+    const { cached } = await store.transaction({ key: req.get('Idempotency-Key') }, async (tx) => {
+      await tx.query(`INSERT INTO ${place.name}_orders VALUES (1)`);
+      dieIf('before the commit');
+    });
+    dieIf('after the commit');
+    res.status(201).json({ cached });
+  });
+
+  const server = app.listen(0, '127.0.0.1', () => process.send(server.address().port));
+});

@@ -1,0 +1,126 @@
+'use strict';
+
+const { PostgresAdapter } = require('../..');
+const { postgresPool } = require('../../harness/backends');
+const { Relay } = require('../../harness/relay');
+const { defer, gate, never, open, refused, sleep, times, untilState } = require('../support');
+
+const ref = { key: 'order-1' };
+
+async function shop(kind, options, poolOptions) {
+  const { store: direct, client, place } = await open(kind);
+  const orders = `${place.name}_orders`;
+  await client.query(`CREATE TABLE ${orders} (id text UNIQUE DEFERRABLE INITIALLY DEFERRED)`);
+  const relay = await Relay.to(place.port);
+  defer(() => relay.close());
+  const pool = postgresPool(relay.port, poolOptions);
+  defer(() => pool.end());
+  const adapter = new PostgresAdapter(pool, { table: place.name });
+  return {
+    ...(await open(place, { adapter, ...options })),
+    direct,
+    relay,
+    insert: (tx, id = 'a') => tx.query(`INSERT INTO ${orders} VALUES ($1)`, [id]).then(() => id),
+    rows: async () => (await client.query(`SELECT id FROM ${orders}`)).rows.map(({ id }) => id),
+  };
+}
+
+describe.each(['postgres', 'pgbouncer'])('on %s', (kind) => {
+  test('the writes and the record commit together', async () => {
+    const { store, insert, rows } = await shop(kind);
+    const first = await store.transaction(ref, (tx) => insert(tx), { n: 1 });
+    expect(first).toStrictEqual({ value: 'a', cached: false });
+    const replay = await store.transaction(ref, never);
+    expect(replay).toEqual({ value: 'a', cached: true, metadata: { n: 1 } });
+    expect(await rows()).toEqual(['a']);
+  });
+
+  test('a throw rolls back and frees the key', async () => {
+    const { store, insert, rows } = await shop(kind);
+    await expect(store.transaction(ref, (tx) => insert(tx).then(never))).rejects.toThrow(
+      'must not',
+    );
+    expect(await rows()).toEqual([]);
+    expect((await store.inspect(ref)).state).toBe('absent');
+  });
+
+  test('a transaction that Postgres rolled back is never a success', async () => {
+    const { store, insert, rows } = await shop(kind);
+    const swallow = (tx) => insert(tx).then(() => tx.query('SELECT 1 / 0').catch(() => 'fine'));
+    await expect(store.transaction(ref, swallow)).rejects.toMatchObject({ code: '25P02' });
+    const failAtCommit = (tx) => insert(tx).then(() => insert(tx));
+    await expect(store.transaction(ref, failAtCommit)).rejects.toMatchObject({ code: '23505' });
+    expect(await rows()).toEqual([]);
+    expect((await store.inspect(ref)).state).toBe('absent');
+  });
+
+  test.each([1, 3])('40 callers share a pool of %d without deadlock', async (max) => {
+    const { store, insert, rows } = await shop(kind, { waitMs: 30_000 }, { max });
+    const call = (key) => store.transaction({ key }, (tx) => sleep(2).then(() => insert(tx, key)));
+    await Promise.all(times(40, (at) => call(`${at % 20}`)));
+    expect(await rows()).toHaveLength(20);
+  });
+
+  test('a late owner rolls back', async () => {
+    const { store, direct, insert, rows, seen } = await shop(kind, { inFlightTtlMs: 20 });
+    const replaced = gate();
+    const late = store.transaction(ref, (tx) => insert(tx, 'late').then(() => replaced));
+    await untilState(direct, ref, 'abandoned');
+    await direct.transaction(ref, (tx) => insert(tx, 'second')).then(replaced.open);
+    await refused(late, 'IN_FLIGHT');
+    expect(await rows()).toEqual(['second']);
+    expect(seen()).toContain('lease_lost');
+  });
+
+  test("when COMMIT's reply is lost, the caller still gets its value", async () => {
+    const { store, relay, insert, rows, seen } = await shop(kind);
+    relay.cutOn(/COMMIT/, 'reply');
+    expect(await store.transaction(ref, (tx) => insert(tx))).toEqual({ value: 'a', cached: false });
+    expect(relay.isTrapSet).toBe(false);
+    expect(await rows()).toEqual(['a']);
+    expect(seen()).toEqual(['run']);
+  });
+
+  test('when COMMIT itself is lost, the call fails and a retry recovers', async () => {
+    const { store, relay, insert, rows } = await shop(kind);
+    relay.cutOn(/COMMIT/, 'request');
+    await refused(
+      store.transaction(ref, (tx) => insert(tx)),
+      'STORE_UNAVAILABLE',
+    );
+    expect(await rows()).toEqual([]);
+    expect((await store.transaction(ref, (tx) => insert(tx))).recovered).toBe(true);
+  });
+
+  test('a handler that commits by itself is told, and does not run again', async () => {
+    const { store, insert } = await shop(kind);
+    const commits = (tx) => insert(tx).then(() => tx.query('COMMIT'));
+    await refused(store.transaction(ref, commits), 'INVALID_ARGUMENT');
+    await refused(store.transaction(ref, never), 'RESULT_UNAVAILABLE');
+  });
+
+  test('a handler that commits by itself and then throws does not run again', async () => {
+    const { store, insert } = await shop(kind);
+    const commits = (tx) =>
+      insert(tx)
+        .then(() => tx.query('COMMIT'))
+        .then(never);
+    await expect(store.transaction(ref, commits)).rejects.toThrow('must not');
+    await refused(store.transaction(ref, never), 'RESULT_UNAVAILABLE');
+  });
+
+  test('nested transactions that use up the pool fail, and free their keys', async () => {
+    const options = { inFlightTtlMs: 50, storeTimeoutMs: 1000 };
+    const { store } = await shop(kind, options, { max: 2 });
+    const nested = store.transaction(ref, () => store.transaction({ key: 'inner' }, never));
+    await expect(nested).rejects.toMatchObject({ reason: 'POOL_BUSY' });
+    expect((await store.transaction(ref, () => 1)).value).toBe(1);
+  });
+
+  test('tx is useless once its handler has ended', async () => {
+    const { store, insert } = await shop(kind);
+    const leaked = gate();
+    await store.transaction(ref, leaked.open);
+    await refused(insert(await leaked), 'INVALID_ARGUMENT');
+  });
+});

@@ -1,0 +1,99 @@
+'use strict';
+
+// A place is plain JSON that names an empty store, so that several processes can open it.
+
+const { randomUUID } = require('node:crypto');
+const path = require('node:path');
+const oncekey = require('..');
+const { HOST, ports } = require('./servers');
+
+const ignore = () => {};
+
+function postgresPool(port, options) {
+  const { Pool } = require('pg');
+  return new Pool({ host: HOST, port, user: 'oncekey', database: 'postgres', ...options });
+}
+
+function ioredis(port, options) {
+  const Redis = require('ioredis');
+  return new Redis({ host: HOST, port, retryStrategy: () => 20, ...options }).on('error', ignore);
+}
+
+function onRedis(client, { name }, close) {
+  return { client, adapter: new oncekey.RedisAdapter(client, { keyPrefix: `${name}:` }), close };
+}
+
+function onPostgres({ name, port }) {
+  const client = postgresPool(port);
+  const adapter = new oncekey.PostgresAdapter(client, { table: name });
+  return { client, adapter, close: () => client.end() };
+}
+
+function onHandle(client, options) {
+  const adapter = oncekey.idempotencyKey.dbStore({ db: client, seal: options.seal });
+  return { client, adapter, close: () => client.close() };
+}
+
+const OPENERS = {
+  memory: () => ({ adapter: new oncekey.MemoryAdapter(), close: ignore }),
+  memoryStore: () => ({ adapter: oncekey.idempotencyKey.memoryStore(), close: ignore }),
+  sqlite({ file, seal }) {
+    const adapter = new oncekey.SqliteAdapter({ path: file, seal });
+    return { adapter, close: () => adapter.close() };
+  },
+  'better-sqlite3'(place) {
+    const Database = require('better-sqlite3');
+    return onHandle(new Database(place.file), place);
+  },
+  'node:sqlite'(place) {
+    const { DatabaseSync } = process.getBuiltinModule('node:sqlite');
+    return onHandle(new DatabaseSync(place.file), place);
+  },
+  ioredis(place) {
+    const client = ioredis(place.port);
+    return onRedis(client, place, () => client.disconnect());
+  },
+  async 'node-redis'(place) {
+    const socket = { host: HOST, port: place.port, reconnectStrategy: 20 };
+    const client = await require('redis').createClient({ socket }).connect();
+    return onRedis(client, place, () => client.destroy());
+  },
+  'ioredis cluster'(place) {
+    const { Cluster } = require('ioredis');
+    const client = new Cluster([{ host: HOST, port: place.port }]);
+    return onRedis(client, place, () => client.disconnect());
+  },
+  async 'node-redis cluster'(place) {
+    const rootNodes = [{ socket: { host: HOST, port: place.port } }];
+    const client = await require('redis').createCluster({ rootNodes }).connect();
+    return onRedis(client, place, () => client.destroy());
+  },
+  postgres: onPostgres,
+  pgbouncer: onPostgres,
+};
+
+function portOf(kind) {
+  if (kind.endsWith('cluster')) return ports().cluster[0];
+  if (kind.endsWith('redis')) return ports().redis;
+  return kind === 'postgres' || kind === 'pgbouncer' ? ports()[kind] : undefined;
+}
+
+async function createPlace(kind, directory) {
+  const name = `t${randomUUID().replaceAll('-', '')}`;
+  const place = { kind, name, file: path.join(directory, `${name}.db`), port: portOf(kind) };
+  if (kind === 'postgres' || kind === 'pgbouncer') {
+    const pool = postgresPool(place.port);
+    await pool.query(oncekey.PostgresAdapter.schemaSql(name)).finally(() => pool.end());
+  }
+  if (kind === 'better-sqlite3' || kind === 'node:sqlite') {
+    const { client, close } = await openPlace(place);
+    client.exec('PRAGMA journal_mode = WAL');
+    close();
+  }
+  return place;
+}
+
+/** Gives `{ adapter, client, close }`. */
+const openPlace = async (place) => OPENERS[place.kind](place);
+
+module.exports = { createPlace, ioredis, openPlace, postgresPool };

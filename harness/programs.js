@@ -1,0 +1,46 @@
+'use strict';
+
+// Finds the server programs, and installs them if they are missing.
+
+const { spawnSync } = require('node:child_process');
+const fs = require('node:fs');
+const path = require('node:path');
+
+const PACKAGES = 'redis-server postgresql pgbouncer';
+const APT = `apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install -y ${PACKAGES}`;
+const DEBIAN_POSTGRES = '/usr/lib/postgresql';
+
+function find(name) {
+  const versions = fs.existsSync(DEBIAN_POSTGRES) ? fs.readdirSync(DEBIAN_POSTGRES) : [];
+  const directories = [
+    ...process.env.PATH.split(path.delimiter),
+    ...versions.sort((a, b) => b - a).map((version) => path.join(DEBIAN_POSTGRES, version, 'bin')),
+    '/usr/sbin',
+  ];
+  return directories.map((directory) => path.resolve(directory, name)).find(fs.existsSync);
+}
+
+const findAll = () => ({
+  redis: find(process.env.ONCEKEY_REDIS_SERVER ?? 'redis-server'),
+  initdb: find('initdb'),
+  postgres: find('postgres'),
+  pgbouncer: find('pgbouncer'),
+});
+
+const areAllThere = () => Object.values(findAll()).every(Boolean);
+
+function programs() {
+  if (!areAllThere() && find('apt-get')) {
+    console.error(`Installing ${PACKAGES} from the system's packages.`);
+    const [command, ...args] = [...(process.getuid() === 0 ? [] : ['sudo', '-n']), 'sh', '-c', APT];
+    spawnSync(command, args, { stdio: 'inherit' });
+  }
+  if (areAllThere()) return findAll();
+  const line =
+    process.platform === 'darwin'
+      ? 'brew install redis postgresql pgbouncer'
+      : `sudo sh -c '${APT}'`;
+  throw new Error(`Redis, PostgreSQL and PgBouncer are needed. Run:\n\n  ${line}\n`);
+}
+
+module.exports = { programs };

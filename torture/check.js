@@ -1,0 +1,64 @@
+'use strict';
+
+const { keyHash } = require('../lib/native');
+
+function groupByKey(entries) {
+  const groups = new Map();
+  for (const entry of entries) groups.set(entry.key, [...(groups.get(entry.key) ?? []), entry]);
+  return (key) => groups.get(key) ?? [];
+}
+
+/**
+ * The rules. Each gets one key's history, and gives true if that breaks it.
+ *
+ * An answer can differ from the stored one only if its server reported that it lost the lease,
+ * or that it could not save. The second is the gap that docs/guarantees.md describes.
+ */
+const RULES = {
+  'a key is stuck': ({ final }) => !final,
+
+  'two answers, with no loss reported': ({ acknowledged, isExcused }) =>
+    acknowledged.filter((run) => !isExcused(run)).length > 1,
+
+  'an acknowledged answer is lost': ({ acknowledged, final, isExcused }) =>
+    acknowledged.some((run) => run !== final?.run && !isExcused(run)),
+
+  // An owner that was paused before its side effect can come after the one that replaced it.
+  'a second run did not see recovered': ({ runs }) =>
+    runs.filter(({ recovered }) => !recovered).length > 1,
+
+  "'reject' ran twice": ({ mode, runs }) => mode === 'reject' && runs.length > 1,
+
+  'an outcome is unknown outside of reject': ({ mode, final }) =>
+    mode !== 'reject' && final !== undefined && !final.run,
+
+  'a transaction did not leave exactly its one row': ({ mode, rows, acknowledged, final }) =>
+    mode === 'transaction' &&
+    (rows.length !== 1 || [...acknowledged, final?.run].some((run) => run !== rows[0].run)),
+};
+
+/** Holds what the clients saw against the ledger and the orders table. */
+function check(keys, ledger, orders) {
+  const runsOf = groupByKey(ledger.filter((entry) => entry.ran));
+  const rowsOf = groupByKey(orders);
+  const lost = new Set(ledger.map((entry) => entry.lostLease).filter(Boolean));
+  const unsaved = new Set(ledger.map((entry) => entry.saveFailed).filter(Boolean));
+  const violations = [];
+  const figures = { keys: keys.size, secondRuns: 0, unknown: 0, lostLeases: lost.size, excused: 0 };
+
+  for (const [key, { mode, final, ...seen }] of keys) {
+    const [runs, rows, acknowledged] = [runsOf(key), rowsOf(key), [...seen.acknowledged]];
+    const isExcused = (run) =>
+      lost.has(run) || unsaved.has(`${run.split('.')[0]} ${keyHash('', key)}`);
+    const history = { key, mode, final, runs, rows, acknowledged };
+    for (const [rule, isBrokenBy] of Object.entries(RULES)) {
+      if (isBrokenBy({ ...history, isExcused })) violations.push({ rule, ...history });
+    }
+    figures.secondRuns += Math.max(0, runs.length - 1);
+    figures.unknown += Number(final !== undefined && !final.run);
+    figures.excused += acknowledged.filter((run) => run !== final?.run && isExcused(run)).length;
+  }
+  return { figures, violations };
+}
+
+module.exports = { check };
