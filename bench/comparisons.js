@@ -1,0 +1,100 @@
+'use strict';
+
+// oncekey beside its peers. The last contender of each table is its baseline.
+
+const { against, alternate, expressTrial, printTable, trial } = require('./runner');
+const { resultFor } = require('./work');
+
+const OURS = ['oncekey', 'oncekey, sealed'];
+const TENANT = 'tenant-idempotency';
+const NODE_IDEMPOTENCY = '@node-idempotency';
+
+async function rates(title, kind, contenders, settings) {
+  const run = (contender) => trial(kind, { trial: 'rate', contender, ...settings });
+  const rows = await alternate(contenders, run);
+  const base = rows.at(-1);
+  printTable(
+    title,
+    ['', 'First calls/s', 'p99 ms', 'Replays/s', 'p99 ms', 'Longest stall ms', 'RSS MB'],
+    rows.map(({ contender, first, replay, rssMb }) => [
+      contender,
+      ...[against(first.rate, base.first.rate), first.p99Ms],
+      ...[against(replay.rate, base.replay.rate), replay.p99Ms],
+      Math.max(first.stallMs, replay.stallMs),
+      rssMb,
+    ]),
+  );
+}
+
+const COMPARISONS = {
+  memory: () =>
+    rates('Memory', 'memory', ['oncekey', NODE_IDEMPOTENCY, TENANT], {
+      count: 200_000,
+      callers: 1,
+    }),
+
+  async million() {
+    const run = (contender) => trial('memory', { trial: 'million', contender });
+    const rows = await alternate(['oncekey', TENANT], run);
+    const base = rows.at(-1);
+    printTable(
+      'Memory, a million records',
+      [
+        '',
+        'First calls/s',
+        'RSS MB',
+        'Added by the records',
+        'Full GC ms',
+        'Longest stall while filling, ms',
+      ],
+      rows.map((row) => [
+        row.contender,
+        ...['rate', 'rssMb', 'addedMb', 'gcMs'].map((name) => against(row[name], base[name])),
+        row.stallMs,
+      ]),
+    );
+  },
+
+  sqlite: () =>
+    rates('SQLite, 64 callers', 'sqlite', [...OURS, 'plain better-sqlite3'], {
+      count: 6400,
+      callers: 64,
+    }),
+
+  async redis() {
+    const contenders = [...OURS, NODE_IDEMPOTENCY, TENANT];
+    await rates('Redis, 64 callers', 'ioredis', contenders, { count: 30_000, callers: 64 });
+    await rates('Redis, one caller', 'ioredis', ['oncekey', TENANT], { count: 8000, callers: 1 });
+  },
+
+  async postgres() {
+    await rates('Postgres, 64 callers', 'postgres', [...OURS, TENANT], {
+      count: 8000,
+      callers: 64,
+    });
+    await rates('Postgres, one caller', 'postgres', ['oncekey', TENANT], {
+      count: 1000,
+      callers: 1,
+    });
+  },
+
+  async express() {
+    const body = Buffer.from(JSON.stringify(resultFor('0'.repeat(36))));
+    const run = (contender) =>
+      expressTrial({ contender, parsesJson: true }, { count: 12_000, connections: 32, body });
+    const rows = await alternate(['oncekey', TENANT, 'no middleware'], run);
+    printTable(
+      'Express 5, memory store, fresh keys',
+      ['', 'Requests/s', 'p99 ms', 'Longest stall ms', 'RSS MB'],
+      rows.map((it) => [
+        it.contender,
+        against(it.rate, rows.at(-1).rate),
+        it.p99Ms,
+        it.stallMs,
+        it.rssMb,
+      ]),
+    );
+  },
+};
+
+module.exports = { COMPARISONS };

@@ -1,0 +1,79 @@
+'use strict';
+
+// One measurement, in a process of its own.
+
+const fs = require('node:fs');
+const { setTimeout: sleep } = require('node:timers/promises');
+const { childSettings } = require('../harness/child');
+const { CONTENDERS } = require('./contenders');
+const { drive, fill, newKeys, rssMb, withLoopDelay } = require('./work');
+
+const { trial, contender, place, options, ...settings } = childSettings();
+
+async function firstAndReplay(execute, count, callers) {
+  const keys = newKeys(count);
+  const first = await drive(execute, keys, { callers });
+  return { first, replay: await drive(execute, keys, { callers, cached: true }) };
+}
+
+function fullGcMs() {
+  const startedAt = performance.now();
+  globalThis.gc();
+  return performance.now() - startedAt;
+}
+
+const TRIALS = {
+  async rate(execute, { count, callers }) {
+    await firstAndReplay(execute, count, callers);
+    return { ...(await firstAndReplay(execute, count, callers)), rssMb: rssMb() };
+  },
+
+  async million(execute) {
+    fullGcMs();
+    const before = rssMb();
+    const filling = await fill(execute, 1_000_000, 1);
+    fullGcMs();
+    return { gcMs: fullGcMs(), addedMb: rssMb() - before, rssMb: rssMb(), ...filling };
+  },
+
+  async growth(execute, { sizes, count, callers }) {
+    const figures = [];
+    let held = 0;
+    for (const size of sizes) {
+      await fill(execute, size - held, callers);
+      const runs = [];
+      for (let run = 0; run < 5; run++) runs.push(await firstAndReplay(execute, count, callers));
+      figures.push(runs);
+      held = size + 5 * count;
+    }
+    return figures;
+  },
+
+  /** Replays nothing and stays busy, while a million records expire and are swept. */
+  async expiry(execute) {
+    await fill(execute, 1_000_000, 1);
+    return withLoopDelay(async () => {
+      for (const endsAt = Date.now() + options.ttlMs + 3000; Date.now() < endsAt; await sleep(1)) {
+        for (const key of newKeys(20)) await execute(key, () => 1);
+      }
+    });
+  },
+
+  async soak(execute, { minutes, callers }) {
+    const sizeOf = (file) => fs.statSync(file, { throwIfNoEntry: false })?.size ?? 0;
+    const samples = [];
+    for (let minute = 1; minute <= minutes; minute++) {
+      let calls = 0;
+      for (const endsAt = Date.now() + 60_000; Date.now() < endsAt; calls += 10_000) {
+        await fill(execute, 10_000, callers);
+      }
+      const fileMb = (sizeOf(place.file) + sizeOf(`${place.file}-wal`)) / 2 ** 20;
+      samples.push({ minute, calls, rssMb: rssMb(), fileMb });
+    }
+    return samples;
+  },
+};
+
+Promise.resolve(CONTENDERS[contender](place, options))
+  .then((execute) => TRIALS[trial](execute, settings))
+  .then((figures) => process.send(figures));
