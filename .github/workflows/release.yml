@@ -1,0 +1,146 @@
+name: Build, test and publish
+
+on:
+  push:
+    branches: [main]
+    tags: ['v*']
+  pull_request:
+
+permissions:
+  contents: read
+
+jobs:
+  check:
+    name: Tests on Node ${{ matrix.node }}
+    runs-on: ubuntu-24.04
+    strategy:
+      fail-fast: false
+      matrix:
+        node: [20, 22, 24]
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-node@v5
+        with:
+          node-version: ${{ matrix.node }}
+      - run: bash .ci/run
+
+  build:
+    name: Build ${{ matrix.target }}
+    runs-on: ${{ matrix.os }}
+    strategy:
+      fail-fast: false
+      matrix:
+        include:
+          - { os: ubuntu-24.04, target: x86_64-unknown-linux-gnu, name: linux-x64-gnu }
+          - { os: ubuntu-24.04, target: aarch64-unknown-linux-gnu, name: linux-arm64-gnu }
+          - { os: ubuntu-24.04, target: x86_64-unknown-linux-musl, name: linux-x64-musl }
+          - { os: ubuntu-24.04, target: aarch64-unknown-linux-musl, name: linux-arm64-musl }
+          - { os: macos-15, target: x86_64-apple-darwin, name: darwin-x64 }
+          - { os: macos-15, target: aarch64-apple-darwin, name: darwin-arm64 }
+          - { os: windows-2022, target: x86_64-pc-windows-msvc, name: win32-x64-msvc }
+    env:
+      TARGET: ${{ matrix.target }}
+      NAME: ${{ matrix.name }}
+      MACOSX_DEPLOYMENT_TARGET: '11.0'
+    defaults:
+      run:
+        shell: bash
+    steps:
+      - uses: actions/checkout@v5
+      - run: rustup target add "$TARGET"
+      - if: runner.os == 'Linux'
+        run: |
+          python3 -m venv "$RUNNER_TEMP/zig"
+          "$RUNNER_TEMP/zig/bin/pip" install ziglang cargo-zigbuild
+          PATH="$RUNNER_TEMP/zig/bin:$PATH" scripts/cross-build.sh "$TARGET" "$NAME"
+      - if: runner.os != 'Linux'
+        uses: actions/setup-node@v5
+        with:
+          node-version: 24
+      - if: runner.os != 'Linux'
+        run: |
+          npm ci --ignore-scripts
+          npm run build -- --target "$TARGET"
+      - uses: actions/upload-artifact@v4
+        with:
+          name: binary-${{ matrix.name }}
+          path: native/oncekey.${{ matrix.name }}.node
+          if-no-files-found: error
+
+  pack:
+    needs: build
+    runs-on: ubuntu-24.04
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-node@v5
+        with:
+          node-version: 24
+      - uses: actions/download-artifact@v5
+        with:
+          pattern: binary-*
+          path: native
+          merge-multiple: true
+      - run: npm ci --ignore-scripts
+      - run: node scripts/check-binaries.js
+      # Provenance needs the repository named. Users get binaries, so they need no build step.
+      - run: |
+          npm pkg set repository.type=git "repository.url=git+$GITHUB_SERVER_URL/$GITHUB_REPOSITORY.git"
+          npm pkg delete scripts.prepare
+          mv "$(npm pack --silent)" oncekey.tgz
+      - uses: actions/upload-artifact@v4
+        with:
+          name: tarball
+          path: oncekey.tgz
+
+  consume:
+    name: Install on ${{ matrix.os }}, Node ${{ matrix.node }}
+    needs: pack
+    runs-on: ${{ matrix.os }}
+    strategy:
+      fail-fast: false
+      matrix:
+        os: [ubuntu-24.04, ubuntu-24.04-arm, macos-15-intel, macos-15, windows-2022]
+        node: [20, 22, 24]
+    defaults:
+      run:
+        shell: bash
+        working-directory: __test__/consumers
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-node@v5
+        with:
+          node-version: ${{ matrix.node }}
+      - uses: actions/download-artifact@v5
+        with:
+          name: tarball
+          path: __test__/consumers
+      - run: |
+          echo '{}' > package.json
+          npm install --ignore-scripts ./oncekey.tgz
+          for file in cjs.cjs esm.mjs worker.cjs; do node "$file"; done
+      - name: The same on musl
+        if: runner.os == 'Linux'
+        env:
+          IMAGE: node:${{ matrix.node }}-alpine
+        run: docker run --rm -v "$PWD:/app" -w /app "$IMAGE" sh -c 'node cjs.cjs && node esm.mjs'
+
+  publish:
+    if: github.ref_type == 'tag'
+    needs: [check, consume]
+    runs-on: ubuntu-24.04
+    permissions:
+      contents: read
+      id-token: write
+    steps:
+      - uses: actions/setup-node@v5
+        with:
+          node-version: 24
+      - uses: actions/download-artifact@v5
+        with:
+          name: tarball
+      - env:
+          NPM_TOKEN: ${{ secrets.NPM_TOKEN }}
+        run: |
+          registry="$(npm config get registry)"
+          npm config set "${registry#https:}:_authToken" "$NPM_TOKEN"
+          npm publish ./oncekey.tgz --provenance --access public
