@@ -72,6 +72,36 @@ describe.each(['postgres', 'pgbouncer'])('on %s', (kind) => {
     expect(seen()).toContain('lease_lost');
   });
 
+  test('a hung owner gives up its locks and its connection to the retry', async () => {
+    const { store, direct, insert, rows } = await shop(kind, { inFlightTtlMs: 100 }, { max: 2 });
+    const [inserted, hang] = [gate(), gate()];
+    defer(hang.open);
+    const hung = store.transaction(ref, async (tx) => {
+      inserted.open(await insert(tx));
+      await hang;
+      await insert(tx, 'late');
+    });
+    await inserted;
+    await untilState(direct, ref, 'abandoned');
+    // The same id, so its commit waits for the hung transaction to end.
+    expect((await direct.transaction(ref, (tx) => insert(tx))).recovered).toBe(true);
+    await store.transaction({ key: 'next' }, (tx) => insert(tx, 'b'));
+    hang.open();
+    await refused(hung, 'IN_FLIGHT');
+    expect((await rows()).sort()).toEqual(['a', 'b']);
+  });
+
+  test('a late owner whom nobody replaced still commits', async () => {
+    const { store, direct, insert, rows } = await shop(kind, { inFlightTtlMs: 20 });
+    const slow = async (tx) => {
+      await untilState(direct, ref, 'abandoned');
+      await sleep(200);
+      return insert(tx);
+    };
+    expect(await store.transaction(ref, slow)).toEqual({ value: 'a', cached: false });
+    expect(await rows()).toEqual(['a']);
+  });
+
   test("when COMMIT's reply is lost, the caller still gets its value", async () => {
     const { store, relay, insert, rows, seen } = await shop(kind);
     relay.cutOn(/COMMIT/, 'reply');

@@ -43,6 +43,7 @@ const placesOfPool = new WeakMap();
 /** One open transaction, on a connection borrowed from the user's pool. */
 class Session {
   #isOpen = true;
+  wasCutOff = false;
   #client;
   #sql;
   #timeoutMs;
@@ -63,12 +64,17 @@ class Session {
     client.on('error', ignore);
   }
 
+  /** Whether the handler still has it. */
+  get isOpen() {
+    return this.#isOpen;
+  }
+
   /** @type {Transaction} A late query would run in whichever transaction has the connection next. */
   tx = {
     query: (/** @type {unknown[]} */ ...args) =>
       this.#isOpen
         ? this.#client.query(...args)
-        : Promise.reject(misuse('tx was used after its handler ended')),
+        : Promise.reject(misuse('tx was used after its transaction ended')),
   };
 
   /**
@@ -101,6 +107,13 @@ class Session {
     this.#isOpen = false;
     const result = await this.#query(READ_MARK).catch(ignore);
     return Boolean(result) && result.rows[0].open !== 'yes';
+  }
+
+  /** Rolls back under a running handler. A ROLLBACK would queue behind its query. */
+  cutOff() {
+    this.#isOpen = false;
+    this.wasCutOff = true;
+    this.#giveBack(true);
   }
 
   async rollBack() {

@@ -115,6 +115,15 @@ class PostgresDriver {
     return pagesByKey(this);
   }
 
+  /**
+   * Only reads, since a write would conflict with the owner's own transaction.
+   * @param {string} key
+   * @param {string} token
+   */
+  async isOwner(key, token) {
+    return (await this.#query(this.sql.read, [[key]]))[0]?.token === token;
+  }
+
   /** @param {Op} op */
   async #runAlone(op) {
     const { sql } = this;

@@ -36,6 +36,8 @@ class Claim {
   isFenced = false;
   /** @type {AbortController | undefined} */
   controller = undefined;
+  /** @type {(() => void) | undefined} */
+  onLapse = undefined;
   /** Its place among the held leases, or -1. */
   slot = -1;
 
@@ -74,6 +76,7 @@ class Claim {
     if (this.hasLapsed) return;
     this.hasLapsed = true;
     this.events.alert('idempotency.lease_lost', this, reason);
+    this.onLapse?.();
     this.#abort();
   }
 

@@ -1,10 +1,12 @@
 'use strict';
 
+const { setTimeout: sleep } = require('node:timers/promises');
 const { PostgresDriver } = require('../adapters/postgres');
 const { borrow } = require('../adapters/postgres-session');
 const { IdempotencyInFlightError, misuse } = require('../errors');
 const { ignore } = require('../events');
 const { Context } = require('./claim');
+const { widened, withDeadline } = require('./deadline');
 const { UNAVAILABLE } = require('./engine');
 const { acquireRef } = require('./refs');
 const { answerOf, checkHandler, firstResult, replayOf } = require('./values');
@@ -15,6 +17,8 @@ const { answerOf, checkHandler, firstResult, replayOf } = require('./values');
 /** @import { Claim } from './claim' */
 /** @import { Engine } from './engine' */
 /** @typedef {Parameters<IdempotencyStore['transaction']>[1]} Handler */
+
+const LONGEST_LOOK_PAUSE_MS = 1000;
 
 /** Postgres refused a statement, as opposed to being out of reach. */
 const isRefusal = (/** @type {any} */ error) =>
@@ -54,22 +58,47 @@ async function transaction(engine, claim, ref, handler, metadata) {
     await engine.release(claim);
     throw new IdempotencyInFlightError();
   }
+  claim.onLapse = () => void cutOffOnceReplaced(engine, driver, claim, session);
+  if (claim.hasLapsed) claim.onLapse();
   let value;
   try {
     value = await handler(session.tx, new Context(claim));
   } catch (error) {
+    if (session.wasCutOff) throw new IdempotencyInFlightError();
     // Then its writes may stand, so the key must not be freed.
     if (await session.wasEndedByHandler()) claim.choice = 'keep';
     await session.rollBack();
     await engine.fail(claim);
     throw error;
   }
+  if (session.wasCutOff) throw new IdempotencyInFlightError();
   const answer = answerOf(value, metadata);
   // The row is about to be locked, and a renewal that waits for it would hold up its batch.
   engine.stopRenewing(claim);
   await commit(engine, claim, session, engine.backend.prepareSave(claim, answer));
   if (answer.error) throw engine.refusal(claim, answer.error);
   return firstResult(claim, value);
+}
+
+/**
+ * A late owner may commit until it is replaced. From then on its locks would only block the retry,
+ * and its handler may never end.
+ * @param {Engine} engine
+ * @param {PostgresDriver} driver
+ * @param {Claim} claim
+ * @param {Session} session
+ */
+async function cutOffOnceReplaced(engine, driver, claim, session) {
+  const pauseMs = Math.min(engine.backend.leaseMs / 3, LONGEST_LOOK_PAUSE_MS);
+  for (let unanswered = 0; session.isOpen; await sleep(pauseMs, null, { ref: false })) {
+    const look = driver.isOwner(claim.rowKey, String(claim.token));
+    const timeoutMs = widened(engine.timeoutMs, unanswered++);
+    look.catch(ignore).then(() => unanswered--);
+    const isOwner = await withDeadline(look, timeoutMs, true).catch(() => true);
+    if (isOwner || !session.isOpen) continue;
+    session.cutOff();
+    engine.end(claim, true);
+  }
 }
 
 /**
