@@ -3,7 +3,7 @@
 const { performance } = require('node:perf_hooks');
 const native = require('../native');
 const { newToken } = require('../adapters/driver');
-const { failure } = require('../errors');
+const { failure, resultUnavailable } = require('../errors');
 const { BLANK_RESERVATION, createFormat } = require('../format');
 const { TAKES_OVER } = require('./claim');
 const { widened, withDeadline } = require('./deadline');
@@ -30,8 +30,8 @@ const { Writes } = require('./writes');
 
 /**
  * A value's JSON with its metadata, a response's bytes with its headers, or no body if the answer
- * is lost.
- * @typedef {{ body?: string | Uint8Array, head?: string, status: number }} Answer
+ * is lost. An `error` says why a value is lost.
+ * @typedef {{ body?: string | Uint8Array, head?: string, status: number, error?: Error }} Answer
  */
 
 /**
@@ -182,14 +182,22 @@ class Backend {
   }
 
   /**
+   * An answer that cannot be encoded is saved as lost, and is given an `error`.
    * @param {Claim} claim
    * @param {Answer} answer
    * @returns {Complete}
    */
-  prepareSave(claim, { body, head, status }) {
+  prepareSave(claim, answer) {
+    const { body, head, status } = answer;
     const { fingerprint, ttlMs } = claim;
     const key = this.rowKeyOf(claim);
-    const record = native.encodeAnswer(this.format, key, fingerprint, body, head, status);
+    let record;
+    try {
+      record = native.encodeAnswer(this.format, key, fingerprint, body, head, status);
+    } catch (cause) {
+      record = native.encodeAnswer(this.format, key, fingerprint, undefined, undefined, 0);
+      answer.error = resultUnavailable(cause);
+    }
     this.#sweeper?.expect(ttlMs);
     return { op: 'complete', key, token: String(claim.token), record, ttlMs, receipt: newToken() };
   }

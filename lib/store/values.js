@@ -17,7 +17,7 @@ function checkHandler(handler) {
  * A result as the store keeps it. One that is not JSON is kept as lost, and has an `error`.
  * @param {unknown} value
  * @param {ResultMetadata | undefined} metadata
- * @returns {Answer & { error?: Error }}
+ * @returns {Answer}
  */
 function answerOf(value, metadata) {
   try {
