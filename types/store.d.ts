@@ -121,7 +121,7 @@ export interface ResealResult {
   reason: 'no-secret' | 'store-does-not-support-reseal' | null;
 }
 
-/** The open transaction. `query` is `pg`'s, and fails once the handler or the transaction has ended. */
+/** The open transaction. `query` is `pg`'s, and fails once the handler has ended. */
 export interface Transaction {
   query<Row = any>(
     text: string | { text: string; values?: unknown[]; name?: string },

@@ -91,15 +91,44 @@ describe.each(['postgres', 'pgbouncer'])('on %s', (kind) => {
     expect((await rows()).sort()).toEqual(['a', 'b']);
   });
 
-  test('a late owner whom nobody replaced still commits', async () => {
-    const { store, direct, insert, rows } = await shop(kind, { inFlightTtlMs: 20 });
-    const slow = async (tx) => {
-      await untilState(direct, ref, 'abandoned');
-      await sleep(200);
-      return insert(tx);
-    };
+  test.each([50, 60_000])('a late owner whom nobody replaced commits, ttlMs %d', async (ttlMs) => {
+    const { store, insert, rows } = await shop(kind, { inFlightTtlMs: 20, ttlMs });
+    const slow = (tx) => sleep(300).then(() => insert(tx));
     expect(await store.transaction(ref, slow)).toEqual({ value: 'a', cached: false });
     expect(await rows()).toEqual(['a']);
+  });
+
+  test('a cut-off fails queries in every form, and rejects nothing unhandled', async () => {
+    const { store, direct } = await shop(kind, { inFlightTtlMs: 100 });
+    const [started, replaced] = [gate(), gate()];
+    const failures = [];
+    const late = store.transaction(ref, async (tx) => {
+      const running = tx.query('SELECT pg_sleep(5)');
+      started.open();
+      await replaced;
+      failures.push(await new Promise((resolve) => tx.query('SELECT 1', resolve)));
+      await sleep(20);
+      failures.push(await running.catch((error) => error));
+    });
+    await started;
+    await untilState(direct, ref, 'abandoned');
+    await direct.transaction(ref, replaced.open);
+    await refused(late, 'IN_FLIGHT');
+    expect(failures.map((it) => it?.message)).toEqual(times(2, () => expect.any(String)));
+  });
+
+  test('a hung owner whose connection breaks gives up its place in the pool', async () => {
+    const { store } = await shop(kind, {}, { max: 2 });
+    const [started, hang] = [gate(), gate()];
+    defer(hang.open);
+    const hung = store.transaction(ref, async (tx) => {
+      started.open(await tx.query('SET LOCAL idle_in_transaction_session_timeout = 50'));
+      await hang;
+    });
+    await started;
+    expect((await store.transaction({ key: 'next' }, () => 1)).value).toBe(1);
+    hang.open();
+    await refused(hung, 'STORE_UNAVAILABLE');
   });
 
   test("when COMMIT's reply is lost, the caller still gets its value", async () => {

@@ -43,6 +43,7 @@ const placesOfPool = new WeakMap();
 /** One open transaction, on a connection borrowed from the user's pool. */
 class Session {
   #isOpen = true;
+  #hasConnection = true;
   wasCutOff = false;
   #client;
   #sql;
@@ -61,20 +62,25 @@ class Session {
     this.#timeoutMs = timeoutMs;
     this.#places = places;
     // The pool does not listen while a connection is out.
-    client.on('error', ignore);
+    client.on('error', this.#onBroken);
   }
 
-  /** Whether the handler still has it. */
-  get isOpen() {
-    return this.#isOpen;
+  /** At once, since the handler may never end. */
+  #onBroken = () => this.#giveBack(true);
+
+  get isInHandler() {
+    return this.#isOpen && this.#hasConnection;
   }
 
   /** @type {Transaction} A late query would run in whichever transaction has the connection next. */
   tx = {
-    query: (/** @type {unknown[]} */ ...args) =>
-      this.#isOpen
-        ? this.#client.query(...args)
-        : Promise.reject(misuse('tx was used after its transaction ended')),
+    query: (/** @type {unknown[]} */ ...args) => {
+      if (!this.#isOpen) return Promise.reject(misuse('tx was used after its handler ended'));
+      const query = this.#client.query(...args);
+      // A cut-off can fail it before the handler awaits it.
+      query?.catch?.(ignore);
+      return query;
+    },
   };
 
   /**
@@ -88,7 +94,9 @@ class Session {
 
   /** @param {boolean} isBroken If so the connection is closed, which rolls back. */
   #giveBack(isBroken) {
-    if (!isBroken) this.#client.off('error', ignore);
+    if (!this.#hasConnection) return;
+    this.#hasConnection = false;
+    if (!isBroken) this.#client.off('error', this.#onBroken);
     this.#client.release(isBroken);
     this.#places.give();
   }
@@ -111,7 +119,6 @@ class Session {
 
   /** Rolls back under a running handler. A ROLLBACK would queue behind its query. */
   cutOff() {
-    this.#isOpen = false;
     this.wasCutOff = true;
     this.#giveBack(true);
   }

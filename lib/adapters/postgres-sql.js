@@ -112,6 +112,9 @@ function statements(table) {
 
     read: `SELECT ${HELD} FROM ${table} t WHERE key = ANY ($1::text[]) AND ${IS_LIVE}`,
 
+    // Expired or not, as in a save.
+    isOwner: `SELECT 1 FROM ${table} WHERE key = $1 AND token = $2`,
+
     forget: `DELETE FROM ${table} t
       WHERE key = $1 AND ${IS_LIVE} AND (state = 'completed' OR ${LAPSED}) RETURNING 1`,
 

@@ -121,7 +121,7 @@ class PostgresDriver {
    * @param {string} token
    */
   async isOwner(key, token) {
-    return (await this.#query(this.sql.read, [[key]]))[0]?.token === token;
+    return (await this.#query(this.sql.isOwner, [key, token])).length > 0;
   }
 
   /** @param {Op} op */

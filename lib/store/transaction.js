@@ -90,12 +90,12 @@ async function transaction(engine, claim, ref, handler, metadata) {
  */
 async function cutOffOnceReplaced(engine, driver, claim, session) {
   const pauseMs = Math.min(engine.backend.leaseMs / 3, LONGEST_LOOK_PAUSE_MS);
-  for (let unanswered = 0; session.isOpen; await sleep(pauseMs, null, { ref: false })) {
+  for (let unanswered = 0; session.isInHandler; await sleep(pauseMs, null, { ref: false })) {
     const look = driver.isOwner(claim.rowKey, String(claim.token));
     const timeoutMs = widened(engine.timeoutMs, unanswered++);
     look.catch(ignore).then(() => unanswered--);
     const isOwner = await withDeadline(look, timeoutMs, true).catch(() => true);
-    if (isOwner || !session.isOpen) continue;
+    if (isOwner || !session.isInHandler) continue;
     session.cutOff();
     engine.end(claim, true);
   }
