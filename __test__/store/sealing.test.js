@@ -1,6 +1,5 @@
 'use strict';
 
-const { MAX_STRING_LENGTH } = require('node:buffer').constants;
 const { RedisAdapter } = require('../..');
 const { ioredis } = require('../../harness/backends');
 const { ports } = require('../../harness/servers');
@@ -96,10 +95,9 @@ test('reseal says why when it can do nothing', async () => {
   expect(await reasonOn('sqlite')).toBe('no-secret');
 });
 
-test('a result too long to seal holds its key as unavailable', async () => {
+test('a result whose sealed record passes 200 MiB holds its key as unavailable', async () => {
   const { store } = await open('sqlite', { secret: SECRET });
-  // It fits a string as JSON, but not as base64.
-  const huge = () => 'x'.repeat(MAX_STRING_LENGTH * 0.76);
+  const huge = () => 'x'.repeat(151 * 2 ** 20);
   await refused(store.execute(ref, huge), 'RESULT_UNAVAILABLE');
   await refused(store.execute(ref, never), 'RESULT_UNAVAILABLE');
-}, 180_000);
+});

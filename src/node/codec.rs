@@ -6,10 +6,14 @@ use serde::Deserialize;
 
 use super::arguments::{self, Body};
 use super::{Finding, Result, finding};
+use crate::error::Error;
 use crate::key::Naming;
 use crate::record::{Codec, Kind, Protection, Record, foreign};
 use crate::seal::Secret;
 use crate::{replay, store};
+
+/// Every built-in store takes this much. Postgres refuses a JSON string of 256 MiB.
+const MAX_RECORD_BYTES: usize = 200 << 20;
 
 pub struct Format {
     codec: Codec,
@@ -62,7 +66,11 @@ pub fn encode_answer(
     status: u16,
 ) -> Result<String> {
     let record = body.record(fingerprint.as_deref(), head.as_deref(), status);
-    Ok(format.codec.encode(&row_key, &record)?)
+    let stored = format.codec.encode(&row_key, &record)?;
+    if stored.len() > MAX_RECORD_BYTES {
+        return Err(Error::store("RECORD_TOO_LARGE", "its record would pass 200 MiB").into());
+    }
+    Ok(stored)
 }
 
 #[napi(catch_unwind)]
