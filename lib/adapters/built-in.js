@@ -6,7 +6,7 @@ const { misuse, resultUnavailable, translate } = require('../errors');
 const { BLANK_RESERVATION, Sealer } = require('../format');
 const { checkArgument, is } = require('../options');
 const { sweep } = require('../store/sweeper');
-const { attachDriver, attachedDriver, newToken } = require('./driver');
+const { attachDriver, attachedDriver, dateIn, newToken } = require('./driver');
 
 /** @import { AdapterInspection, Recovery, ReserveResult, ResultMetadata } from '../../index' */
 /** @import { Driver, Held, Reserve, Reserved } from './driver' */
@@ -43,6 +43,8 @@ async function onRow(adapter, storageKey, call) {
 
 const driverOf = (/** @type {BuiltInAdapter} */ adapter) =>
   /** @type {Driver} */ (attachedDriver(adapter));
+
+const formatOf = (/** @type {BuiltInAdapter} */ adapter) => adapter[SEALER].format;
 
 /**
  * @param {string} record
@@ -148,7 +150,7 @@ class BuiltInAdapter {
       const held = await driver.run({ op: 'read', key });
       if (!held) return { state: 'absent' };
       const entry = held.state === 'completed' && entryOf(sealer.unseal(key, held.record));
-      const expiresAt = new Date(Date.now() + (held.remainingMs ?? 0));
+      const expiresAt = dateIn(held.remainingMs ?? 0);
       return { state: held.state, expiresAt, ...entry };
     });
   }
@@ -166,4 +168,4 @@ class BuiltInAdapter {
   }
 }
 
-module.exports = { BuiltInAdapter, driverOf };
+module.exports = { BuiltInAdapter, driverOf, formatOf };

@@ -3,13 +3,11 @@
 const native = require('../native');
 const { failure } = require('../errors');
 const { BLANK_RESERVATION } = require('../format');
-const { attachedDriver } = require('./driver');
+const { attachedDriver, dateIn } = require('./driver');
 
 /** @import { StorageAdapter } from '../../index' */
 /** @import { Layout } from '../format' */
 /** @import { Driver, Held, Op, Reserve, Reserved } from './driver' */
-
-const dateIn = (/** @type {number} */ ms) => new Date(Date.now() + ms);
 
 /** @param {{ value?: unknown, metadata?: unknown }} entry */
 const recordOf = ({ value, metadata }) => native.fromEntry(JSON.stringify({ value, metadata }));

@@ -121,6 +121,9 @@ function heldReservation(record, token, retainMs, remainingMs) {
  */
 const fromCore = (reply) => (reply?.failure ? failure(reply.failure, reply.code) : reply);
 
+/** Drivers count in milliseconds from now, and the public API in dates. */
+const dateIn = (/** @type {number} */ ms) => new Date(Date.now() + ms);
+
 const tokenPrefix = randomBytes(12).toString('base64url');
 let tokensIssued = 0;
 
@@ -131,6 +134,7 @@ module.exports = {
   PAGE_ROWS,
   attachDriver,
   attachedDriver,
+  dateIn,
   fromCore,
   heldReservation,
   newToken,

@@ -4,9 +4,9 @@ const { isUint8Array } = require('node:util').types;
 const native = require('../native');
 const { misuse, translate, translated } = require('../errors');
 const { Events } = require('../events');
-const { PLAIN, createFormat } = require('../format');
+const { PLAIN } = require('../format');
 const { DAY_MS, checkArgument, is } = require('../options');
-const { BuiltInAdapter } = require('./built-in');
+const { BuiltInAdapter, formatOf } = require('./built-in');
 const { attachDriver } = require('./driver');
 
 /** @import { DbStore, StoredResponse } from '../../index' */
@@ -41,7 +41,7 @@ const unpack = (packed) => JSON.parse(native.toKeyValue(packed));
  */
 function recordStore(driver, runNow) {
   const adapter = new BuiltInAdapter(driver);
-  const format = createFormat(driver.layout);
+  const format = formatOf(adapter);
   const events = new Events(driver.onEvent);
   const rowKeyOf = (/** @type {string} */ key) => translated(() => native.rowKey(format, '', key));
   let owesWarning = driver.expectsSecret && driver.layout.secret === undefined;

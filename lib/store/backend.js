@@ -2,7 +2,7 @@
 
 const { performance } = require('node:perf_hooks');
 const native = require('../native');
-const { newToken } = require('../adapters/driver');
+const { dateIn, newToken } = require('../adapters/driver');
 const { failure, resultUnavailable } = require('../errors');
 const { BLANK_RESERVATION, createFormat } = require('../format');
 const { TAKES_OVER } = require('./claim');
@@ -41,6 +41,9 @@ const { Writes } = require('./writes');
  * @property {number} timeoutMs
  * @property {(claim: Claim, isFenced: boolean) => void} onEnd Called once a write has its reply.
  */
+
+/** @type {Answer} The work ran, and its answer is lost. */
+const UNAVAILABLE = { body: undefined, head: undefined, status: 0 };
 
 /** @type {Finding} */
 const IN_FLIGHT = { verdict: 'in_flight' };
@@ -188,14 +191,15 @@ class Backend {
    * @returns {Complete}
    */
   prepareSave(claim, answer) {
-    const { body, head, status } = answer;
     const { fingerprint, ttlMs } = claim;
     const key = this.rowKeyOf(claim);
+    const encode = (/** @type {Answer} */ { body, head, status }) =>
+      native.encodeAnswer(this.format, key, fingerprint, body, head, status);
     let record;
     try {
-      record = native.encodeAnswer(this.format, key, fingerprint, body, head, status);
+      record = encode(answer);
     } catch (cause) {
-      record = native.encodeAnswer(this.format, key, fingerprint, undefined, undefined, 0);
+      record = encode(UNAVAILABLE);
       answer.error = resultUnavailable(cause);
     }
     this.#sweeper?.expect(ttlMs);
@@ -251,7 +255,7 @@ class Backend {
       held.state === 'completed' && native.isUnavailable(this.format, claim.rowKey, held.record);
     const state = isLost ? 'unavailable' : held.state;
     const { remainingMs = -1 } = held;
-    return remainingMs < 0 ? { state } : { state, expiresAt: new Date(Date.now() + remainingMs) };
+    return remainingMs < 0 ? { state } : { state, expiresAt: dateIn(remainingMs) };
   }
 
   /** @param {Claim} claim */
@@ -278,4 +282,4 @@ class Backend {
   }
 }
 
-module.exports = { Backend };
+module.exports = { Backend, UNAVAILABLE };

@@ -5,7 +5,7 @@ const { failure, misuse, reasonOf, storeUnavailable, translate } = require('../e
 const { Events } = require('../events');
 const { createFormat } = require('../format');
 const { DAY_MS } = require('../options');
-const { Backend } = require('./backend');
+const { Backend, UNAVAILABLE } = require('./backend');
 const { Claim, TAKES_OVER } = require('./claim');
 const { Leases } = require('./leases');
 const { MemoryBackend } = require('./memory-backend');
@@ -19,9 +19,6 @@ const { isInFlight, lookUntilFree, wakeDuplicates } = require('./waiting');
 const DEFAULT_LEASE_MS = 60_000;
 const DEFAULT_MAX_RUN_MS = 15 * 60_000;
 const DEFAULT_TIMEOUT_MS = 5000;
-
-/** @type {Answer} The work ran, and its answer is lost. */
-const UNAVAILABLE = { body: undefined, head: undefined, status: 0 };
 
 /** @type {Record<string, EventType | undefined>} */
 const EVENT_OF_ERROR = {
@@ -205,4 +202,4 @@ class Engine {
   }
 }
 
-module.exports = { Engine, UNAVAILABLE };
+module.exports = { Engine };

@@ -5,9 +5,9 @@ const { PostgresDriver } = require('../adapters/postgres');
 const { borrow } = require('../adapters/postgres-session');
 const { IdempotencyInFlightError, misuse } = require('../errors');
 const { ignore } = require('../events');
+const { UNAVAILABLE } = require('./backend');
 const { Context } = require('./claim');
 const { widened, withDeadline } = require('./deadline');
-const { UNAVAILABLE } = require('./engine');
 const { acquireRef } = require('./refs');
 const { answerOf, checkHandler, firstResult, replayOf } = require('./values');
 

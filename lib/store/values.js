@@ -1,7 +1,7 @@
 'use strict';
 
 const { IdempotencyInFlightError, misuse, resultUnavailable } = require('../errors');
-const { UNAVAILABLE } = require('./engine');
+const { UNAVAILABLE } = require('./backend');
 
 /** @import { ExecuteResult, ResultMetadata } from '../../index' */
 /** @import { Finding } from '../../native/binding' */

@@ -3,6 +3,7 @@
 const assert = require('node:assert/strict');
 const { randomUUID } = require('node:crypto');
 const { setTimeout: sleep } = require('node:timers/promises');
+const { dateIn } = require('../adapters/driver');
 const { BLANK_RESERVATION } = require('../format');
 
 /** @import { Recovery, ReserveResult, ResultMetadata, Secret, StorageAdapter } from '../../index' */
@@ -15,8 +16,6 @@ const { BLANK_RESERVATION } = require('../format');
  */
 
 const LONG_MS = 60_000;
-
-const dateIn = (/** @type {number} */ ms) => new Date(Date.now() + ms);
 
 /**
  * By JSON, since a test runner's sandbox and the adapter may have different `Object`s.
