@@ -66,11 +66,18 @@ pub fn encode_answer(
     status: u16,
 ) -> Result<String> {
     let record = body.record(fingerprint.as_deref(), head.as_deref(), status);
+    // First, so that what can never fit is not sealed in vain.
+    check_size(record.body.len() + record.head.len())?;
     let stored = format.codec.encode(&row_key, &record)?;
-    if stored.len() > MAX_RECORD_BYTES {
+    check_size(stored.len())?;
+    Ok(stored)
+}
+
+fn check_size(bytes: usize) -> Result<()> {
+    if bytes > MAX_RECORD_BYTES {
         return Err(Error::store("RECORD_TOO_LARGE", "its record would pass 200 MiB").into());
     }
-    Ok(stored)
+    Ok(())
 }
 
 #[napi(catch_unwind)]
