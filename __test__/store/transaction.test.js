@@ -168,6 +168,22 @@ describe.each(['postgres', 'pgbouncer'])('on %s', (kind) => {
     await refused(store.transaction(ref, never), 'RESULT_UNAVAILABLE');
   });
 
+  test.each([
+    ['returns', 'COMMIT', () => 1],
+    ['throws', 'SELECT 1; COMMIT', never],
+  ])('a handler that commits, is disconnected and %s does not run again', async (_, commit, end) => {
+    const { store, relay, insert, rows } = await shop(kind);
+    const commits = async (tx) => {
+      await insert(tx);
+      await tx.query(commit);
+      relay.cut();
+      return end();
+    };
+    await expect(store.transaction(ref, commits)).rejects.toThrow(/itself|must not/);
+    expect(await rows()).toEqual(['a']);
+    await refused(store.transaction(ref, never), 'RESULT_UNAVAILABLE');
+  });
+
   test('nested transactions that use up the pool fail, and free their keys', async () => {
     const options = { inFlightTtlMs: 50, storeTimeoutMs: 1000 };
     const { store } = await shop(kind, options, { max: 2 });

@@ -44,6 +44,7 @@ const placesOfPool = new WeakMap();
 class Session {
   #isOpen = true;
   #hasConnection = true;
+  #hasHandlerCommitted = false;
   wasCutOff = false;
   #client;
   #sql;
@@ -78,9 +79,14 @@ class Session {
       if (!this.#isOpen) return Promise.reject(misuse('tx was used after its handler ended'));
       const query = this.#client.query(...args);
       // A cut-off can fail it before the handler awaits it.
-      query?.catch?.(ignore);
+      query?.then?.(this.#noteCommit, ignore);
       return query;
     },
+  };
+
+  /** Postgres cannot be asked later if the connection breaks. */
+  #noteCommit = (/** @type {any} */ results) => {
+    this.#hasHandlerCommitted ||= [results].flat().some((it) => it?.command === 'COMMIT');
   };
 
   /**
@@ -113,6 +119,7 @@ class Session {
   /** Whether the handler ran COMMIT or ROLLBACK. A failed or lost transaction answers no query. */
   async wasEndedByHandler() {
     this.#isOpen = false;
+    if (this.#hasHandlerCommitted) return true;
     const result = await this.#query(READ_MARK).catch(ignore);
     return Boolean(result) && result.rows[0].open !== 'yes';
   }
@@ -137,6 +144,7 @@ class Session {
    */
   async commit({ key, token, receipt, record, ttlMs }) {
     this.#isOpen = false;
+    if (this.#hasHandlerCommitted) return this.rollBack().then(() => 'ended_by_handler');
     const values = [key, token, receipt, record, ttlMs, String(Math.ceil(this.#timeoutMs))];
     let state;
     try {
