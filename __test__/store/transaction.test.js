@@ -63,8 +63,14 @@ describe.each(['postgres', 'pgbouncer'])('on %s', (kind) => {
 
   test('a late owner rolls back', async () => {
     const { store, direct, insert, rows, seen } = await shop(kind, { inFlightTtlMs: 20 });
-    const replaced = gate();
-    const late = store.transaction(ref, (tx) => insert(tx, 'late').then(() => replaced));
+    const [inserted, replaced] = [gate(), gate()];
+    defer(replaced.open);
+    const late = store.transaction(ref, async (tx) => {
+      inserted.open(await insert(tx, 'late'));
+      await replaced;
+    });
+    // A lease that lapses before the handler starts is taken up again.
+    await inserted;
     await untilState(direct, ref, 'abandoned');
     await direct.transaction(ref, (tx) => insert(tx, 'second')).then(replaced.open);
     await refused(late, 'IN_FLIGHT');
