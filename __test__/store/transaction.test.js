@@ -118,8 +118,7 @@ describe.each(['postgres', 'pgbouncer'])('on %s', (kind) => {
     });
     await started;
     await untilState(direct, ref, 'abandoned');
-    await direct.transaction(ref, replaced.open);
-    await refused(late, 'IN_FLIGHT');
+    await Promise.all([direct.transaction(ref, replaced.open), refused(late, 'IN_FLIGHT')]);
     expect(failures.map((it) => it?.message)).toEqual(times(2, () => expect.any(String)));
   });
 
@@ -177,17 +176,45 @@ describe.each(['postgres', 'pgbouncer'])('on %s', (kind) => {
   test.each([
     ['returns', 'COMMIT', () => 1],
     ['throws', 'SELECT 1; COMMIT', never],
-  ])('a handler that commits, is disconnected and %s does not run again', async (_, commit, end) => {
-    const { store, relay, insert, rows } = await shop(kind);
-    const commits = async (tx) => {
-      await insert(tx);
-      await tx.query(commit);
-      relay.cut();
-      return end();
-    };
-    await expect(store.transaction(ref, commits)).rejects.toThrow(/itself|must not/);
+  ])(
+    'a handler that commits, is disconnected and %s does not run again',
+    async (_, commit, end) => {
+      const { store, relay, insert, rows } = await shop(kind);
+      const commits = async (tx) => {
+        await insert(tx);
+        await tx.query(commit);
+        relay.cut();
+        return end();
+      };
+      await expect(store.transaction(ref, commits)).rejects.toThrow(/itself|must not/);
+      expect(await rows()).toEqual(['a']);
+      await refused(store.transaction(ref, never), 'RESULT_UNAVAILABLE');
+    },
+  );
+
+  test.each([
+    ['throws', (tx, script) => tx.query(script)],
+    ['goes on', (tx, script) => new Promise((resolve) => tx.query(script, () => resolve(1)))],
+    ['does not wait', (tx, script) => void tx.query(script)],
+  ])(
+    'a handler whose script commits and then fails does not run again if it %s',
+    async (_, run) => {
+      const { store, insert, rows } = await shop(kind);
+      const script = 'COMMIT; BEGIN; SELECT 1 / 0; COMMIT';
+      const commits = (tx) => insert(tx).then(() => run(tx, script));
+      await expect(store.transaction(ref, commits)).rejects.toThrow(/itself|by zero/);
+      expect(await rows()).toEqual(['a']);
+      await refused(store.transaction(ref, never), 'RESULT_UNAVAILABLE');
+    },
+  );
+
+  test('savepoints are not taken for the end of the transaction', async () => {
+    const { store, insert, rows } = await shop(kind);
+    await store.transaction(ref, async (tx) => {
+      await tx.query('SAVEPOINT s').then(() => insert(tx, 'undone'));
+      await tx.query('ROLLBACK TO s; RELEASE s').then(() => insert(tx));
+    });
     expect(await rows()).toEqual(['a']);
-    await refused(store.transaction(ref, never), 'RESULT_UNAVAILABLE');
   });
 
   test('nested transactions that use up the pool fail, and free their keys', async () => {

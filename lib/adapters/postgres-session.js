@@ -44,7 +44,7 @@ const placesOfPool = new WeakMap();
 class Session {
   #isOpen = true;
   #hasConnection = true;
-  #hasHandlerCommitted = false;
+  #hasSeenCommit = false;
   wasCutOff = false;
   #client;
   #sql;
@@ -66,6 +66,11 @@ class Session {
     client.on('error', this.#onBroken);
   }
 
+  /** The mark cannot be read once the connection breaks or a later transaction fails. */
+  #noteCommit = (/** @type {{ text: string }} */ { text }) => {
+    this.#hasSeenCommit ||= text === 'COMMIT';
+  };
+
   /** At once, since the handler may never end. */
   #onBroken = () => this.#giveBack(true);
 
@@ -79,14 +84,9 @@ class Session {
       if (!this.#isOpen) return Promise.reject(misuse('tx was used after its handler ended'));
       const query = this.#client.query(...args);
       // A cut-off can fail it before the handler awaits it.
-      query?.then?.(this.#noteCommit, ignore);
+      query?.catch?.(ignore);
       return query;
     },
-  };
-
-  /** Postgres cannot be asked later if the connection breaks. */
-  #noteCommit = (/** @type {any} */ results) => {
-    this.#hasHandlerCommitted ||= [results].flat().some((it) => it?.command === 'COMMIT');
   };
 
   /**
@@ -103,6 +103,7 @@ class Session {
     if (!this.#hasConnection) return;
     this.#hasConnection = false;
     if (!isBroken) this.#client.off('error', this.#onBroken);
+    this.#client.connection?.off('commandComplete', this.#noteCommit);
     this.#client.release(isBroken);
     this.#places.give();
   }
@@ -114,14 +115,15 @@ class Session {
       this.#giveBack(true);
       throw error;
     }
+    // pg-native has no `connection`, so there only the mark tells.
+    this.#client.connection?.on('commandComplete', this.#noteCommit);
   }
 
   /** Whether the handler ran COMMIT or ROLLBACK. A failed or lost transaction answers no query. */
   async wasEndedByHandler() {
     this.#isOpen = false;
-    if (this.#hasHandlerCommitted) return true;
     const result = await this.#query(READ_MARK).catch(ignore);
-    return Boolean(result) && result.rows[0].open !== 'yes';
+    return this.#hasSeenCommit || (Boolean(result) && result.rows[0].open !== 'yes');
   }
 
   /** Rolls back under a running handler. A ROLLBACK would queue behind its query. */
@@ -144,7 +146,6 @@ class Session {
    */
   async commit({ key, token, receipt, record, ttlMs }) {
     this.#isOpen = false;
-    if (this.#hasHandlerCommitted) return this.rollBack().then(() => 'ended_by_handler');
     const values = [key, token, receipt, record, ttlMs, String(Math.ceil(this.#timeoutMs))];
     let state;
     try {
@@ -154,6 +155,7 @@ class Session {
       }
     } catch (error) {
       this.#giveBack(true);
+      if (!state && this.#hasSeenCommit) return 'ended_by_handler';
       throw error;
     }
     if (state.saved === '1') {
