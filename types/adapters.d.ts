@@ -39,16 +39,10 @@ export interface StorageAdapter {
   forget?(storageKey: string): Promise<boolean>;
 }
 
-declare class BuiltInAdapter implements StorageAdapter {
-  reserve(storageKey: string, inFlightExpiresAt: Date, recovery?: Recovery): Promise<ReserveResult>;
-  complete(
-    storageKey: string,
-    token: string,
-    value: unknown,
-    metadata: ResultMetadata | undefined,
-    expiresAt: Date,
-  ): Promise<boolean>;
-  release(storageKey: string, token: string): Promise<boolean>;
+declare class BuiltInAdapter {}
+
+/** With every optional method. */
+interface BuiltInAdapter extends StorageAdapter {
   cleanup(): Promise<number>;
   renew(storageKey: string, token: string, inFlightExpiresAt: Date): Promise<boolean>;
   inspect(storageKey: string): Promise<AdapterInspection>;

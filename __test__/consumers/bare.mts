@@ -28,7 +28,13 @@ import {
 
 declare const console: { log(text: string): void };
 
-const inner = new MemoryAdapter();
+class Extended extends MemoryAdapter {
+  override release(key: string, token: string) {
+    return super.release(key, token);
+  }
+}
+
+const inner = new Extended();
 const adapter: StorageAdapter = {
   reserve: (key, expiresAt): Promise<ReserveResult> => inner.reserve(key, expiresAt),
   complete: (key, token, value, metadata, expiresAt) =>

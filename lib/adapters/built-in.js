@@ -168,4 +168,4 @@ class BuiltInAdapter {
   }
 }
 
-module.exports = { BuiltInAdapter, driverOf, formatOf };
+module.exports = { BuiltInAdapter, driverOf, entryOf, formatOf };

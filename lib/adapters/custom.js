@@ -3,6 +3,7 @@
 const native = require('../native');
 const { failure } = require('../errors');
 const { BLANK_RESERVATION } = require('../format');
+const { entryOf } = require('./built-in');
 const { attachedDriver, dateIn } = require('./driver');
 
 /** @import { StorageAdapter } from '../../index' */
@@ -39,7 +40,7 @@ class CustomDriver {
       case 'reserve':
         return this.#reserve(op);
       case 'complete': {
-        const { value, metadata } = JSON.parse(native.toEntry(op.record));
+        const { value, metadata } = entryOf(op.record);
         return adapter.complete(op.key, op.token, value, metadata, dateIn(op.ttlMs));
       }
       case 'release':

@@ -4,6 +4,7 @@ const { performance } = require('node:perf_hooks');
 const native = require('../native');
 const { dateIn, newToken } = require('../adapters/driver');
 const { failure, resultUnavailable } = require('../errors');
+const { ignore } = require('../events');
 const { BLANK_RESERVATION, createFormat } = require('../format');
 const { TAKES_OVER } = require('./claim');
 const { widened, withDeadline } = require('./deadline');
@@ -277,7 +278,7 @@ class Backend {
   async close() {
     this.#sweeper?.stop();
     const closing = this.#writes.close().then(() => this.driver.close?.());
-    await withDeadline(closing, this.#timeoutMs).catch(() => {});
+    await withDeadline(closing, this.#timeoutMs).catch(ignore);
     return { unsaved: this.#writes.unsaved };
   }
 }
