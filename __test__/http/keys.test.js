@@ -94,6 +94,27 @@ test('the headers can be renamed, in any letter case', async () => {
   expect(replay).toMatchObject({ text: 'run 1', isReplay: false, headers: { 'x-again': 'true' } });
 });
 
+test('replayHeader: false marks no replay', async () => {
+  const { post } = await guarded({ replayHeader: false });
+  await post();
+  expect(await post()).toMatchObject({ text: 'run 1', isReplay: false });
+});
+
+test('by default a response is stored up to 8 MiB, and a request read up to 10 MiB', async () => {
+  const respond = (req, res) => res.end(Buffer.alloc(Number(req.headers.size)));
+  const post = await serve(app(httpIdempotency(createIdempotencyStore()), respond));
+  const retry = async (size) => {
+    const request = { key: `${size}`, headers: { size } };
+    return (await post(request).then(() => post(request))).status;
+  };
+  expect([await retry(8 * 2 ** 20), await retry(8 * 2 ** 20 + 1)]).toEqual([200, 410]);
+
+  const longest = { body: ' '.repeat(10 * 2 ** 20 - 1) + '1', headers: { size: 0 } };
+  expect((await post(longest)).status).toBe(200);
+  const longer = { body: '1', isOpen: true, headers: { 'Content-Length': 10 * 2 ** 20 + 1 } };
+  expect((await post(longer)).status).toBe(413);
+});
+
 test('scopes keep users apart, and match those of execute', async () => {
   const { post, store } = await guarded({ scope: async (req) => Number(req.headers.user) });
   const as = async (user) => (await post({ headers: { user } })).text;
@@ -124,6 +145,14 @@ test('credentials with no scope warn once, unless scope is false', async () => {
   await post();
   expect(codes()).toEqual([]);
   await Promise.all([post({ headers }), post({ headers })]);
+  expect(codes()).toEqual(['IDEMPOTENCY_SCOPE_MISSING']);
+});
+
+test.each(['user', 'auth'])('req.%s with no scope warns too', async (name) => {
+  const codes = warnings();
+  const signIn = (req, _res, next) => next(void (req[name] = { id: 1 }));
+  const post = await serve(app(signIn, httpIdempotency(createIdempotencyStore()), counter()));
+  await post();
   expect(codes()).toEqual(['IDEMPOTENCY_SCOPE_MISSING']);
 });
 
