@@ -1,17 +1,17 @@
 'use strict';
 
-const { MemoryAdapter } = require('./lib/adapters/memory');
-const { PostgresAdapter } = require('./lib/adapters/postgres');
-const { RedisAdapter } = require('./lib/adapters/redis');
-const { SqliteAdapter } = require('./lib/adapters/sqlite');
+const { MemoryAdapter } = require('./lib/drivers/memory/driver');
+const { PostgresAdapter } = require('./lib/drivers/postgres/driver');
+const { RedisAdapter } = require('./lib/drivers/redis/driver');
+const { SqliteAdapter } = require('./lib/drivers/sqlite/driver');
 const {
   IdempotencyError,
   IdempotencyInFlightError,
   InvalidIdempotencyKeyError,
-} = require('./lib/errors');
-const { httpIdempotency, idempotencyKey } = require('./lib/http/presets');
-const { createIdempotencyStore } = require('./lib/store');
-const { vault } = require('./lib/vault');
+} = require('./lib/base/errors');
+const { httpIdempotency, idempotencyKey } = require('./lib/api/guards');
+const { createIdempotencyStore } = require('./lib/api/store');
+const { vault } = require('./lib/api/vault');
 
 // Bare names, so that ESM can import each.
 module.exports = {

@@ -3,7 +3,7 @@
 // How oncekey's costs change with size and time.
 
 const { postgresPool } = require('../harness/backends');
-const { statements } = require('../lib/adapters/postgres-sql');
+const { statements } = require('../lib/drivers/postgres/sql');
 const { alternate, expressTrial, medians, printTable, trial } = require('./runner');
 const { newKeys, resultFor } = require('./work');
 

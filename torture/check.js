@@ -1,6 +1,6 @@
 'use strict';
 
-const { keyHash } = require('../lib/native');
+const { keyHash } = require('../lib/base/native');
 
 function groupByKey(entries) {
   const groups = new Map();

@@ -2,7 +2,7 @@
 
 const fc = require('fast-check');
 const oncekey = require('../..');
-const native = require('../../lib/native');
+const native = require('../../lib/base/native');
 const { SECRET, never, open, refused, warnings } = require('../support');
 const { MapAdapter } = require('../support/map-adapter');
 

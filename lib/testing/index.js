@@ -1,6 +1,6 @@
 'use strict';
 
-const { checkArgument, checkOptions, is } = require('../options');
+const { checkArgument, checkOptions, is } = require('../base/options');
 const { OPTIONAL } = require('./optional');
 const { Probe } = require('./probe');
 const { REQUIRED } = require('./required');

@@ -1,7 +1,7 @@
 'use strict';
 
 const assert = require('node:assert/strict');
-const { createIdempotencyStore } = require('../store');
+const { createIdempotencyStore } = require('../api/store');
 
 /** @import { Probe, Rule } from './probe' */
 

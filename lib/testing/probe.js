@@ -3,8 +3,8 @@
 const assert = require('node:assert/strict');
 const { randomUUID } = require('node:crypto');
 const { setTimeout: sleep } = require('node:timers/promises');
-const { dateIn } = require('../adapters/driver');
-const { BLANK_RESERVATION } = require('../format');
+const { dateIn } = require('../drivers/contract');
+const { BLANK_RESERVATION } = require('../base/format');
 
 /** @import { Recovery, ReserveResult, ResultMetadata, Secret, StorageAdapter } from '../../index' */
 

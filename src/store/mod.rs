@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
 
-/// One call of the driver interface in `lib/adapters/driver.js`. Records are packed cells.
+/// One call of the driver interface in `lib/drivers/contract.js`. Records are packed cells.
 #[derive(Debug, Deserialize)]
 #[serde(tag = "op", rename_all = "camelCase", rename_all_fields = "camelCase")]
 pub enum Op {

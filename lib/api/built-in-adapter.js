@@ -1,0 +1,171 @@
+'use strict';
+
+const { isDate } = require('node:util').types;
+const native = require('../base/native');
+const { misuse, resultUnavailable, translate } = require('../base/errors');
+const { BLANK_RESERVATION, Sealer } = require('../base/format');
+const { checkArgument, is } = require('../base/options');
+const { sweep } = require('../engine/sweeper');
+const { attachDriver, attachedDriver, dateIn, newToken } = require('../drivers/contract');
+
+/** @import { AdapterInspection, Recovery, ReserveResult, ResultMetadata } from '../../index' */
+/** @import { Driver, Held, Reserve, Reserved } from '../drivers/contract' */
+
+const SEALER = Symbol('oncekey.sealer');
+
+/** @param {Date} date */
+function msUntil(date) {
+  if (!isDate(date) || Number.isNaN(date.getTime())) throw misuse('An expiry must be a valid Date');
+  return Math.max(0, date.getTime() - Date.now());
+}
+
+/** @param {string} token */
+function checked(token) {
+  checkArgument('A token', token, is.string);
+  return token;
+}
+
+/**
+ * @template T
+ * @param {BuiltInAdapter} adapter
+ * @param {string} storageKey
+ * @param {(driver: Driver, key: string, sealer: Sealer) => Promise<T>} call
+ */
+async function onRow(adapter, storageKey, call) {
+  const sealer = adapter[SEALER];
+  try {
+    const key = native.rowKeyOfStorageKey(sealer.format, storageKey);
+    return await call(driverOf(adapter), key, sealer);
+  } catch (error) {
+    throw translate(error);
+  }
+}
+
+const driverOf = (/** @type {BuiltInAdapter} */ adapter) =>
+  /** @type {Driver} */ (attachedDriver(adapter));
+
+const formatOf = (/** @type {BuiltInAdapter} */ adapter) => adapter[SEALER].format;
+
+/**
+ * @param {string} record
+ * @returns {{ value: unknown, metadata?: ResultMetadata }}
+ */
+const entryOf = (record) => JSON.parse(native.toEntry(record));
+
+/** The public `StorageAdapter` methods, on any driver. A store skips them and calls the driver. */
+class BuiltInAdapter {
+  /** @param {Driver} driver */
+  constructor(driver) {
+    this[SEALER] = new Sealer(driver.layout);
+    attachDriver(this, driver, BuiltInAdapter.prototype);
+  }
+
+  /**
+   * @param {string} storageKey
+   * @param {Date} inFlightExpiresAt
+   * @param {Recovery} [recovery]
+   * @returns {Promise<ReserveResult>}
+   */
+  reserve(storageKey, inFlightExpiresAt, recovery) {
+    return onRow(this, storageKey, async (driver, key, sealer) => {
+      const token = newToken();
+      /** @type {Reserve} */
+      const op = {
+        op: 'reserve',
+        key,
+        token,
+        record: recovery ? sealer.seal(key, recovery.note) : BLANK_RESERVATION,
+        leaseMs: msUntil(inFlightExpiresAt),
+        retainMs: recovery?.retainMs ?? 0,
+        replacing: recovery?.replacing,
+      };
+      /** @type {Reserved | Held} */
+      let held = await driver.run(op);
+      // A caller that knows nothing of recovery expects a lapsed lease to be free.
+      if (!recovery && held.state === 'abandoned') {
+        held = await driver.run({ ...op, replacing: held.token });
+      }
+      if (held.state === 'reserved') {
+        return { outcome: 'reserved', token, ...(recovery && { recovered: held.recovered }) };
+      }
+      const record = sealer.unseal(key, held.record);
+      if (held.state === 'completed') return { outcome: 'completed', ...entryOf(record) };
+      if (!recovery) return { outcome: 'in_flight' };
+      const lapsed = held.state === 'abandoned' && { lapsedToken: held.token };
+      return { outcome: 'in_flight', note: record, ...lapsed };
+    });
+  }
+
+  /**
+   * @param {string} storageKey
+   * @param {string} token
+   * @param {unknown} value
+   * @param {ResultMetadata | undefined} metadata
+   * @param {Date} expiresAt
+   */
+  complete(storageKey, token, value, metadata, expiresAt) {
+    return onRow(this, storageKey, async (driver, key, sealer) => {
+      let entry;
+      try {
+        entry = JSON.stringify({ value, metadata });
+      } catch (cause) {
+        throw resultUnavailable(cause);
+      }
+      const record = sealer.seal(key, native.fromEntry(entry));
+      const save = { key, token: checked(token), record, ttlMs: msUntil(expiresAt) };
+      return Boolean(await driver.run({ op: 'complete', ...save, receipt: newToken() }));
+    });
+  }
+
+  /**
+   * @param {string} storageKey
+   * @param {string} token
+   * @returns {Promise<boolean>}
+   */
+  release(storageKey, token) {
+    return onRow(this, storageKey, (driver, key) =>
+      driver.run({ op: 'release', key, token: checked(token) }),
+    );
+  }
+
+  /**
+   * @param {string} storageKey
+   * @param {string} token
+   * @param {Date} inFlightExpiresAt
+   * @returns {Promise<boolean>}
+   */
+  renew(storageKey, token, inFlightExpiresAt) {
+    return onRow(this, storageKey, (driver, key) =>
+      driver.run({ op: 'renew', key, token: checked(token), leaseMs: msUntil(inFlightExpiresAt) }),
+    );
+  }
+
+  /**
+   * @param {string} storageKey
+   * @returns {Promise<AdapterInspection>}
+   */
+  inspect(storageKey) {
+    return onRow(this, storageKey, async (driver, key, sealer) => {
+      /** @type {Held | null} */
+      const held = await driver.run({ op: 'read', key });
+      if (!held) return { state: 'absent' };
+      const entry = held.state === 'completed' && entryOf(sealer.unseal(key, held.record));
+      const expiresAt = dateIn(held.remainingMs ?? 0);
+      return { state: held.state, expiresAt, ...entry };
+    });
+  }
+
+  /**
+   * @param {string} storageKey
+   * @returns {Promise<boolean>}
+   */
+  forget(storageKey) {
+    return onRow(this, storageKey, (driver, key) => driver.run({ op: 'forget', key }));
+  }
+
+  cleanup() {
+    return sweep(driverOf(this)).catch((error) => Promise.reject(translate(error)));
+  }
+}
+
+module.exports = { BuiltInAdapter, driverOf, entryOf, formatOf };

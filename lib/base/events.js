@@ -1,0 +1,96 @@
+'use strict';
+
+const diagnostics = require('node:diagnostics_channel');
+const native = require('./native');
+
+/** @import { EventListener, IdempotencyEvent } from '../../index' */
+/** @typedef {IdempotencyEvent['type']} EventType */
+
+const channel = diagnostics.channel('oncekey');
+
+/**
+ * What must not pass in silence when nobody listens.
+ * @type {Map<EventType, string>}
+ */
+const WARNINGS = new Map([
+  [
+    'idempotency.save_failed',
+    'A result could not be saved. oncekey keeps trying; if this process ends first, a retry ' +
+      'may run the handler again.',
+  ],
+  [
+    'idempotency.lease_lost',
+    'A handler lost its lease, so a retry may run it again. Set maxRunMs above your slowest ' +
+      'handler, and check that the store was reachable.',
+  ],
+  [
+    'idempotency.plaintext_fallback',
+    'The SQLite store has no secret, so it holds responses as plain text. Pass "secret", call ' +
+      'vault.init() before dbStore(), or pass "seal: false" if that is meant.',
+  ],
+]);
+
+/** @type {Set<EventType>} */
+const warned = new Set();
+
+/**
+ * @param {string} code
+ * @param {string} message
+ * @param {string} [detail]
+ */
+function warn(code, message, detail) {
+  process.emitWarning(message, { type: 'OncekeyWarning', code, detail });
+}
+
+const ignore = () => {};
+
+class Events {
+  #listeners;
+
+  /** @param {Array<EventListener | undefined>} listeners */
+  constructor(...listeners) {
+    this.#listeners = [...new Set(listeners)].filter((listener) => listener !== undefined);
+  }
+
+  /** @param {EventListener | undefined} listener */
+  and(listener) {
+    return new Events(...this.#listeners, listener);
+  }
+
+  /**
+   * @param {EventType} type
+   * @param {{ scope: string, key: string }} [subject]
+   * @param {string} [reason]
+   */
+  emit(type, subject, reason) {
+    if (this.#listeners.length === 0 && !channel.hasSubscribers) return;
+    /** @type {IdempotencyEvent} */
+    const event = { type };
+    if (subject) event.keyHash = native.keyHash(subject.scope, subject.key);
+    if (reason) event.reason = reason;
+    for (const listener of this.#listeners) {
+      try {
+        const result = listener(event);
+        if (result) Promise.resolve(result).catch(ignore);
+      } catch {
+        // A listener's fault is not the request's.
+      }
+    }
+    channel.publish(event);
+  }
+
+  /**
+   * Emits an event that becomes a process warning, once, if nobody listens.
+   * @type {Events['emit']}
+   */
+  alert(type, subject, reason) {
+    if (this.#listeners.length > 0 || channel.hasSubscribers) {
+      this.emit(type, subject, reason);
+    } else if (!warned.has(type)) {
+      warned.add(type);
+      warn(type.replace('.', '_').toUpperCase(), WARNINGS.get(type) ?? type, reason);
+    }
+  }
+}
+
+module.exports = { Events, ignore, warn };

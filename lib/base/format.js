@@ -1,0 +1,72 @@
+'use strict';
+
+const native = require('./native');
+const { misuse, translated } = require('./errors');
+
+/** @import { Secret } from '../../index' */
+
+/**
+ * How a store names and protects its records.
+ * @typedef {object} Layout
+ * @property {string} table What sealed cells are bound to.
+ * @property {'joined' | 'indexed' | 'bare' | 'hashed'} naming
+ * @property {Secret} [secret]
+ * @property {boolean} [seal]
+ * @property {boolean} [aad]
+ * @property {boolean} [fingerprintSeal]
+ * @property {boolean} [requireSealed]
+ */
+
+/** @typedef {ReturnType<typeof native.createFormat>} Format */
+
+/**
+ * The core's handle for a layout. It holds the derived keys.
+ * @param {Layout} layout
+ * @returns {Format}
+ */
+function createFormat(layout) {
+  const { table, naming, secret = [], requireSealed = false } = layout;
+  const { seal = true, aad = true, fingerprintSeal = true } = layout;
+  const secrets = [secret].flat().map((each) => Buffer.from(each));
+  if (requireSealed && !(secrets.length > 0 && seal && aad)) {
+    throw misuse('Option "requireSealed" needs a secret, with "seal" and "aad" left on');
+  }
+  const options = JSON.stringify({ table, naming, seal, aad, fingerprintSeal, requireSealed });
+  try {
+    return translated(() => native.createFormat(options, secrets));
+  } finally {
+    for (const copy of secrets) copy.fill(0);
+  }
+}
+
+const PLAIN = createFormat({ table: '', naming: 'joined' });
+
+/** A reservation with no fingerprint is the same for every key and secret. */
+const BLANK_RESERVATION = native.encodeReservation(PLAIN, '');
+
+/** Seals and unseals for an adapter that is called directly, with no store in front of it. */
+class Sealer {
+  /** @param {Layout} layout */
+  constructor(layout) {
+    this.format = createFormat(layout);
+    this.hasSecret = layout.secret !== undefined;
+  }
+
+  /**
+   * @param {string} rowKey
+   * @param {string} record
+   */
+  seal(rowKey, record) {
+    return this.hasSecret ? native.transcode(PLAIN, this.format, rowKey, record) : record;
+  }
+
+  /**
+   * @param {string} rowKey
+   * @param {string} record
+   */
+  unseal(rowKey, record) {
+    return this.hasSecret ? native.transcode(this.format, PLAIN, rowKey, record) : record;
+  }
+}
+
+module.exports = { BLANK_RESERVATION, PLAIN, Sealer, createFormat };

@@ -1,0 +1,130 @@
+'use strict';
+
+// A value is one line about its state, and then the record:
+//   p1 <token> <retainMs> <n: new | r: recovered>     a reservation
+//   d1 <receipt>                                      an answer
+// Any other value, such as tenant-idempotency's JSON, is a record by itself.
+
+const { createHash } = require('node:crypto');
+const { failure } = require('../../base/errors');
+const { heldReservation } = require('../contract');
+
+/** @import { Held, Op, Reserved } from '../contract' */
+
+/** Each call is one key and four arguments: a verb, what to match, milliseconds and a value. */
+const SCRIPT = String.raw`
+local call, match, sub, find = redis.call, string.match, string.sub, string.find
+local LEASE = '^p1 (%S+) (%d+) (%a)\n'
+
+local function put(key, value, ms)
+  if ms ~= '0' then call('SET', key, value, 'PX', ms) else call('DEL', key) end
+  return 1
+end
+
+local function apply(key, verb, given, ms, value)
+  local held = call('GET', key)
+  if not held then return verb == 'reserve' and put(key, value, ms) or 0 end
+  local owner, retain, origin = match(held, LEASE)
+
+  if verb == 'reserve' then
+    if not owner then return { held } end
+    if owner == match(value, LEASE) then
+      put(key, held, ms)
+      return origin == 'r' and 2 or 1
+    end
+    local left = call('PTTL', key)
+    if owner ~= given or left > tonumber(retain) then return { held, left } end
+    put(key, (string.gsub(value, ' n\n', ' r\n', 1)), ms)
+    return 2
+  elseif verb == 'complete' then
+    if owner == given then return put(key, value, ms) end
+    return match(held, '^d1 %S+') == match(value, '^d1 %S+') and 1 or 0
+  elseif verb == 'read' then
+    return { held, call('PTTL', key) }
+  elseif verb == 'forget' then
+    if owner and call('PTTL', key) > tonumber(retain) then return 0 end
+    if find(held, '^{"state":"in_flight"') then return 0 end
+    return call('DEL', key)
+  elseif verb == 'replace' then
+    local line = match(held, '^[pd]1 [^\n]*\n')
+    if sub(held, #(line or '') + 1) ~= given then return 0 end
+    call('SET', key, (line or 'd1 resealed\n') .. value, 'KEEPTTL')
+    return 1
+  elseif owner ~= given then
+    return 0
+  elseif verb == 'renew' then
+    return call('PEXPIRE', key, string.format('%.0f', ms + retain))
+  elseif origin == 'r' then
+    return put(key, 'p1 ~' .. sub(held, 4), retain)
+  end
+  return call('DEL', key)
+end
+
+local replies = {}
+for at = 1, #KEYS do
+  local ok, reply = pcall(apply, KEYS[at], unpack(ARGV, at * 4 - 3, at * 4))
+  if not ok then reply = { '', 0, type(reply) == 'table' and reply.err or tostring(reply) } end
+  replies[at] = reply
+end
+return replies
+`;
+
+const SCRIPT_SHA = createHash('sha1').update(SCRIPT).digest('hex');
+const RECOVERED = 2;
+
+/**
+ * @param {Op} op
+ * @returns {[given: string, ms: string, value: string]}
+ */
+function argumentsOf(op) {
+  switch (op.op) {
+    case 'reserve': {
+      const value = `p1 ${op.token} ${op.retainMs} n\n${op.record}`;
+      return [op.replacing ?? '', String(op.leaseMs + op.retainMs), value];
+    }
+    case 'complete':
+      return [op.token, String(op.ttlMs), `d1 ${op.receipt}\n${op.record}`];
+    case 'renew':
+      return [op.token, String(op.leaseMs), ''];
+    case 'release':
+      return [op.token, '', ''];
+    case 'replace':
+      return [op.from, '', op.to];
+    default:
+      return ['', '', ''];
+  }
+}
+
+/**
+ * @param {string} value
+ * @param {number} remainingMs
+ * @returns {Held}
+ */
+function heldOf(value, remainingMs) {
+  const record = value.slice(value.indexOf('\n') + 1);
+  if (value.startsWith('d1 ')) return { state: 'completed', record, remainingMs };
+  const lease = /^p1 (\S+) (\d+) /.exec(value);
+  if (lease) return heldReservation(record, lease[1], Number(lease[2]), remainingMs);
+  const state = value.startsWith('{"state":"in_flight"') ? 'in_flight' : 'completed';
+  return { state, record: value, remainingMs };
+}
+
+/**
+ * @param {Op} op
+ * @param {unknown} reply Clients can be set to give numbers as strings, and strings as Buffers.
+ * @returns {Reserved | Held | Error | boolean | null}
+ */
+function replyOf(op, reply) {
+  if (Array.isArray(reply)) {
+    if (reply.length < 3) return heldOf(String(reply[0]), Number(reply[1] ?? 0));
+    const message = String(reply[2]);
+    return failure(message, message.split(' ')[0]);
+  }
+  const flag = Number(reply);
+  if (op.op === 'read') return null;
+  if (op.op !== 'reserve') return flag === 1;
+  if (flag === 1 || flag === RECOVERED) return { state: 'reserved', recovered: flag === RECOVERED };
+  return failure('the Redis client gave an unexpected reply', 'ADAPTER_REPLY');
+}
+
+module.exports = { SCRIPT, SCRIPT_SHA, argumentsOf, replyOf };

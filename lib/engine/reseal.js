@@ -1,0 +1,83 @@
+'use strict';
+
+const { setImmediate: nextTurn } = require('node:timers/promises');
+const native = require('../base/native');
+const { PAGE_ROWS } = require('../drivers/contract');
+
+/** @import { ResealResult } from '../../index' */
+/** @import { Driver, Op, Replace, Row } from '../drivers/contract' */
+/** @import { Format, Layout } from '../base/format' */
+
+/** @type {ResealResult} */
+const UNSUPPORTED = { migrated: 0, skipped: 0, reason: 'store-does-not-support-reseal' };
+/** @type {ResealResult} */
+const NO_SECRET = { migrated: 0, skipped: 0, reason: 'no-secret' };
+
+/**
+ * The write that brings a row to the current form. It names the record that it replaces, so it
+ * cannot undo a newer one.
+ * @param {Format} format
+ * @param {Row} row
+ * @returns {Replace | undefined}
+ */
+function replacement(format, { key, record }) {
+  try {
+    const to = native.reseal(format, key, record);
+    return to === null ? undefined : { op: 'replace', key, from: record, to };
+  } catch (error) {
+    if (Object(error).code !== 'IDEMPOTENCY_RECORD_UNREADABLE') throw error;
+    return undefined;
+  }
+}
+
+/**
+ * @param {ResealResult} result
+ * @param {unknown[]} replaced
+ */
+function count(result, replaced) {
+  for (const done of replaced) result[done ? 'migrated' : 'skipped']++;
+}
+
+/**
+ * @param {Layout} layout
+ * @param {Format} format
+ * @param {Driver} driver
+ * @param {<T>(call: Promise<T>) => Promise<T>} inTime
+ */
+async function reseal(layout, format, driver, inTime) {
+  if (!driver.pages) return { ...UNSUPPORTED };
+  if (layout.secret === undefined) return { ...NO_SECRET };
+  /** @type {ResealResult} */
+  const result = { migrated: 0, skipped: 0, reason: null };
+  const pages = driver.pages()[Symbol.asyncIterator]();
+  for (let page; !(page = await inTime(pages.next())).done; await nextTurn()) {
+    const ops = page.value.map((row) => replacement(format, row));
+    count(result, await inTime(Promise.all(ops.map((op) => op && driver.run(op)))));
+  }
+  return result;
+}
+
+/**
+ * The same, for a store that answers at once.
+ * @param {Layout} layout
+ * @param {Format} format
+ * @param {(op: Op) => any} run
+ */
+function resealNow(layout, format, run) {
+  if (layout.secret === undefined) return { ...NO_SECRET };
+  /** @type {ResealResult} */
+  const result = { migrated: 0, skipped: 0, reason: null };
+  for (let after = ''; ;) {
+    /** @type {Row[]} */
+    const rows = run({ op: 'scan', after, limit: PAGE_ROWS });
+    if (rows.length === 0) return result;
+    const ops = rows.map((row) => replacement(format, row));
+    count(
+      result,
+      ops.map((op) => op && run(op)),
+    );
+    after = rows[rows.length - 1].key;
+  }
+}
+
+module.exports = { UNSUPPORTED, reseal, resealNow };
