@@ -5,6 +5,7 @@
 const { randomUUID } = require('node:crypto');
 const path = require('node:path');
 const oncekey = require('..');
+const { PLAIN_COMMANDS } = require('./redis');
 const { HOST, ports } = require('./servers');
 
 const ignore = () => {};
@@ -21,6 +22,19 @@ function ioredis(port, options) {
 
 function onRedis(client, { name }, close) {
   return { client, adapter: new oncekey.RedisAdapter(client, { keyPrefix: `${name}:` }), close };
+}
+
+function onIoredis(place, options) {
+  const client = ioredis(place.port, options);
+  return onRedis(client, place, () => client.disconnect());
+}
+
+async function onNodeRedis(place, options) {
+  const socket = { host: HOST, port: place.port, reconnectStrategy: 20 };
+  const client = await require('redis')
+    .createClient({ socket, ...options })
+    .connect();
+  return onRedis(client, place, () => client.destroy());
 }
 
 function onPostgres({ name, port }) {
@@ -49,15 +63,10 @@ const OPENERS = {
     const { DatabaseSync } = process.getBuiltinModule('node:sqlite');
     return onHandle(new DatabaseSync(place.file), place);
   },
-  ioredis(place) {
-    const client = ioredis(place.port);
-    return onRedis(client, place, () => client.disconnect());
-  },
-  async 'node-redis'(place) {
-    const socket = { host: HOST, port: place.port, reconnectStrategy: 20 };
-    const client = await require('redis').createClient({ socket }).connect();
-    return onRedis(client, place, () => client.destroy());
-  },
+  ioredis: onIoredis,
+  'node-redis': onNodeRedis,
+  'ioredis twemproxy': (place) => onIoredis(place, PLAIN_COMMANDS),
+  'node-redis twemproxy': (place) => onNodeRedis(place, { RESP: 2, disableClientInfo: true }),
   'ioredis cluster'(place) {
     const { Cluster } = require('ioredis');
     const client = new Cluster([{ host: HOST, port: place.port }]);
@@ -74,6 +83,7 @@ const OPENERS = {
 
 function portOf(kind) {
   if (kind.endsWith('cluster')) return ports().cluster[0];
+  if (kind.endsWith('twemproxy')) return ports().twemproxy;
   if (kind.endsWith('redis')) return ports().redis;
   return kind === 'postgres' || kind === 'pgbouncer' ? ports()[kind] : undefined;
 }

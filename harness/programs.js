@@ -6,7 +6,7 @@ const { spawnSync } = require('node:child_process');
 const fs = require('node:fs');
 const path = require('node:path');
 
-const PACKAGES = 'redis-server postgresql pgbouncer';
+const PACKAGES = 'redis-server postgresql pgbouncer nutcracker';
 const APT = `apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install -y ${PACKAGES}`;
 const DEBIAN_POSTGRES = '/usr/lib/postgresql';
 
@@ -25,6 +25,7 @@ const findAll = () => ({
   initdb: find('initdb'),
   postgres: find('postgres'),
   pgbouncer: find('pgbouncer'),
+  twemproxy: find('nutcracker'),
 });
 
 const areAllThere = () => Object.values(findAll()).every(Boolean);
@@ -38,9 +39,9 @@ function programs() {
   if (areAllThere()) return findAll();
   const line =
     process.platform === 'darwin'
-      ? 'brew install redis postgresql pgbouncer'
+      ? 'brew install redis postgresql pgbouncer twemproxy'
       : `sudo sh -c '${APT}'`;
-  throw new Error(`Redis, PostgreSQL and PgBouncer are needed. Run:\n\n  ${line}\n`);
+  throw new Error(`Redis, twemproxy, PostgreSQL and PgBouncer are needed. Run:\n\n  ${line}\n`);
 }
 
 module.exports = { programs };

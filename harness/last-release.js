@@ -1,0 +1,55 @@
+'use strict';
+
+// A built copy of the last release, for upgrade tests and benchmarks. The tarball is `git archive`
+// of its package source, since a checkout may have no history.
+
+const { execFileSync } = require('node:child_process');
+const fs = require('node:fs');
+const path = require('node:path');
+const { ROOT, TARGET, buildAddon } = require('../scripts/addon');
+
+const COMMIT = '8fb2cd3';
+
+function edit(file, change) {
+  fs.writeFileSync(file, change(fs.readFileSync(file, 'utf8')));
+}
+
+function unpack(directory) {
+  execFileSync('tar', ['-xzf', path.join(__dirname, `release-${COMMIT}.tar.gz`), '-C', directory]);
+  // Under one name, cargo would take either crate's output for the other's.
+  for (const file of ['Cargo.toml', 'Cargo.lock']) {
+    edit(path.join(directory, file), (text) =>
+      text.replace('name = "oncekey"', `name = "oncekey-${COMMIT}"`),
+    );
+  }
+  // Compiled dependencies are shared only between equal profiles.
+  const sections = fs.readFileSync(path.join(ROOT, 'Cargo.toml'), 'utf8').split(/^(?=\[)/m);
+  const dev = sections.filter((section) => section.startsWith('[profile.dev'));
+  edit(path.join(directory, 'Cargo.toml'), (text) => [text, ...dev].join('\n'));
+}
+
+/**
+ * The directory of the package, built at the first call. The `'dev'` profile is quick to build, and
+ * `'release'` is for measuring. ONCEKEY_LAST_RELEASE names a ready build to use for both.
+ */
+function lastRelease(profile = 'dev') {
+  if (process.env.ONCEKEY_LAST_RELEASE) return path.resolve(process.env.ONCEKEY_LAST_RELEASE);
+  const directory = path.join(TARGET, 'last-release', `${COMMIT}-${profile}`);
+  if (fs.existsSync(directory)) return directory;
+
+  // It gets its name only when it is whole, so a build that was interrupted is never used.
+  fs.mkdirSync(path.dirname(directory), { recursive: true });
+  const draft = fs.mkdtempSync(`${directory}-`);
+  try {
+    unpack(draft);
+    buildAddon(draft, profile);
+    if (!fs.existsSync(directory)) fs.renameSync(draft, directory);
+  } finally {
+    fs.rmSync(draft, { recursive: true, force: true });
+  }
+  return directory;
+}
+
+module.exports = { lastRelease };
+
+if (require.main === module) lastRelease(process.argv[2]);
