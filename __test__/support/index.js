@@ -10,7 +10,7 @@ const { createPlace, openPlace } = require('../../harness/backends');
 const SECRET = 'the first secret, of 32 bytes or more';
 const OTHER_SECRET = 'the second secret, of 32 bytes or more';
 
-/** Node 20 has no `node:sqlite`. `examples.test.js` fails if a later Node seems to lack it. */
+/** Node 20 has no `node:sqlite`. A test fails if a later Node seems to lack it. */
 const HANDLES = ['better-sqlite3', 'node:sqlite'].filter(
   (kind) => kind !== 'node:sqlite' || process.getBuiltinModule?.(kind),
 );

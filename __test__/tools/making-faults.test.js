@@ -5,12 +5,12 @@
 const { once } = require('node:events');
 const net = require('node:net');
 const Redis = require('ioredis');
-const { ioredis } = require('../harness/backends');
-const { lastRelease } = require('../harness/last-release');
-const { startRedis, startReplicated, startSentinel } = require('../harness/redis');
-const { Relay } = require('../harness/relay');
-const { HOST, ports } = require('../harness/servers');
-const { defer, never, open, sleep, times, until } = require('./support');
+const { ioredis } = require('../../harness/backends');
+const { lastRelease } = require('../../harness/last-release');
+const { startRedis, startReplicated, startSentinel } = require('../../harness/redis');
+const { Relay } = require('../../harness/relay');
+const { HOST, ports } = require('../../harness/servers');
+const { defer, never, open, sleep, times, until } = require('../support');
 
 const previous = require(lastRelease());
 
@@ -154,7 +154,7 @@ test('a Sentinel leads clients to the primary', async () => {
 });
 
 test('the last release is a working copy of its own', async () => {
-  expect(previous.MemoryAdapter).not.toBe(require('..').MemoryAdapter);
+  expect(previous.MemoryAdapter).not.toBe(require('../..').MemoryAdapter);
   const store = previous.createIdempotencyStore();
   await store.execute({ key: 'k' }, () => 1);
   expect(await store.execute({ key: 'k' }, never)).toMatchObject({ value: 1, cached: true });

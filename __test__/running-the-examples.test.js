@@ -1,6 +1,6 @@
 'use strict';
 
-// `examples/express.ts` is compiled and run in `package.test.js`.
+// `examples/express.ts` is compiled and run in `installing.test.js`.
 
 const fs = require('node:fs');
 const path = require('node:path');

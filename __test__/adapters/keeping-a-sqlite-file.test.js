@@ -6,7 +6,7 @@ const fs = require('node:fs');
 const path = require('node:path');
 const Database = require('better-sqlite3');
 const { SqliteAdapter, createIdempotencyStore } = require('../..');
-const { SECRET, defer, never, open, refused, sleep, tempDir, times, until } = require('../support');
+const { SECRET, defer, never, refused, sleep, tempDir, until } = require('../support');
 const { start } = require('../support/programs');
 
 const TABLE = 'blamejs_idempotency_keys';
@@ -127,31 +127,4 @@ test('a read-only file is refused', async () => {
   fs.chmodSync(file, 0o444);
   const { report } = await start('fill-sqlite', { file, secret: SECRET, isUnprivileged: true });
   expect(report.reason).toMatch(/^SQLITE_READONLY/);
-});
-
-describe.each(['sqlite', 'better-sqlite3', 'postgres'])('on %s', (kind) => {
-  const fill = (store, count) =>
-    Promise.all(times(count, (at) => store.execute({ key: `${at}` }, () => at)));
-
-  test('two cleanups at once delete each expired record once, over several batches', async () => {
-    const { store, place } = await open(kind, { ttlMs: 1, storeTimeoutMs: 60_000 });
-    const other = (await open(place)).store;
-    await other.execute(ref, () => 1);
-    // A closed store sweeps only when asked.
-    const refs = times(1200, (at) => ({ key: `${at}` }));
-    const owners = await Promise.all(refs.map(store.reserve));
-    await store.close();
-    await Promise.all(refs.map((each, at) => store.complete(each, owners[at].token, at)));
-    await sleep(10);
-    const [some, rest] = await Promise.all([store.cleanup(), other.cleanup()]);
-    expect(some + rest).toBe(1200);
-    expect((await other.execute(ref, never)).value).toBe(1);
-  });
-
-  test('expired records go by themselves', async () => {
-    const { store } = await open(kind, { ttlMs: 10 });
-    await fill(store, 5);
-    await sleep(3000);
-    expect(await store.cleanup()).toBe(0);
-  });
 });

@@ -1,11 +1,9 @@
 'use strict';
 
-const tenant = require('tenant-idempotency');
-const { PostgresAdapter, RedisAdapter, httpIdempotency } = require('../..');
+const { PostgresAdapter, RedisAdapter } = require('../..');
 const { ioredis, postgresPool } = require('../../harness/backends');
 const { ports } = require('../../harness/servers');
-const { SECRET, defer, never, newPlace, open, refused, times } = require('../support');
-const { app, serve } = require('../support/http');
+const { defer, never, newPlace, open, times } = require('../support');
 
 const runAll = (store, keys) =>
   Promise.allSettled(keys.map((key) => store.execute({ key }, () => key)));
@@ -132,50 +130,4 @@ test.each([
   const saves = KEYS.map((key, at) => store.complete({ key }, owners[at].token, at));
   expect(await Promise.all(saves)).not.toContain(false);
   expect(sent).toHaveBeenCalledTimes(2);
-});
-
-describe.each(['ioredis', 'postgres'])('switching from tenant-idempotency on %s', (kind) => {
-  /** Both packages, with their default key prefix and table. */
-  async function both(options) {
-    const { client, place } = await open(kind);
-    if (kind === 'postgres') await client.query(tenant.PostgresAdapter.schemaSql());
-    const name = kind === 'postgres' ? 'PostgresAdapter' : 'RedisAdapter';
-    const old = tenant.createIdempotencyStore({ adapter: new tenant[name](client) });
-    const adapter = new { PostgresAdapter, RedisAdapter }[name](client);
-    return { old, scope: `é:${place.name}`, ...(await open(place, { adapter, ...options })) };
-  }
-
-  test('its results replay for any request, before and after resealing', async () => {
-    const { old, store, scope } = await both({ secret: SECRET });
-    const values = [{ id: 1 }, 'text', null, 0];
-    for (const value of values)
-      await old.execute({ scope, key: `${value}` }, () => value, { n: 1 });
-    for (const _round of ['before', 'after']) {
-      for (const value of values) {
-        const replay = await store.execute({ scope, key: `${value}`, fingerprint: 'any' }, never);
-        expect(replay).toEqual({ value, cached: true, metadata: { n: 1 } });
-      }
-      expect((await store.reseal()).reason).toBeNull();
-    }
-  });
-
-  test('its reservations block until it completes them', async () => {
-    const { old, store, scope } = await both();
-    const ref = { scope, key: 'k' };
-    const { token } = await old.reserve(ref);
-    await refused(store.execute(ref, never), 'IN_FLIGHT');
-    expect(await store.forget(ref)).toBe(false);
-    await old.complete(ref, token, 1);
-    expect((await store.execute(ref, never)).value).toBe(1);
-  });
-
-  test.each(['abc', '"abc"'])("its middleware's answer to the key %s replays", async (key) => {
-    const { old, store, scope } = await both();
-    const pay = (_req, res) => res.status(201).json({ id: 1 });
-    const before = await serve(app(tenant.httpIdempotency(old, { scope: () => scope }), pay));
-    await before({ key });
-    while ((await old.reserve({ scope, key })).outcome !== 'completed');
-    const after = await serve(app(httpIdempotency(store, { scope: () => scope }), never));
-    expect(await after({ key })).toMatchObject({ status: 201, text: '{"id":1}', isReplay: true });
-  });
 });

@@ -1,6 +1,6 @@
 'use strict';
 
-const { STORES, torture } = require('../torture/run');
+const { STORES, torture } = require('../../torture/run');
 
 const short = { seed: 1, requests: 2000, kills: 8, maxMinutes: 2 };
 
