@@ -5,11 +5,12 @@
 const { execFile, execFileSync } = require('node:child_process');
 const fs = require('node:fs');
 const { promisify } = require('node:util');
-const { Client } = require('pg');
 const { HOST, retry } = require('./processes');
 const { programs } = require('./programs');
 
 async function ping(port) {
+  // Loaded late, since each child process of a test would pay for it.
+  const { Client } = require('pg');
   const client = new Client({ host: HOST, port, user: 'oncekey', database: 'postgres' });
   await client.connect();
   await client.query('SELECT 1').finally(() => client.end());

@@ -2,7 +2,6 @@
 
 // Throwaway Redis servers: alone, replicated, watched by a Sentinel, in a Cluster or sharded.
 
-const Redis = require('ioredis');
 const { HOST, ProcessGroup, freePorts, retry } = require('./processes');
 const { programs } = require('./programs');
 
@@ -12,7 +11,13 @@ const SLOTS = 16384;
 const PLAIN_COMMANDS = { protocol: 2, enableReadyCheck: false, disableClientInfo: true };
 
 async function askRedis(port, ...command) {
-  const client = new Redis({ host: HOST, port, retryStrategy: null, ...PLAIN_COMMANDS });
+  // Loaded late, since each child process of a test would pay for it.
+  const Redis = require('ioredis');
+  const client = new Redis(port, HOST, {
+    retryStrategy: null,
+    disconnectTimeout: 0,
+    ...PLAIN_COMMANDS,
+  });
   client.on('error', () => {});
   return client.call(...command).finally(() => client.disconnect());
 }
@@ -76,11 +81,9 @@ const startRedis = (...args) =>
   );
 
 /** Waits until `replica` holds everything that `primary` held at the call. */
-async function untilInSync(primary, replica) {
+async function untilCaughtUp(primary, replica) {
   const offsetOf = async (server, name) =>
     Number(new RegExp(`${name}:(\\d+)`).exec(await server.ask('INFO', 'replication'))[1]);
-  await untilSays(replica.port, ['INFO', 'replication'], 'master_link_status:up');
-  await untilSays(primary.port, ['INFO', 'replication'], 'state=online');
   const written = await offsetOf(primary, 'master_repl_offset');
   await retry(async () => {
     const received = await offsetOf(replica, 'slave_repl_offset');
@@ -95,15 +98,24 @@ async function startReplicated(...args) {
   const pair = {
     primary,
     replica,
-    untilInSync: () => untilInSync(pair.primary, pair.replica),
+
+    async untilInSync() {
+      await untilSays(pair.replica.port, ['INFO', 'replication'], 'master_link_status:up');
+      await untilSays(pair.primary.port, ['INFO', 'replication'], 'state=online');
+      await untilCaughtUp(pair.primary, pair.replica);
+    },
 
     /** Swaps `primary` and `replica`, losing no write. Clients of the old primary get READONLY. */
     async failOver() {
+      const { primary: old, replica: next } = pair;
       await pair.untilInSync();
-      await pair.primary.ask('FAILOVER');
-      await untilSays(pair.primary.port, ['INFO', 'replication'], 'failover_state:no-failover');
-      await untilSays(pair.replica.port, ['INFO', 'replication'], 'role:master');
-      [pair.primary, pair.replica] = [pair.replica, pair.primary];
+      // The steps of Redis's own FAILOVER, which would hold writes for up to a second.
+      await old.ask('CLIENT', 'PAUSE', 60_000, 'WRITE');
+      await untilCaughtUp(old, next);
+      await next.ask('REPLICAOF', 'NO', 'ONE');
+      await old.ask('REPLICAOF', HOST, next.port);
+      await old.ask('CLIENT', 'UNPAUSE');
+      Object.assign(pair, { primary: next, replica: old });
     },
 
     stop: () => Promise.all([primary.stop(), replica.stop()]),

@@ -1,6 +1,7 @@
 'use strict';
 
 const { keyHash } = require('../lib/base/native');
+const { concerns, isExcused } = require('./excuses');
 
 function groupByKey(entries) {
   const groups = new Map();
@@ -17,11 +18,14 @@ function groupByKey(entries) {
 const RULES = {
   'a key is stuck': ({ final }) => !final,
 
-  'two answers, with no loss reported': ({ acknowledged, isExcused }) =>
-    acknowledged.filter((run) => !isExcused(run)).length > 1,
+  'a second run has no excuse': ({ runs, ...rest }) =>
+    runs.slice(1).some((second, at) => !isExcused({ first: runs[at], second, ...rest })),
 
-  'an acknowledged answer is lost': ({ acknowledged, final, isExcused }) =>
-    acknowledged.some((run) => run !== final?.run && !isExcused(run)),
+  'two answers, with no loss reported': ({ acknowledged, isReported }) =>
+    acknowledged.filter((run) => !isReported(run)).length > 1,
+
+  'an acknowledged answer is lost': ({ acknowledged, final, isReported }) =>
+    acknowledged.some((run) => run !== final?.run && !isReported(run)),
 
   // An owner that was paused before its side effect can come after the one that replaced it.
   'a second run did not see recovered': ({ runs }) =>
@@ -37,26 +41,45 @@ const RULES = {
     (rows.length !== 1 || [...acknowledged, final?.run].some((run) => run !== rows[0].run)),
 };
 
-/** Holds what the clients saw against the ledger and the orders table. */
-function check(keys, ledger, orders) {
-  const runsOf = groupByKey(ledger.filter((entry) => entry.ran));
+/** What happened to the servers of a key's runs at about that time, to help find the cause. */
+function surroundings(runs, { outages, ledger, leaseMs }) {
+  const stalls = ledger
+    .filter((entry) => entry.stalled)
+    .map(({ stalled, from, to }) => ({ kind: 'stall', server: stalled, from, to }));
+  const isNear = (it) => it.to >= runs[0].at - leaseMs && it.from <= runs.at(-1).at;
+  return [...outages, ...stalls].filter(
+    (it) => runs.some((run) => concerns(it, run)) && isNear(it),
+  );
+}
+
+/** Holds what the clients saw against the ledger, the orders table and the outages. */
+function check({ keys, ledger, orders, outages, leaseMs }) {
+  const runsOf = groupByKey(ledger.filter((entry) => entry.ran).sort((a, b) => a.at - b.at));
   const rowsOf = groupByKey(orders);
   const lost = new Set(ledger.map((entry) => entry.lostLease).filter(Boolean));
   const unsaved = new Set(ledger.map((entry) => entry.saveFailed).filter(Boolean));
   const violations = [];
-  const figures = { keys: keys.size, secondRuns: 0, unknown: 0, lostLeases: lost.size, excused: 0 };
+  const figures = {
+    keys: keys.size,
+    secondRuns: 0,
+    unknown: 0,
+    lostLeases: lost.size,
+    unstored: 0,
+  };
 
   for (const [key, { mode, final, ...seen }] of keys) {
     const [runs, rows, acknowledged] = [runsOf(key), rowsOf(key), [...seen.acknowledged]];
-    const isExcused = (run) =>
+    const isReported = (run) =>
       lost.has(run) || unsaved.has(`${run.split('.')[0]} ${keyHash('', key)}`);
     const history = { key, mode, final, runs, rows, acknowledged };
     for (const [rule, isBrokenBy] of Object.entries(RULES)) {
-      if (isBrokenBy({ ...history, isExcused })) violations.push({ rule, ...history });
+      if (!isBrokenBy({ ...history, isReported, outages, leaseMs })) continue;
+      const around = surroundings(runs, { outages, ledger, leaseMs });
+      violations.push({ rule, ...history, around });
     }
     figures.secondRuns += Math.max(0, runs.length - 1);
     figures.unknown += Number(final !== undefined && !final.run);
-    figures.excused += acknowledged.filter((run) => run !== final?.run && isExcused(run)).length;
+    figures.unstored += acknowledged.filter((run) => run !== final?.run && isReported(run)).length;
   }
   return { figures, violations };
 }

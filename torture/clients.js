@@ -14,18 +14,30 @@ class Clients {
   /** Answers that no fault explains. */
   surprises = [];
   #agent = new http.Agent({ keepAlive: true });
+  #hasPool;
 
-  constructor(fleet, modes) {
+  constructor(fleet, { modes, hasPool }) {
     Object.assign(this, { fleet, modes });
+    this.#hasPool = hasPool;
+  }
+
+  /** The less busy of two, as a load balancer picks. A server that hangs still gets a share. */
+  #pickSeat(random) {
+    const { seats } = this.fleet;
+    const [one, other] = [random(), random()].map((it) => seats[Math.floor(it * seats.length)]);
+    const loadOf = (seat) => (seat.isListening ? seat.openRequests : Infinity);
+    return loadOf(one) <= loadOf(other) ? one : other;
   }
 
   /** Gives the answer's JSON and status, or nothing if the connection broke. */
   async #send(key, random, plan, patienceMs) {
-    const { port } = this.fleet.seats[Math.floor(random() * this.fleet.seats.length)];
+    const seat = this.#pickSeat(random);
+    const { port, poolIsBusyUntil } = seat;
+    const usesPool = this.#hasPool && (random() < 0.3 || poolIsBusyUntil > Date.now());
     const headers = {
       'Content-Type': 'application/json',
       'Idempotency-Key': key,
-      Plan: JSON.stringify(plan),
+      Plan: JSON.stringify({ ...plan, queriesUntil: usesPool && Math.max(1, poolIsBusyUntil) }),
     };
     const path = `/${this.keys.get(key).mode}`;
     const request = http.request({
@@ -37,6 +49,7 @@ class Clients {
       agent: this.#agent,
     });
     const timer = setTimeout(() => request.destroy(new Error('gave up')), patienceMs);
+    seat.openRequests++;
     try {
       request.on('error', () => {}).end('{"amount":1}');
       const [response] = await once(request, 'response');
@@ -50,6 +63,7 @@ class Clients {
       if (error.code !== 'ECONNREFUSED') this.requests++;
       return {};
     } finally {
+      seat.openRequests--;
       clearTimeout(timer);
     }
   }
@@ -58,7 +72,7 @@ class Clients {
   async #insist(key, random, attempts, isCalm) {
     const { leaseMs } = this.fleet;
     for (let attempt = 0; attempt < attempts; attempt++) {
-      const takesMs = random() < 0.005 ? leaseMs * 1.5 : random() * 20;
+      const takesMs = random() < 0.01 ? leaseMs * 1.5 : random() * 20;
       const plan = isCalm ? { takesMs: 0 } : { takesMs, fails: random() < 0.05 };
       const drops = !isCalm && random() < 0.05;
       const patienceMs = leaseMs * (isCalm ? 10 : 0.5 + random() * 3);
@@ -81,6 +95,8 @@ class Clients {
       };
       await Promise.all([pay(), random() < 0.3 && pay()]);
       if (random() < 0.3) await pay();
+      // Without a pause, the clients would take the CPU that the servers need to renew leases.
+      await sleep(random() * 200);
     }
   }
 

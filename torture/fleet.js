@@ -4,10 +4,13 @@ const { setTimeout: sleep } = require('node:timers/promises');
 const { Child } = require('../harness/child');
 const { Relay } = require('../harness/relay');
 
-const SERVERS = 3;
+const SEATS = ['a', 'b', 'c', 'd'];
 
 /** One server's seat: its current process, and its own line to the store. */
 class Seat {
+  isListening = false;
+  openRequests = 0;
+  poolIsBusyUntil = 0;
   #generation = 0;
 
   constructor(name, settings, relay, onCrash) {
@@ -16,67 +19,81 @@ class Seat {
 
   async start() {
     const { place } = this.settings;
-    const id = `${this.name}${++this.#generation}`;
+    const id = (this.id = `${this.name}${++this.#generation}`);
     const settings = { ...this.settings, id, place: { ...place, port: this.relay?.port } };
-    const child = new Child(require.resolve('./server'), settings, { env: process.env });
+    // A server is killed before optimised code would repay the CPU that compiling it takes.
+    const options = { env: process.env, execArgv: ['--no-opt'] };
+    const child = new Child(require.resolve('./server'), settings, options);
     child.exited.then(([code, signal]) => signal === 'SIGKILL' || this.onCrash(signal ?? code));
     this.child = child;
+    this.isListening = false;
     this.port = await child.next();
+    this.isListening = true;
   }
 }
 
-/** Each fault ends with its seat sound again. */
-const FAULTS = {
-  async kills(seat) {
-    await seat.child.kill();
-    await seat.start();
-  },
-  async pauses(seat, leaseMs) {
-    seat.child.process.kill('SIGSTOP');
-    await sleep(leaseMs * 3);
-    seat.child.process.kill('SIGCONT');
-  },
-  async cuts({ relay }, leaseMs, random) {
-    relay.down();
-    await sleep(random() ** 2 * leaseMs * 3);
-    relay.up();
-  },
-  async slowdowns({ relay }, leaseMs, random) {
-    relay.delayMs = random() * leaseMs * 0.7;
-    await sleep(leaseMs * 2);
-    relay.delayMs = 0;
-  },
-};
-
+/** The servers, and a record of what was done to them. */
 class Fleet {
-  faults = { kills: 0, pauses: 0, cuts: 0, slowdowns: 0 };
+  /** How often each fault has happened. */
+  faults = {};
+  /** @type {import('./excuses').Outage[]} */
+  outages = [];
   crashes = [];
   seats = [];
+  #store;
+
+  constructor(store, leaseMs) {
+    this.#store = store;
+    this.leaseMs = leaseMs;
+    for (const name in { ...store.serverFaults, ...store.storeFaults }) this.faults[name] = 0;
+  }
 
   async start(settings) {
-    this.leaseMs = settings.leaseMs;
-    for (const name of 'abcdefgh'.slice(0, SERVERS)) {
-      const relay = settings.place.port && (await Relay.to(settings.place.port));
+    const { place } = this.#store;
+    const onCrash = (how) => this.crashes.push(how);
+    for (const name of SEATS) {
+      const relay = place.port && (await Relay.to(place.port));
       this.seats.push(
-        new Seat(name, settings, relay || undefined, (how) => this.crashes.push(how)),
+        new Seat(name, { ...settings, place, leaseMs: this.leaseMs }, relay, onCrash),
       );
     }
     await Promise.all(this.seats.map((seat) => seat.start()));
   }
 
-  /** Harms every seat, with calm spells between, until `isDone`. */
+  /** Harms every seat and the store, with calm spells between, until `isDone`. */
   async harm(randomFor, isDone) {
+    const { serverFaults, storeFaults } = this.#store;
+    const diceFor = (name) => ({ leaseMs: this.leaseMs, random: randomFor(name) });
+    // The seats draw from one rota, so that even a short run meets every fault. A third are kills.
+    const others = Object.keys(serverFaults).filter((name) => name !== 'kills');
+    const rota = others.flatMap((name, at) => (at % 2 ? [name] : ['kills', name]));
+    let turn = 0;
+
     const harmSeat = async (seat) => {
-      const random = randomFor(seat.name);
-      const kinds = ['kills', 'pauses', 'kills', ...(seat.relay ? ['cuts', 'slowdowns'] : [])];
-      for (let turn = Math.floor(random() * kinds.length); !isDone(); turn++) {
-        await sleep((1 + random() * 4) * this.leaseMs);
-        const kind = kinds[turn % kinds.length];
-        await FAULTS[kind](seat, this.leaseMs, random);
-        this.faults[kind]++;
+      const dice = diceFor(seat.name);
+      while (await this.#calm(dice, 1, isDone)) {
+        const name = rota[turn++ % rota.length];
+        const [server, from] = [seat.id, Date.now()];
+        const kind = await serverFaults[name](seat, dice, this);
+        if (kind) this.outages.push({ kind, server, from, to: Date.now() });
+        this.faults[name]++;
       }
     };
-    await Promise.all(this.seats.map(harmSeat));
+    const harmStore = async ([name, fault]) => {
+      const dice = diceFor(name);
+      while (await this.#calm(dice, 3, isDone)) {
+        this.outages.push(...(await fault(this, dice)));
+        this.faults[name]++;
+      }
+    };
+    await Promise.all([...this.seats.map(harmSeat), ...Object.entries(storeFaults).map(harmStore)]);
+  }
+
+  /** Waits `leases` to twice as many, so that leases recover. Gives whether to go on. */
+  async #calm({ leaseMs, random }, leases, isDone) {
+    const endsAt = Date.now() + (1 + random()) * leases * leaseMs;
+    while (Date.now() < endsAt && !isDone()) await sleep(20);
+    return !isDone();
   }
 
   async stop() {

@@ -5,14 +5,20 @@ const fs = require('node:fs');
 const os = require('node:os');
 const path = require('node:path');
 const { setTimeout: sleep } = require('node:timers/promises');
-const { createPlace, postgresPool } = require('../harness/backends');
 const { check } = require('./check');
 const { Clients } = require('./clients');
 const { Fleet } = require('./fleet');
+const { OPEN_STORE } = require('./stores');
 
-const KIND_OF_STORE = { sqlite: 'sqlite', redis: 'ioredis', postgres: 'postgres' };
-const CUSTOMERS = 48;
-const LEASE_MS = 400;
+const DEFAULTS = {
+  seed: 1,
+  requests: 100_000,
+  kills: 0,
+  maxMinutes: 10,
+  customers: 200,
+  leaseMs: 800,
+};
+const AUDITORS = 64;
 
 /** Numbers in [0, 1). The seed fixes each actor's choices, though not the timing of processes. */
 function randomStream(seed, name) {
@@ -20,53 +26,78 @@ function randomStream(seed, name) {
   return () => parseInt(hash('md5', `${seed} ${name} ${drawn++}`).slice(0, 8), 16) / 2 ** 32;
 }
 
-async function onPostgres({ kind, port }, sql) {
-  if (kind !== 'postgres') return [];
-  const pool = postgresPool(port);
-  return (await pool.query(sql).finally(() => pool.end())).rows;
-}
+const readLedger = (file) =>
+  fs
+    .readFileSync(file, 'utf8')
+    .split('\n')
+    .filter(Boolean)
+    .map((line) => JSON.parse(line));
 
-/** Runs until it has made `requests` and `kills`, or for `maxMinutes`, and checks the history. */
-async function torture({ store, seed, requests, kills, maxMinutes, isUnfenced }) {
-  const directory = fs.mkdtempSync(path.join(os.tmpdir(), 'oncekey-torture-'));
-  const place = { ...(await createPlace(KIND_OF_STORE[store], directory)), isUnfenced };
-  const ledger = path.join(directory, 'ledger');
-  await onPostgres(place, `CREATE TABLE ${place.name}_orders (key text, run text)`);
+async function runOn(store, ledger, settings) {
+  const { seed, requests, kills, maxMinutes, customers, leaseMs, isUnfenced } = settings;
   const randomFor = (name) => randomStream(seed, name);
-  const fleet = new Fleet();
-  const modes = ['retry', 'reject', ...(store === 'postgres' ? ['transaction'] : [])];
-  const clients = new Clients(fleet, modes);
-  const endsAt = Date.now() + maxMinutes * 60_000;
-  const isEnough = () => clients.requests >= requests && fleet.faults.kills >= kills;
-  const isDone = () => isEnough() || Date.now() > endsAt || fleet.crashes.length > 0;
+  const fleet = new Fleet(store, leaseMs);
+  const clients = new Clients(fleet, store);
+  const startedAt = Date.now();
+  const isEnough = () =>
+    clients.requests >= requests &&
+    fleet.faults.kills >= kills &&
+    Object.values(fleet.faults).every((count) => count > 0);
+  let isOver = false;
+  const isDone = () =>
+    isOver ||
+    isEnough() ||
+    fleet.crashes.length > 0 ||
+    Date.now() > startedAt + maxMinutes * 60_000;
 
   try {
-    await fleet.start({ place, ledger, leaseMs: LEASE_MS });
+    await fleet.start({ ledger, isUnfenced });
     const shop = (_, at) => clients.shop(`c${at}`, randomFor(at), isDone);
-    await Promise.all([fleet.harm(randomFor, isDone), ...Array.from({ length: CUSTOMERS }, shop)]);
+    await Promise.all([fleet.harm(randomFor, isDone), ...Array.from({ length: customers }, shop)]);
     const made = { requests: clients.requests, ...fleet.faults, drops: clients.drops };
     const isComplete = isEnough();
     // Handlers whose clients have left are still running.
-    await sleep(LEASE_MS * 4);
-    await clients.audit(randomFor('audit'), CUSTOMERS);
+    await sleep(leaseMs * 2);
+    await clients.audit(randomFor('audit'), AUDITORS);
 
-    const entries = fs
-      .readFileSync(ledger, 'utf8')
-      .trim()
-      .split('\n')
-      .map((line) => JSON.parse(line));
-    const orders = await onPostgres(place, `SELECT * FROM ${place.name}_orders`);
-    const { figures, violations } = check(clients.keys, entries, orders);
+    const { figures, violations } = check({
+      keys: clients.keys,
+      ledger: readLedger(ledger),
+      orders: await store.orders(),
+      outages: fleet.outages,
+      leaseMs,
+    });
     violations.push(
       ...clients.surprises.map((answer) => ({ rule: 'an unexpected answer', ...answer })),
       ...fleet.crashes.map((how) => ({ rule: 'a server ended by itself', how })),
     );
-    return { figures: { store, ...made, ...figures }, violations, isComplete };
+    const seconds = Math.round((Date.now() - startedAt) / 1000);
+    return {
+      figures: { store: settings.store, seed, seconds, ...made, ...figures },
+      violations,
+      isComplete,
+    };
   } finally {
+    // If this is an error's way out, the other loops must end too.
+    isOver = true;
     clients.close();
     await fleet.stop();
+  }
+}
+
+/**
+ * Runs until it has made `requests`, `kills` and every kind of fault, or for `maxMinutes`, and
+ * checks the history.
+ */
+async function torture(settings) {
+  const directory = fs.mkdtempSync(path.join(os.tmpdir(), 'oncekey-torture-'));
+  const store = await OPEN_STORE[settings.store](directory);
+  try {
+    return await runOn(store, path.join(directory, 'ledger'), { ...DEFAULTS, ...settings });
+  } finally {
+    await store.close();
     fs.rmSync(directory, { recursive: true });
   }
 }
 
-module.exports = { STORES: Object.keys(KIND_OF_STORE), torture };
+module.exports = { DEFAULTS, STORES: Object.keys(OPEN_STORE), torture };

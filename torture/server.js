@@ -3,13 +3,13 @@
 // One server of the fleet. Its side effects are lines in a ledger, which no store can undo.
 
 const fs = require('node:fs');
+const http = require('node:http');
 const { setTimeout: sleep } = require('node:timers/promises');
-const express = require('express');
 const { IdempotencyError, createIdempotencyStore, httpIdempotency } = require('..');
 const { openPlace } = require('../harness/backends');
 const { childSettings } = require('../harness/child');
 
-const { place, ledger, leaseMs, id } = childSettings();
+const { place, ledger, leaseMs, id, isUnfenced } = childSettings();
 
 const ledgerFile = fs.openSync(ledger, 'a');
 const note = (entry) => fs.writeSync(ledgerFile, `${JSON.stringify(entry)}\n`);
@@ -17,14 +17,28 @@ const note = (entry) => fs.writeSync(ledgerFile, `${JSON.stringify(entry)}\n`);
 let runs = 0;
 
 /** The side effect. A run that was told to fail does so before it. */
-async function charge({ key, run, takesMs, fails }, { recovered, signal }) {
+async function charge({ key, run, arrivedAt, takesMs, fails }, { recovered, signal }) {
   if (fails) throw Object.assign(new Error('declined'), { isPlanned: true });
-  note({ ran: run, key, recovered });
+  note({ ran: run, key, recovered, server: id, arrivedAt, at: Date.now() });
   const tellOfLoss = () => note({ lostLease: run, key });
   if (signal.aborted) tellOfLoss();
   else signal.addEventListener('abort', tellOfLoss);
   await sleep(takesMs);
   return { run };
+}
+
+/** The app's own query, on the pool that the adapter has too. Its failure undoes no charge. */
+const usePool = (pool, until) =>
+  pool.query('SELECT pg_sleep_until($1)', [new Date(until)]).catch(() => {});
+
+/** A stall excuses nothing, but it tells an overloaded machine from a fault in oncekey. */
+function noteStalls() {
+  let last = Date.now();
+  setInterval(() => {
+    const now = Date.now();
+    if (now - last > leaseMs / 4) note({ stalled: id, from: last, to: now });
+    last = now;
+  }, leaseMs / 20);
 }
 
 /** Lets any owner save, as a store without fencing would. */
@@ -38,8 +52,7 @@ function removeFencing(adapter) {
   };
 }
 
-openPlace(place).then(({ adapter }) => {
-  if (place.isUnfenced) removeFencing(adapter);
+function routesOn({ adapter, client }) {
   const storeFor = (onAbandoned) =>
     createIdempotencyStore({
       adapter,
@@ -53,18 +66,19 @@ openPlace(place).then(({ adapter }) => {
       },
     });
   const [retry, reject] = [storeFor('retry'), storeFor('reject')];
-  const jobOf = (req) => ({
-    key: req.get('Idempotency-Key'),
-    run: `${id}.${++runs}`,
-    ...JSON.parse(req.get('Plan')),
-  });
-  const pay = async (req, res) => res.status(201).json(await charge(jobOf(req), req.idempotency));
 
-  const app = express().use(express.json());
-  app.post('/retry', httpIdempotency(retry), pay);
-  app.post('/reject', httpIdempotency(reject), pay);
-  app.post('/transaction', async (req, res) => {
-    const job = jobOf(req);
+  async function pay(job, context) {
+    const answer = await charge(job, context);
+    if (job.queriesUntil) await usePool(client, job.queriesUntil);
+    return answer;
+  }
+
+  const guarded = (guard) => (job, req, res) =>
+    guard(req, res, (error) =>
+      send(res, error ? Promise.reject(error) : pay(job, req.idempotency)),
+    );
+
+  async function order(job) {
     const { value } = await retry.transaction({ key: job.key }, async (tx, context) => {
       const insert = `INSERT INTO ${place.name}_orders VALUES ($1, $2)`;
       await tx.query(insert, [job.key, job.run]).catch((error) => {
@@ -72,12 +86,37 @@ openPlace(place).then(({ adapter }) => {
       });
       return charge(job, context);
     });
-    res.status(201).json(value);
-  });
-  app.use((error, _req, res, _next) => {
-    const isExpected = error.isPlanned || error instanceof IdempotencyError;
-    res.status(isExpected ? 502 : 500).json({ code: error.code, detail: error.message });
-  });
+    return value;
+  }
 
-  const server = app.listen(0, '127.0.0.1', () => process.send(server.address().port));
+  return {
+    '/retry': guarded(httpIdempotency(retry)),
+    '/reject': guarded(httpIdempotency(reject)),
+    '/transaction': (job, _req, res) => send(res, order(job)),
+  };
+}
+
+async function send(res, answer) {
+  const [status, body] = await answer.then(
+    (value) => [201, value],
+    (error) => {
+      const isExpected = error.isPlanned || error instanceof IdempotencyError;
+      return [isExpected ? 502 : 500, { code: error.code, detail: error.message }];
+    },
+  );
+  res.statusCode = status;
+  res.setHeader('Content-Type', 'application/json').end(JSON.stringify(body));
+}
+
+// There is no framework, whose start-up would take most of a server's short life.
+openPlace(place).then((opened) => {
+  if (isUnfenced) removeFencing(opened.adapter);
+  const routes = routesOn(opened);
+  const server = http.createServer((req, res) => {
+    const { 'idempotency-key': key, plan } = req.headers;
+    const job = { key, run: `${id}.${++runs}`, arrivedAt: Date.now(), ...JSON.parse(plan) };
+    routes[req.url](job, req, res);
+  });
+  noteStalls();
+  server.listen(0, '127.0.0.1', () => process.send(server.address().port));
 });

@@ -2,25 +2,28 @@
 
 const { STORES, torture } = require('../../torture/run');
 
-const short = { seed: 1, requests: 2000, kills: 8, maxMinutes: 2 };
+// The lease is long, since a busy machine's stalls are no excuse for a second run.
+const short = { seed: 1, requests: 2000, kills: 8, customers: 32, leaseMs: 2000, maxMinutes: 3 };
 
-test.each(STORES)(
+test.concurrent.each(STORES)(
   'a short fault run on %s breaks no rule',
   async (store) => {
     const { figures, violations, isComplete } = await torture({ ...short, store });
     expect(violations).toEqual([]);
     expect(isComplete).toBe(true);
     expect(figures.pauses).toBeGreaterThan(0);
+    expect(figures.keys).toBeGreaterThan(300);
   },
-  240_000,
+  300_000,
 );
 
 test('it catches a store with fencing removed', async () => {
+  const unfenced = { ...short, store: 'redis', leaseMs: 300, isUnfenced: true };
   const broken = new Set();
   const isCaught = () => broken.has('an acknowledged answer is lost');
   // A short run meets a late owner only a few times, and now and then never.
   for (let seed = 1; seed <= 12 && !isCaught(); seed++) {
-    const { violations } = await torture({ ...short, seed, store: 'redis', isUnfenced: true });
+    const { violations } = await torture({ ...unfenced, seed });
     for (const { rule } of violations) broken.add(rule);
   }
   expect(isCaught()).toBe(true);
