@@ -3,12 +3,11 @@
 const { once } = require('node:events');
 const fs = require('node:fs');
 const { Readable, pipeline } = require('node:stream');
-const zlib = require('node:zlib');
 const compression = require('compression');
 const cors = require('cors');
 const { httpIdempotency } = require('../..');
 const { gate, never, sleep, until } = require('../support');
-const { EXPRESSES, SPEEDS, appOn, counter, serve } = require('../support/http');
+const { IS_HTTP2, SETUPS, appOn, counter, decoded, serve } = require('../support/http');
 
 const ref = { key: 'key-1' };
 const FILE = require.resolve('../../package-lock.json');
@@ -50,16 +49,7 @@ function answerOf({ status, bytes, headers }) {
   return { status, body: bytes.toString('base64'), headers: Object.fromEntries(kept) };
 }
 
-function decoded({ bytes, headers }) {
-  const decode = { gzip: zlib.gunzipSync, br: zlib.brotliDecompressSync }[
-    headers['content-encoding']
-  ];
-  return String(decode ? decode(bytes) : bytes);
-}
-
-describe.each(
-  EXPRESSES.flatMap((one) => SPEEDS.map((other) => [one[0], other[0], one[1], other[1]])),
-)('on %s with %s', (_framework, _speed, express, create) => {
+describe.each(SETUPS)('on %s with %s', (_framework, _speed, express, create) => {
   async function route(respond, { before = [], after = [], ...options } = {}) {
     const store = create();
     const handler = jest.fn(respond);
@@ -202,7 +192,12 @@ describe.each(
     ['a broken pipe', (res) => pipeline(Readable.from(failing()), res, () => {})],
   ])('%s is recorded as unavailable', async (_what, respond) => {
     const { post, runs } = await route((_req, res, next) => respond(res, next), { waitMs: 10_000 });
-    await expect(post()).rejects.toThrow();
+    // On HTTP/2 Express resets the stream with no error code, which Node's client takes for an end.
+    const first = await post().then(
+      ({ text }) => text,
+      () => 'broken',
+    );
+    expect(IS_HTTP2 ? ['broken', 'a'] : ['broken']).toContain(first);
     expect([(await post()).status, runs()]).toEqual([410, 1]);
   });
 

@@ -7,7 +7,7 @@ const express = require('express');
 const Stripe = require('stripe');
 const { createIdempotencyStore, httpIdempotency, idempotencyKey } = require('../..');
 const { gate, open, sleep, until, untilState } = require('../support');
-const { EXPRESSES, app, appOn, counter, serve } = require('../support/http');
+const { EXPRESSES, IS_HTTP2, app, appOn, counter, serve } = require('../support/http');
 
 const ref = { key: 'key-1' };
 
@@ -65,6 +65,9 @@ describe.each(PRESETS)('%s', (_name, preset) => {
     await first;
     expect([(await store.inspect(ref)).state, runs()]).toEqual(['absent', 1]);
   });
+
+  // stripe-node speaks only HTTP/1.
+  if (IS_HTTP2) return;
 
   describe('with stripe-node', () => {
     function charge({ port }, maxNetworkRetries) {
@@ -140,8 +143,11 @@ describe.each(EXPRESSES)('on %s, once the client has left', (_name, framework) =
   test.each([
     ['pipeline', (_req, res, next) => pipeline(fs.createReadStream(__filename), res).catch(next)],
     ['download', (_req, res, next) => res.download(__filename, next)],
-  ])('a %s that fails for that reason frees nothing', async (_what, respond) => {
-    expect((await retryAfter(pass, respond)).status).toBe(410);
+  ])('a %s that fails for that reason frees nothing', async (what, respond) => {
+    // An HTTP/2 response does not show `pipeline` that it has closed, so the whole file is stored.
+    const whole = { text: fs.readFileSync(__filename, 'utf8'), isReplay: true };
+    const expected = IS_HTTP2 && what === 'pipeline' ? whole : { status: 410 };
+    expect(await retryAfter(pass, respond)).toMatchObject(expected);
   });
 
   test('a handler that really fails frees the key', async () => {

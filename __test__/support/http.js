@@ -4,9 +4,10 @@ const { once } = require('node:events');
 const http = require('node:http');
 const http2 = require('node:http2');
 const { finished } = require('node:stream/promises');
+const zlib = require('node:zlib');
 const express = require('express');
 const { MemoryAdapter, createIdempotencyStore } = require('../..');
-const { defer, sleep } = require('.');
+const { defer, gate, sleep } = require('.');
 
 const EXPRESSES = [
   ['Express 4', require('express4')],
@@ -138,4 +139,37 @@ const SPEEDS = [
   ['a slow store', (options) => createIdempotencyStore({ adapter: new SlowAdapter(), ...options })],
 ];
 
-module.exports = { EXPRESSES, IS_HTTP2, SPEEDS, app, appOn, counter, send, serve };
+/** Every Express with every speed of store: both names, then `express` and `createStore`. */
+const SETUPS = EXPRESSES.flatMap(([name, framework]) =>
+  SPEEDS.map(([speed, create]) => [name, speed, framework, create]),
+);
+
+/** A store whose saves and releases open `reached`, and then wait until `finish` is opened. */
+function gatedStore() {
+  const [reached, finish] = [gate(), gate()];
+  class GatedAdapter extends MemoryAdapter {
+    complete = (...args) => (reached.open(), finish.then(() => super.complete(...args)));
+    release = (...args) => (reached.open(), finish.then(() => super.release(...args)));
+  }
+  return { store: createIdempotencyStore({ adapter: new GatedAdapter() }), reached, finish };
+}
+
+/** The text of an answer, uncompressed. */
+function decoded({ bytes, headers }) {
+  const decoders = { gzip: zlib.gunzipSync, br: zlib.brotliDecompressSync };
+  return String(decoders[headers['content-encoding']]?.(bytes) ?? bytes);
+}
+
+module.exports = {
+  EXPRESSES,
+  IS_HTTP2,
+  SETUPS,
+  SPEEDS,
+  app,
+  appOn,
+  counter,
+  decoded,
+  gatedStore,
+  send,
+  serve,
+};

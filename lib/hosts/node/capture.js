@@ -1,87 +1,81 @@
 'use strict';
 
-const { clearTimeout, setTimeout } = require('node:timers');
 const { isUint8Array } = require('node:util').types;
-const { addGiven, changedSince, snapshot } = require('./head');
-const { holdSocket } = require('./hold');
+const { failure } = require('../../base/errors');
+const { bytesIn, callbackIn, isChunk } = require('./body');
+const { applyWriteHead } = require('./head');
+const { holdOutput } = require('./hold');
+const { Recording } = require('./recording');
 
 /** @import { IncomingMessage, ServerResponse } from 'node:http' */
 /** @import { Answer } from '../../engine/backend' */
+/** @import { Hold } from './hold' */
 
-/** How long a begun response may stay silent, once its client has left, before it counts as lost. */
-const SILENCE_MS = 2000;
-const NO_BYTES = Buffer.alloc(0);
+/**
+ * Node throws at any other status, and the error handler then gives the real answer.
+ * @param {number} status
+ */
+const isStatus = (status) => status >= 100 && status < 1000;
 
-const isChunk = (/** @type {unknown} */ it) => typeof it === 'string' || isUint8Array(it);
-
-/** @param {unknown[]} args Of a call that is not passed on. */
-function callBack(args) {
-  const callback = args.at(-1);
-  if (typeof callback === 'function') process.nextTick(callback);
+/**
+ * Node would also emit an `error` that nobody listens to, or on HTTP/2 lose the answer.
+ * @param {any[]} args
+ */
+function refuseAfterEnd(args) {
+  const callback = callbackIn(args);
+  const error = failure('write after end', 'ERR_STREAM_WRITE_AFTER_END');
+  if (callback) process.nextTick(callback, error);
 }
 
 /**
- * Records a response as it is written. Only the call that would complete it for the client is
- * held back, until `settle` is done.
+ * Wraps the methods that send a response. Each call is recorded, and passed on at once.
+ *
+ * Middleware wraps the same methods, so calls go from the handler through later middleware, then
+ * through here, then through earlier middleware to Node. Node and earlier middleware call `res`
+ * again from the top: `write` and `end` call `writeHead`, and on HTTP/2 `end` calls `write`. By
+ * then the head, or the whole answer, is already recorded.
  */
 class Capture {
-  /** @type {Buffer[]} */
-  #chunks = [];
-  #size = 0;
-  #status = 0;
-  #head = '';
-  /** The size at which the client takes the response for whole. */
-  #wholeAt = Infinity;
-  #isFixed = false;
-  #hasEnded = false;
-  #isClosed = false;
-  #isPassing = false;
-  /** The status that the response had when the handler set out to stream it, or 0. */
-  #streamStatus = 0;
-  /** Set if the client left part of the way through, and the handler has written nothing since. */
-  #mayBeCutShort = false;
-  /** @type {Array<() => void> | undefined} The calls that wait for the save. */
-  #held;
-  /** @type {NodeJS.Timeout | undefined} */
-  #silence;
+  /** @type {'recording' | 'passing' | 'running hooks'} */
+  #phase = 'recording';
+  /** @type {Hold | undefined} Set while the answer is being saved. */
+  #hold;
+  #owesDrain = false;
+  #ownWriteHead;
+  #recording;
   #req;
   #res;
-  #before;
-  #maxBodyBytes;
-  #settle;
 
   /**
    * @param {IncomingMessage} req
    * @param {ServerResponse} res
    * @param {number} maxBodyBytes
    * @param {(answer: Answer) => unknown} settle Gives a promise if it is not done yet.
+   * @param {() => boolean} [onWait] As in `Recording`.
    */
-  constructor(req, res, maxBodyBytes, settle) {
+  constructor(req, res, maxBodyBytes, settle, onWait = () => true) {
+    const onAnswer = (/** @type {Answer} */ answer) => this.#holdUntil(settle(answer));
+    const recording = new Recording(req, res, maxBodyBytes, { onAnswer, onWait });
+    this.#recording = recording;
     this.#req = req;
     this.#res = res;
-    this.#before = snapshot(res);
-    this.#maxBodyBytes = maxBodyBytes;
-    this.#settle = settle;
 
+    // Each property that is added to an Express response costs some microseconds.
     /** @type {Record<string, Function>} */
     const { writeHead, flushHeaders, write, end, sendFile } = /** @type {any} */ (res);
-    res.writeHead = (/** @type {any[]} */ ...args) => this.#writeHead(writeHead, args);
+    this.#ownWriteHead = (/** @type {any[]} */ ...args) => this.#writeHead(writeHead, args);
+    res.writeHead = this.#ownWriteHead;
     res.flushHeaders = () => this.#flushHeaders(flushHeaders);
     res.write = (/** @type {any[]} */ ...args) => this.#write(write, args);
     res.end = (/** @type {any[]} */ ...args) => this.#end(end, args);
-    res.on('close', () => this.#onClose());
-    res.on('pipe', () => this.#noteStream());
+    res.on('close', () => recording.close(this.#owesDrain));
+    res.on('pipe', () => recording.stream());
     if (sendFile) {
       Object(res).sendFile = (/** @type {any[]} */ ...args) => {
-        this.#noteStream();
+        recording.streamFile();
         return sendFile.apply(res, args);
       };
     }
-  }
-
-  #noteStream() {
-    this.#streamStatus ||= this.#res.statusCode;
-    this.#awaitMore();
   }
 
   /**
@@ -89,34 +83,57 @@ class Capture {
    * @param {any[]} args
    */
   #writeHead(writeHead, args) {
-    const res = this.#res;
-    // Taken first, because middleware mounted earlier adds this request's own headers in there.
-    const headers = snapshot(res);
-    const result = writeHead.apply(res, args);
-    const given = typeof args[1] === 'object' ? (args[2] ?? args[1]) : args[2];
-    if (given) addGiven(headers, given);
-    this.#status = res.statusCode;
-    this.#head = changedSince(headers, this.#before);
-    this.#wholeAt = this.#isBodiless() ? 0 : Number(headers['content-length'] ?? Infinity);
-    this.#awaitMore();
+    const [res, recording] = [this.#res, this.#recording];
+    if (this.#phase === 'running hooks') {
+      applyWriteHead(res, args);
+      // The hooks have run, and must not run again when Node sends the head.
+      res.writeHead = this.#ownWriteHead;
+      return res;
+    }
+    if (this.#phase === 'passing' || recording.isSettled || !isStatus(args[0])) {
+      return writeHead.apply(res, args);
+    }
+    const fields = recording.head.read(args);
+    // HTTP/2 sends a head at once, and a failure or an empty answer says it all. HTTP/1 waits.
+    const isHttp2 = this.#req.httpVersionMajor === 2;
+    const isWhole = isHttp2 && fields && recording.head.bodyLength(fields) === 0;
+    if (isWhole || (isHttp2 && args[0] >= 300)) {
+      const hold = holdOutput(this.#req, res);
+      process.nextTick(() => hold.end());
+    }
+    const result = this.#pass('writeHead', writeHead, args);
+    recording.addHead(fields);
+    if (isWhole) recording.flush();
     return result;
   }
 
-  #isBodiless() {
-    const status = this.#status || this.#res.statusCode;
-    return status === 204 || status === 304 || this.#req.method === 'HEAD';
-  }
-
-  /** As Node would, but early, so that later middleware has added its headers before the save. */
-  #begin() {
-    if (!this.#res.headersSent) this.#res.writeHead(this.#res.statusCode);
+  /**
+   * Records the head that a call is about to send without `writeHead`. Gives whether to record the
+   * call itself. Later middleware adds headers in hooks on `writeHead`, so that is called here, and
+   * stopped at this wrapper: earlier middleware must still find the head unsent.
+   */
+  #recordHead() {
+    const [res, recording] = [this.#res, this.#recording];
+    if (recording.isSettled) return false;
+    if (!recording.head.isBegun && !res.headersSent) {
+      if (!isStatus(res.statusCode)) return false;
+      if (this.#phase === 'recording' && res.writeHead !== this.#ownWriteHead) {
+        this.#phase = 'running hooks';
+        try {
+          res.writeHead(res.statusCode);
+        } finally {
+          this.#phase = 'recording';
+        }
+      }
+    }
+    recording.addHead(recording.head.read());
+    return !recording.isSettled;
   }
 
   /** @param {Function} flushHeaders */
   #flushHeaders(flushHeaders) {
-    this.#begin();
-    if (this.#wholeAt === 0) this.#fix(true);
-    this.#pass(flushHeaders, []);
+    if (this.#recordHead()) this.#recording.flush();
+    this.#pass('flushHeaders', flushHeaders, []);
   }
 
   /**
@@ -124,22 +141,21 @@ class Capture {
    * @param {any[]} args
    */
   #write(write, args) {
-    // An `end` underneath this one may write its chunk through `res.write`.
-    if (this.#isPassing) return write.apply(this.#res, args);
-    if (this.#isFixed && !this.#isClosed) {
-      callBack(args);
-      return true;
+    const recording = this.#recording;
+    if (this.#res.writableEnded) return (refuseAfterEnd(args), false);
+    if (recording.isSettled) return this.#pass('write', write, args);
+    if (!isChunk(args[0])) return this.#passBadChunk(write, args);
+    const bytes = bytesIn(args);
+    if (this.#recordHead()) recording.write(bytes);
+    const { departure } = recording;
+    if (departure && !recording.isSettled) {
+      const callback = callbackIn(args);
+      this.#pass('write', write, callback ? args.slice(0, args.indexOf(callback)) : args);
+      return departure.acknowledge(callback);
     }
-    if (!isChunk(args[0])) return write.apply(this.#res, args);
-    const bytes = this.#bytesOf(args);
-    this.#begin();
-    this.#record(bytes);
-    if (this.#size >= this.#wholeAt) this.#fix(true);
-    if (!this.#isClosed) return this.#pass(write, this.#held ? this.#withCopy(args, bytes) : args);
-    // Nobody is reading, so there is no pressure: the handler can finish and be replayed.
-    this.#awaitMore();
-    callBack(args);
-    return !this.#isFixed;
+    const hasRoom = this.#pass('write', write, args);
+    this.#owesDrain = hasRoom === false;
+    return hasRoom;
   }
 
   /**
@@ -147,131 +163,63 @@ class Capture {
    * @param {any[]} args
    */
   #end(end, args) {
-    const res = this.#res;
-    if (this.#hasEnded) {
-      callBack(args);
-      return res;
-    }
+    const [res, recording] = [this.#res, this.#recording];
     const hasChunk = Boolean(args[0]) && typeof args[0] !== 'function';
-    if (hasChunk && !isChunk(args[0])) return end.apply(res, args);
-    const bytes = hasChunk && !this.#isFixed ? this.#bytesOf(args) : NO_BYTES;
-    if (!res.headersSent && this.#needsLength()) res.setHeader('Content-Length', bytes.length);
-    this.#begin();
-    this.#hasEnded = true;
-    const isSpent = this.#isFixed;
-    this.#record(bytes);
-    this.#fix(true);
-    if (this.#held) {
-      Object.defineProperty(res, 'writableEnded', { value: true, configurable: true });
-      this.#held.push(() => Reflect.deleteProperty(res, 'writableEnded'));
+    if (hasChunk && res.writableEnded) return (refuseAfterEnd(args), res);
+    if (!recording.isSettled) {
+      if (hasChunk && !isChunk(args[0])) return this.#passBadChunk(end, args);
+      const bytes = hasChunk ? bytesIn(args) : undefined;
+      const wasBegun = recording.head.isBegun;
+      if (this.#recordHead()) recording.end(bytes, wasBegun);
     }
-    this.#pass(end, hasChunk && (this.#held || isSpent) ? this.#withCopy(args, bytes) : args);
-    return res;
-  }
-
-  #needsLength() {
-    const res = this.#res;
-    const isFramed =
-      res.hasHeader('content-length') ||
-      res.hasHeader('transfer-encoding') ||
-      res.hasHeader('trailer');
-    return !isFramed && !this.#isBodiless();
+    return this.#pass('end', end, args);
   }
 
   /**
-   * A copy, since a handler may reuse its buffer.
+   * Node throws at a chunk that is neither text nor bytes. If earlier middleware takes it, there is
+   * no telling what was sent.
+   * @param {Function} method
    * @param {any[]} args
    */
-  #bytesOf([chunk, encoding]) {
-    return Buffer.from(chunk, typeof encoding === 'function' ? undefined : encoding);
+  #passBadChunk(method, args) {
+    const result = method.apply(this.#res, args);
+    this.#recording.giveUp();
+    return result;
   }
 
   /**
-   * @param {any[]} args
-   * @param {Buffer} bytes
-   */
-  #withCopy(args, bytes) {
-    return typeof args.at(-1) === 'function' ? [bytes, args.at(-1)] : [bytes];
-  }
-
-  /** @param {Buffer} bytes */
-  #record(bytes) {
-    if (this.#isFixed || this.#isBodiless()) return;
-    this.#size += bytes.length;
-    if (bytes.length > 0) this.#mayBeCutShort = false;
-    if (this.#size <= this.#maxBodyBytes) this.#chunks.push(bytes);
-    else this.#chunks.length = 0;
-  }
-
-  /**
+   * Hands a call to earlier middleware and Node.
+   * @param {Parameters<Hold['send']>[0]} name
    * @param {Function} method
    * @param {any[]} args
    * @returns {any}
    */
-  #pass(method, args) {
-    if (this.#held) return this.#held.push(() => this.#pass(method, args)) > 0;
-    this.#isPassing = this.#hasEnded;
+  #pass(name, method, args) {
+    const [res, phase, hold] = [this.#res, this.#phase, this.#hold];
+    this.#phase = 'passing';
     try {
-      return method.apply(this.#res, args);
+      if (!hold) return method.apply(res, args);
+      // With no hold a small chunk would leave at once, and the handler could reuse its buffer.
+      if (isUint8Array(args[0])) args[0] = Buffer.from(args[0]);
+      return hold.send(name, () => method.apply(res, args));
     } finally {
-      this.#isPassing = false;
+      this.#phase = phase;
+      if (!this.#recording.isSettled) this.#recording.head.skipChanges();
     }
   }
 
-  /** @param {boolean} isFinished */
-  #fix(isFinished) {
-    if (this.#isFixed) return;
-    this.#isFixed = true;
-    clearTimeout(this.#silence);
-    const chunks = this.#chunks;
-    this.#chunks = [];
-    let status = this.#status || this.#res.statusCode;
-    let isWhole = this.#wholeAt === Infinity ? !this.#mayBeCutShort : this.#size === this.#wholeAt;
-    // Streaming to a client that has left fails, and that must not pass for failed work.
-    if (this.#isClosed && this.#streamStatus && status >= 400 && status !== this.#streamStatus) {
-      [status, isWhole] = [this.#streamStatus, false];
-    }
-    isWhole &&= isFinished && this.#size <= this.#maxBodyBytes;
-    const body = isWhole ? (chunks.length === 1 ? chunks[0] : Buffer.concat(chunks)) : undefined;
-    const settling = this.#settle({ body, head: this.#head || '{}', status });
-    if (settling instanceof Promise) this.#holdUntil(settling);
-  }
-
-  /** @param {Promise<unknown>} settling */
-  async #holdUntil(settling) {
-    /** @type {Array<() => void>} */
-    const held = (this.#held = []);
-    const socket = this.#req.httpVersionMajor === 1 ? holdSocket(this.#req.socket) : undefined;
-    try {
-      await settling;
-      this.#held = undefined;
-      for (const call of held) call();
-    } catch (error) {
-      // The handler that made the call is no longer there to catch this.
-      this.#res.destroy(/** @type {Error} */ (error));
-    }
-    socket?.end();
-  }
-
-  #onClose() {
-    this.#isClosed = true;
-    if (this.#isFixed) return;
-    // From Node 22, `pipeline` looks at this and throws, and no `pipe` event tells of the attempt.
-    const get = () => (this.#noteStream(), true);
-    Object.defineProperty(this.#res, 'closed', { get, configurable: true });
-    if (!this.#res.headersSent && !this.#streamStatus) return;
-    this.#mayBeCutShort = this.#res.headersSent && this.#size > 0;
-    const { socket } = this.#req;
-    const hasClientLeft = socket.readableEnded || socket.errored;
-    if (this.#streamStatus || !hasClientLeft) return this.#fix(false);
-    this.#awaitMore();
-    this.#res.emit('drain');
-  }
-
-  #awaitMore() {
-    if (!this.#isClosed || this.#isFixed) return;
-    clearTimeout(this.#silence);
-    this.#silence = setTimeout(() => this.#fix(false), SILENCE_MS).unref();
+  /** @param {unknown} settling */
+  #holdUntil(settling) {
+    if (!(settling instanceof Promise)) return;
+    const hold = (this.#hold = holdOutput(this.#req, this.#res));
+    const release = () => {
+      this.#hold = undefined;
+      hold.end();
+    };
+    settling.then(release, (error) => {
+      this.#res.destroy(error);
+      release();
+    });
   }
 }
 

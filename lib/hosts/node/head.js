@@ -1,6 +1,9 @@
 'use strict';
 
-/** @import { OutgoingHttpHeader, OutgoingHttpHeaders, ServerResponse } from 'node:http' */
+const { changedSince } = require('./header-changes');
+
+/** @import { IncomingMessage, OutgoingHttpHeaders, ServerResponse } from 'node:http' */
+/** @typedef {{ status: number, headers: OutgoingHttpHeaders }} Fields */
 
 /**
  * The headers so far. Lists are copied, since they can be changed in place.
@@ -16,65 +19,129 @@ function snapshot(res) {
 }
 
 /**
- * Adds the headers given to `writeHead`, in any of the three shapes that Node takes.
- * @param {OutgoingHttpHeaders} headers
- * @param {any} given
+ * The headers among the arguments of `writeHead`: an object, a list of pairs or a flat list.
+ * @param {any[]} args
  */
-function addGiven(headers, given) {
-  /** @type {any[]} */
-  const list = Array.isArray(given) && !Array.isArray(given[0]) ? given : pairsOf(given).flat();
-  const seen = new Set();
+function headersIn([, second, third]) {
+  /** @type {Record<string, string | string[]>} */
+  const headers = Object.create(null);
+  const given = third ?? (typeof second === 'object' ? second : undefined);
+  if (!given) return headers;
+  const pairs = Array.isArray(given) ? given : Object.entries(given);
+  const list = Array.isArray(pairs[0]) ? pairs.flat() : pairs;
   for (let at = 0; at < list.length; at += 2) {
     const name = String(list[at]).toLowerCase();
-    const values = [seen.has(name) ? headers[name] : [], list[at + 1]].flat().map(String);
-    headers[name] = values.length === 1 ? values[0] : values;
-    seen.add(name);
+    const values = [headers[name] ?? [], list[at + 1]].flat().map(String);
+    if (name) headers[name] = values.length === 1 ? values[0] : values;
   }
-}
-
-const pairsOf = (/** @type {any} */ given) =>
-  Array.isArray(given) ? given : Object.entries(given);
-
-/**
- * What a handler added to a value of earlier middleware, or undefined if it replaced that value.
- * @param {OutgoingHttpHeader} value
- * @param {OutgoingHttpHeader} earlier
- */
-function additionTo(value, earlier) {
-  const [whole, start] = [value, earlier].map((it) => [it].flat().join(', '));
-  return whole.startsWith(`${start}, `) ? whole.slice(start.length + 2) : undefined;
+  return headers;
 }
 
 /**
- * What the handler did to the headers, as JSON. A removal is `[]`, and an addition `['', text]`,
- * so that the values of earlier middleware stay with their own request.
- * @param {OutgoingHttpHeaders} headers
- * @param {OutgoingHttpHeaders} before
- */
-function changedSince(headers, before) {
-  /** @type {OutgoingHttpHeaders} */
-  const changes = {};
-  for (const name in before) if (headers[name] === undefined) changes[name] = [];
-  for (const name in headers) {
-    const [value = '', earlier] = [headers[name], before[name]];
-    if (earlier !== undefined && String(earlier) === String(value)) continue;
-    const addition = earlier === undefined ? undefined : additionTo(value, earlier);
-    changes[name] = addition ? ['', addition] : Array.isArray(value) ? value : String(value);
-  }
-  return JSON.stringify(changes);
-}
-
-/**
- * Does the same to the headers of a retry.
+ * Puts the arguments of `writeHead` on the response, and sends nothing.
  * @param {ServerResponse} res
- * @param {Record<string, OutgoingHttpHeader>} changes
+ * @param {any[]} args
  */
-function applyChanges(res, changes) {
-  for (const [name, value] of Object.entries(changes)) {
-    if (!Array.isArray(value) || value[0]) res.setHeader(name, value);
-    else if (value.length === 0) res.removeHeader(name);
-    else res.appendHeader(name, value.slice(1));
+function applyWriteHead(res, args) {
+  res.statusCode = args[0];
+  if (typeof args[1] === 'string') res.statusMessage = args[1];
+  for (const [name, value] of Object.entries(headersIn(args))) res.setHeader(name, value);
+}
+
+/**
+ * The status and headers of a response, as the handler and later middleware made them. Earlier
+ * middleware also sets headers, inside the methods that it has wrapped. Those are left out: it will
+ * set them again for a retry.
+ */
+class Head {
+  /** @type {Fields | undefined} */
+  #own;
+  /** @type {Fields | undefined} As earlier middleware left them, if the head is still unsent. */
+  #lastSeen;
+  #before;
+  #req;
+  #res;
+
+  /**
+   * @param {IncomingMessage} req
+   * @param {ServerResponse} res
+   */
+  constructor(req, res) {
+    this.#req = req;
+    this.#res = res;
+    this.#before = snapshot(res);
+  }
+
+  /** Whether the handler has called a method that sends the head. */
+  get isBegun() {
+    return this.#own !== undefined;
+  }
+
+  /** 0 until it is begun. */
+  get status() {
+    return this.#own?.status ?? 0;
+  }
+
+  /** @param {string} name In lower case. */
+  has(name) {
+    return this.#own?.headers[name] !== undefined;
+  }
+
+  /** The changes to the headers, as a record holds them. */
+  get changes() {
+    return this.#own ? changedSince(this.#own.headers, this.#before) : '{}';
+  }
+
+  /** Whether Node drops whatever is written as the body. */
+  isBodiless(fields = this.#own) {
+    const { method, httpVersionMajor } = this.#req;
+    const status = fields?.status;
+    if (status === 205) return httpVersionMajor === 2 || method === 'HEAD';
+    return status === 204 || status === 304 || method === 'HEAD';
+  }
+
+  /** After how many bytes the client takes the body for whole. Infinity if only `end` tells it. */
+  bodyLength(fields = this.#own) {
+    return this.isBodiless(fields) ? 0 : Number(fields?.headers['content-length'] ?? Infinity);
+  }
+
+  /**
+   * The head that a call from the handler's side is about to send, or undefined if that is the one
+   * already accepted. A head stays open to change after the first call if earlier middleware
+   * buffers the body, or if the client has left.
+   * @param {any[]} [args] Those of `writeHead`, if that is the call.
+   * @returns {Fields | undefined}
+   */
+  read(args) {
+    const [res, own, lastSeen] = [this.#res, this.#own, this.#lastSeen];
+    if (own && (res.headersSent || !lastSeen)) return undefined;
+    const status = (args ? args[0] : res.statusCode) | 0;
+    const headers = snapshot(res);
+    if (args && args.length > 1) Object.assign(headers, headersIn(args));
+    if (!own || !lastSeen) return { status, headers };
+
+    const changed = Object.keys({ ...lastSeen.headers, ...headers }).filter(
+      (name) => String(headers[name]) !== String(lastSeen.headers[name]),
+    );
+    if (changed.length === 0 && status === lastSeen.status) return undefined;
+    const merged = Object.assign(Object.create(null), own.headers);
+    for (const name of changed) {
+      if (headers[name] === undefined) delete merged[name];
+      else merged[name] = headers[name];
+    }
+    return { status: status === lastSeen.status ? own.status : status, headers: merged };
+  }
+
+  /** @param {Fields} fields From `read`. */
+  accept(fields) {
+    this.#own = fields;
+  }
+
+  /** Call it when earlier middleware has had its turn, so that `read` skips what it changed. */
+  skipChanges() {
+    const res = this.#res;
+    if (!res.headersSent) this.#lastSeen = { status: res.statusCode | 0, headers: snapshot(res) };
   }
 }
 
-module.exports = { addGiven, applyChanges, changedSince, snapshot };
+module.exports = { Head, applyWriteHead };

@@ -1,45 +1,253 @@
 'use strict';
 
-/** @import { Socket } from 'node:net' */
+// A client must not have the whole answer before it is saved. So the last bytes are held back, and
+// as near to the wire as can be: `res.end` itself runs at once. Node and all middleware then see a
+// response that has ended, as it would with no guard, and whose client is slow to read.
 
-/**
- * If a handler throws after it has answered, Express destroys the socket, trusting that the answer
- * has left. While an answer is held back for its save, that has to wait.
- */
-class SocketHold {
-  #holds = 0;
+const { Socket } = require('node:net');
+const { http2StreamOf } = require('./departure');
+
+/** @import { IncomingMessage, ServerResponse } from 'node:http' */
+/** @import { Http2Stream } from 'node:http2' */
+
+/** How long a socket that is due to be destroyed waits for a client that has stopped reading. */
+const STALL_MS = 5000;
+
+/** Holds output from `begin` to `end`. They nest, since pipelined requests share a socket. */
+class Hold {
+  #count = 0;
+
+  get isOn() {
+    return this.#count > 0;
+  }
+
+  begin() {
+    if (this.#count++ === 0) this.close();
+  }
+
+  end() {
+    if (--this.#count === 0) this.open();
+  }
+
+  /**
+   * Makes a call on the response, during the hold.
+   * @param {'writeHead' | 'flushHeaders' | 'write' | 'end'} _name
+   * @param {() => unknown} call
+   */
+  send(_name, call) {
+    return call();
+  }
+
+  /** @protected */
+  close() {}
+
+  /** @protected */
+  open() {}
+}
+
+/** HTTP/1: keeps the socket corked. */
+class SocketHold extends Hold {
   #isDestroyWanted = false;
-  #destroy;
+  #socket;
 
   /** @param {Socket} socket */
   constructor(socket) {
-    const destroy = socket.destroy.bind(socket);
-    this.#destroy = destroy;
-    socket.destroy = (error) => {
-      if (this.#holds === 0 || error) return destroy(error);
+    super();
+    this.#socket = socket;
+    const { destroy, uncork } = socket;
+    socket.uncork = () => void (this.isOn || uncork.call(socket));
+    // Express destroys the socket if a handler throws after it has answered, and so does
+    // `server.close()` once the response has ended. Both trust that the answer has left.
+    socket.destroy = (...args) => {
+      if (!this.isOn || args[0]) return destroy.apply(socket, args);
       this.#isDestroyWanted = true;
       return socket;
     };
   }
 
-  begin() {
-    this.#holds++;
+  /** @override */
+  close() {
+    this.#socket.cork();
   }
 
-  end() {
-    if (--this.#holds === 0 && this.#isDestroyWanted) this.#destroy();
+  /** @override */
+  open() {
+    const socket = this.#socket;
+    for (let corks = socket.writableCorked; corks > 0; corks--) socket.uncork();
+    if (this.#isDestroyWanted) socket.setTimeout(STALL_MS, () => socket.destroy()).destroySoon();
   }
 }
 
-/** @type {WeakMap<Socket, SocketHold>} */
+/** Own properties that hide those of an object for a time. */
+class Shadows {
+  /** @type {Array<[name: string, PropertyDescriptor | undefined]>} */
+  #hidden = [];
+  #target;
+
+  /** @param {object} target */
+  constructor(target) {
+    this.#target = target;
+  }
+
+  /**
+   * @param {string} name
+   * @param {unknown} value
+   */
+  add(name, value) {
+    this.#hidden.push([name, Object.getOwnPropertyDescriptor(this.#target, name)]);
+    Object.defineProperty(this.#target, name, { value, configurable: true, writable: true });
+  }
+
+  remove() {
+    for (const [name, descriptor] of this.#hidden.splice(0).reverse()) {
+      if (descriptor) Object.defineProperty(this.#target, name, descriptor);
+      else Reflect.deleteProperty(this.#target, name);
+    }
+  }
+}
+
+/**
+ * Makes calls that were put off. Whoever made them is no longer there to catch an error.
+ * @param {Array<() => unknown>} calls
+ * @param {{ destroy(error: Error): unknown }} target
+ */
+function makeCalls(calls, target) {
+  try {
+    for (const call of calls.splice(0)) call();
+  } catch (error) {
+    target.destroy(/** @type {Error} */ (error));
+  }
+}
+
+/** HTTP/2: puts off the calls on the stream. A cork would not stop the head. */
+class StreamHold extends Hold {
+  /** @type {Array<() => unknown>} */
+  #calls = [];
+  #owesDrain = false;
+  #shadows;
+  #stream;
+
+  /** @param {Http2Stream} stream */
+  constructor(stream) {
+    super();
+    this.#stream = stream;
+    this.#shadows = new Shadows(stream);
+  }
+
+  /** @override */
+  close() {
+    const stream = this.#stream;
+    let room = stream.writableHighWaterMark - stream.writableLength;
+    this.#putOff('respond', () => this.#shadows.add('headersSent', true));
+    this.#putOff('write', (chunk) => !(this.#owesDrain = (room -= chunk.length) <= 0));
+    this.#putOff('end', () => stream);
+
+    // As on HTTP/1, an error after the answer must not lose it. An ended stream closes by itself.
+    const { destroy } = stream;
+    this.#shadows.add('destroy', (/** @type {any[]} */ ...args) => {
+      if (args[0] || this.#isGone) return Reflect.apply(destroy, stream, args);
+      this.#calls.push(() => stream.writableEnded || stream.destroy());
+      return stream;
+    });
+  }
+
+  get #isGone() {
+    const stream = this.#stream;
+    return stream.closed || stream.destroyed || stream.session?.destroyed;
+  }
+
+  /**
+   * @param {string} name
+   * @param {(...args: any[]) => unknown} standIn Does what the caller expects to see at once.
+   */
+  #putOff(name, standIn) {
+    const stream = this.#stream;
+    const method = Object(stream)[name];
+    this.#shadows.add(name, (/** @type {any[]} */ ...args) => {
+      if (this.#isGone) return method.apply(stream, args);
+      this.#calls.push(() => method.apply(stream, args));
+      return standIn(...args);
+    });
+  }
+
+  /** @override */
+  open() {
+    const [stream, owesDrain] = [this.#stream, this.#owesDrain];
+    this.#owesDrain = false;
+    this.#shadows.remove();
+    // The stream emits `drain` only if it finds itself full, and it may have emptied meanwhile.
+    if (owesDrain) {
+      this.#calls.push(
+        () => stream.writableNeedDrain || stream.writableEnded || stream.emit('drain'),
+      );
+    }
+    makeCalls(this.#calls, stream);
+  }
+}
+
+/** A response that an adapter made up, as for serverless, has no wire. Its own calls are put off. */
+class CallHold extends Hold {
+  /** @type {Array<() => unknown>} */
+  #calls = [];
+  #shadows;
+  #res;
+
+  /** @param {ServerResponse} res */
+  constructor(res) {
+    super();
+    this.#res = res;
+    this.#shadows = new Shadows(res);
+  }
+
+  /**
+   * @override
+   * @type {Hold['send']}
+   */
+  send(name, call) {
+    const [res, status] = [this.#res, this.#res.statusCode];
+    if (this.#calls.length === 0) this.#calls.push(() => (res.statusCode = status));
+    this.#calls.push(call);
+    const flags = name === 'end' ? ['headersSent', 'finished', 'writableEnded'] : ['headersSent'];
+    for (const flag of flags) this.#shadows.add(flag, true);
+    return name === 'write' || res;
+  }
+
+  /** @override */
+  open() {
+    this.#shadows.remove();
+    makeCalls(this.#calls, this.#res);
+  }
+}
+
+/** @type {WeakMap<object, Hold>} */
 const holds = new WeakMap();
 
-/** @param {Socket} socket */
-function holdSocket(socket) {
-  let hold = holds.get(socket);
-  if (!hold) holds.set(socket, (hold = new SocketHold(socket)));
+/**
+ * Begins to hold back a response's output. Call `end` on the result.
+ * @param {IncomingMessage} req
+ * @param {ServerResponse} res
+ */
+function holdOutput(req, res) {
+  const stream = http2StreamOf(req);
+  const socket = !stream && isOnSocket(req, res) ? req.socket : undefined;
+  const owner = stream ?? socket ?? res;
+  let hold = holds.get(owner);
+  if (!hold) {
+    if (stream) hold = new StreamHold(stream);
+    else hold = socket ? new SocketHold(socket) : new CallHold(res);
+    holds.set(owner, hold);
+  }
   hold.begin();
   return hold;
 }
 
-module.exports = { holdSocket };
+/**
+ * Whether a server writes the response to the request's socket. A pipelined response has no socket
+ * until its turn comes.
+ * @param {IncomingMessage} req
+ * @param {ServerResponse} res
+ */
+const isOnSocket = ({ socket }, res) =>
+  socket instanceof Socket && (res.socket ? res.socket === socket : Boolean(Object(socket).server));
+
+module.exports = { Hold, holdOutput };

@@ -3,7 +3,7 @@
 const { promisify } = require('node:util');
 const zlib = require('node:zlib');
 const native = require('../../base/native');
-const { applyChanges } = require('./head');
+const { applyChanges } = require('./header-changes');
 
 /** @import { IncomingMessage, ServerResponse } from 'node:http' */
 /** @import { Finding } from '../../../native/binding' */
@@ -15,8 +15,9 @@ const DECODERS = new Map([
 ]);
 
 /**
- * Sends a stored response. It was stored compressed if `compression()` is mounted after the
- * middleware, and this client may not accept what the first one did.
+ * Sends a stored response, through earlier middleware as the first one went. It was stored
+ * compressed if `compression()` is mounted after the guard, and this client may not accept what
+ * the first one did.
  * @param {IncomingMessage} req
  * @param {ServerResponse} res
  * @param {Finding} found
@@ -41,10 +42,25 @@ async function sendReplay(req, res, found, replayHeader) {
   if (replayHeader) res.setHeader(replayHeader, 'true');
   res.statusCode = status;
   if (body.length === 0) return void res.end();
-  // Last, because Node garbles a Content-Disposition that comes after the length.
-  res.setHeader('Content-Length', body.length);
-  res.writeHead(status);
+  // Earlier middleware that has wrapped `end` may change the body, and Node then counts the bytes.
+  if (!Object.hasOwn(res, 'end') || res.hasHeader('content-length')) {
+    res.setHeader('Content-Length', body.length);
+  }
+  if (/[^ -~]/.test(String(headers['content-disposition'] ?? ''))) protectFileName(res);
   res.end(body);
+}
+
+/**
+ * Node garbles a non-ASCII Content-Disposition if it has already counted the body, as it has in
+ * `end`. Calling `writeHead` first would avoid that, but earlier middleware could then set no header.
+ * @param {ServerResponse} res
+ */
+function protectFileName(res) {
+  const { writeHead } = res;
+  res.writeHead = (/** @type {any[]} */ ...args) => {
+    Object(res)._contentLength = null;
+    return Reflect.apply(writeHead, res, args);
+  };
 }
 
 module.exports = { sendReplay };

@@ -1,0 +1,112 @@
+'use strict';
+
+const { clearTimeout, setImmediate, setTimeout } = require('node:timers');
+
+/** @import { IncomingMessage, ServerResponse } from 'node:http' */
+/** @import { Http2Stream } from 'node:http2' */
+
+/** How long a begun response may stay silent, once its client has left, before it counts as lost. */
+const SILENCE_MS = 2000;
+/** After this many writes `write` gives false, so that a loop lets the event loop turn. */
+const WRITES_PER_TURN = 1024;
+const NGHTTP2_INTERNAL_ERROR = 2;
+
+/**
+ * @param {IncomingMessage} req
+ * @returns {Http2Stream | undefined}
+ */
+const http2StreamOf = (req) => (req.httpVersionMajor === 2 ? Object(req).stream : undefined);
+
+/**
+ * Whether nothing more can reach the client. This is true a little before `res` emits `close`, and
+ * a handler can learn of it in that time, from `aborted` or from a failed write.
+ * @param {IncomingMessage} req
+ */
+function isDisconnected(req) {
+  const stream = http2StreamOf(req);
+  return stream ? stream.closed || stream.destroyed : req.socket?.writable === false;
+}
+
+/**
+ * Whether this server cut the response off, as it does on an error, so that no more will come.
+ * @param {IncomingMessage} req
+ */
+function wasCutByServer(req) {
+  const stream = http2StreamOf(req);
+  if (stream) return stream.rstCode === NGHTTP2_INTERNAL_ERROR;
+  return !req.socket.readableEnded && !req.socket.errored;
+}
+
+/**
+ * Stands in for a client that has left. Node would fail each write and never emit `drain`, so the
+ * handler would stall. This lets it write on to the end, so that the retry gets a whole answer.
+ */
+class Departure {
+  /** Whether the response is still emitting `close`, or has only just done so. */
+  isFresh = true;
+  #isOver = false;
+  #isTurnDue = false;
+  #writes = 0;
+  /** @type {Array<() => void>} */
+  #callbacks = [];
+  /** @type {NodeJS.Timeout | undefined} */
+  #silence;
+  #owesDrain;
+  #res;
+  #onSilence;
+
+  /**
+   * Made while `res` emits `close`. `drain` comes on a later turn, when every listener has heard.
+   * @param {ServerResponse} res
+   * @param {boolean} owesDrain Whether the last write gave false.
+   * @param {() => void} onSilence
+   */
+  constructor(res, owesDrain, onSilence) {
+    this.#res = res;
+    this.#owesDrain = owesDrain;
+    this.#onSilence = onSilence;
+    this.#awaitTurn();
+  }
+
+  /**
+   * Takes a write, and gives what `write` should give.
+   * @param {(() => void) | undefined} callback
+   */
+  acknowledge(callback) {
+    if (callback) this.#callbacks.push(callback);
+    this.#awaitTurn();
+    const hasRoom = ++this.#writes < WRITES_PER_TURN;
+    if (!hasRoom) this.#owesDrain = true;
+    return hasRoom;
+  }
+
+  get isWaiting() {
+    return this.#silence !== undefined;
+  }
+
+  /** Starts the wait for silence, or starts it anew. */
+  expectMore() {
+    clearTimeout(this.#silence);
+    this.#silence = setTimeout(this.#onSilence, SILENCE_MS).unref();
+  }
+
+  /** The answer is settled, so nothing is gained by keeping the handler going. */
+  end() {
+    this.#isOver = true;
+    clearTimeout(this.#silence);
+  }
+
+  #awaitTurn() {
+    if (this.#isTurnDue) return;
+    this.#isTurnDue = true;
+    setImmediate(() => {
+      const owesDrain = this.#owesDrain;
+      this.isFresh = this.#isTurnDue = this.#owesDrain = false;
+      this.#writes = 0;
+      for (const callback of this.#callbacks.splice(0)) callback();
+      if (owesDrain && !this.#isOver) this.#res.emit('drain');
+    });
+  }
+}
+
+module.exports = { Departure, http2StreamOf, isDisconnected, wasCutByServer };

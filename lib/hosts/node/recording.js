@@ -1,0 +1,173 @@
+'use strict';
+
+const { Body } = require('./body');
+const { Departure, isDisconnected, wasCutByServer } = require('./departure');
+const { Head } = require('./head');
+
+/** @import { IncomingMessage, ServerResponse } from 'node:http' */
+/** @import { Answer } from '../../engine/backend' */
+/** @import { Fields } from './head' */
+
+/**
+ * @typedef {object} Listener
+ * @property {(answer: Answer) => void} onAnswer Called once. A lost answer has no body.
+ * @property {() => boolean} onWait The client has left a begun response, and more of it is awaited.
+ *   Gives whether the wait may be prolonged.
+ */
+
+/**
+ * Decides what a response's answer is, and when it is known. While the client is there, the answer
+ * is what the client gets. After it has left, handlers stop early and streams fail, and what they
+ * leave behind must pass neither for a whole answer nor for failed work.
+ */
+class Recording {
+  isSettled = false;
+  /** @type {Departure | undefined} Set when the response closes before its answer is known. */
+  departure = undefined;
+  /** The status that the response had when the handler set out to stream it, or 0. */
+  #streamStatus = 0;
+  /** The size of the body when the client left, if the handler had begun to send it by then. */
+  #sizeAtDeparture = -1;
+  #isFlushed = false;
+  #body;
+  #req;
+  #res;
+  #listener;
+
+  /**
+   * @param {IncomingMessage} req
+   * @param {ServerResponse} res
+   * @param {number} maxBodyBytes
+   * @param {Listener} listener
+   */
+  constructor(req, res, maxBodyBytes, listener) {
+    this.head = new Head(req, res);
+    this.#body = new Body(maxBodyBytes);
+    this.#req = req;
+    this.#res = res;
+    this.#listener = listener;
+  }
+
+  /** @param {Fields | undefined} fields From `head.read`. */
+  addHead(fields) {
+    if (!fields || this.isSettled) return;
+    if (this.#isFailureToSend(fields) && isDisconnected(this.#req)) return this.giveUp();
+    this.head.accept(fields);
+    this.#expectMore();
+  }
+
+  /**
+   * With the client gone, an error handler can answer over a begun response, since Node never
+   * marked its head as sent. A stream to that client fails too, after the work is done.
+   * @param {Fields} fields
+   */
+  #isFailureToSend({ status }) {
+    if (this.head.isBegun) return true;
+    return this.#streamStatus !== 0 && status >= 400 && status !== this.#streamStatus;
+  }
+
+  /** The head is about to go to the client with no body. */
+  flush() {
+    this.#isFlushed = true;
+    if (this.head.bodyLength() === 0) this.#settle(true);
+  }
+
+  /** @param {Buffer} bytes */
+  write(bytes) {
+    if (this.isSettled) return;
+    this.#add(bytes);
+    const [size, length] = [this.#body.size, this.head.bodyLength()];
+    if (size >= length) this.#settle(size === length);
+    else if (this.departure && this.#body.isTooLong) this.giveUp();
+    else if (bytes.length > 0) this.#expectMore();
+  }
+
+  /**
+   * @param {Buffer | undefined} bytes
+   * @param {boolean} wasBegun Whether the head was begun before this call.
+   */
+  end(bytes, wasBegun) {
+    if (this.isSettled) return;
+    if (bytes) this.#add(bytes);
+    const length = this.head.bodyLength();
+    if (length !== Infinity) this.#settle(this.#body.size === length);
+    else this.#settle(Boolean(bytes?.length) || !this.#isCutShort(wasBegun));
+  }
+
+  /** @param {Buffer} bytes */
+  #add(bytes) {
+    if (!this.head.isBodiless()) this.#body.add(bytes);
+  }
+
+  /**
+   * Whether an `end` with no chunk is the handler giving up on a client that has left.
+   * @param {boolean} wasBegun
+   */
+  #isCutShort(wasBegun) {
+    const { departure, head } = this;
+    if (!departure && !isDisconnected(this.#req)) return false;
+    const { size } = this.#body;
+    if (departure ? size === this.#sizeAtDeparture : wasBegun) return true;
+    if (size > 0) return false;
+    // An empty body is an answer, unless the head promised more or the handler never gave one.
+    if (this.#isFlushed || this.#streamStatus || head.has('content-type')) return true;
+    return (departure?.isFresh ?? true) && head.status === 200;
+  }
+
+  /** The handler has set out to stream the body. */
+  stream() {
+    this.#streamStatus ||= this.#res.statusCode;
+    this.#expectMore();
+  }
+
+  /** The same for Express's `sendFile`, which never gets far once the client has left. */
+  streamFile() {
+    this.stream();
+    if (this.departure) this.giveUp();
+  }
+
+  /**
+   * The response is emitting `close`.
+   * @param {boolean} owesDrain Whether the last write gave false.
+   */
+  close(owesDrain) {
+    if (this.isSettled || this.departure) return;
+    const { isBegun } = this.head;
+    // A stream is unpiped now, so the rest will not come.
+    if (this.#streamStatus || (isBegun && wasCutByServer(this.#req))) return this.giveUp();
+    this.departure = new Departure(this.#res, owesDrain, () => this.giveUp());
+    if (isBegun) {
+      this.#sizeAtDeparture = this.#body.size;
+      this.#expectMore();
+    }
+    if ('closed' in this.#res) {
+      // From Node 22, `pipeline` reads this and throws, and no `pipe` event tells of the attempt.
+      const get = () => (this.stream(), true);
+      Object.defineProperty(this.#res, 'closed', { get, configurable: true });
+    }
+  }
+
+  #expectMore() {
+    const { departure } = this;
+    if (!departure || this.isSettled) return;
+    if (this.#listener.onWait() || !departure.isWaiting) departure.expectMore();
+  }
+
+  /** The answer is lost. Its status still decides whether the key is freed. */
+  giveUp() {
+    this.#settle(false);
+  }
+
+  /** @param {boolean} isWhole */
+  #settle(isWhole) {
+    if (this.isSettled) return;
+    this.isSettled = true;
+    this.departure?.end();
+    const { head } = this;
+    const body = this.#body.take();
+    const status = head.status || this.#streamStatus || this.#res.statusCode;
+    this.#listener.onAnswer({ body: isWhole ? body : undefined, head: head.changes, status });
+  }
+}
+
+module.exports = { Recording };
