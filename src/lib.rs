@@ -4,7 +4,7 @@
 //!
 //! - **storage key**: a scope and a key joined into one string.
 //! - **row key**: the storage key as one backend files it, perhaps hashed.
-//! - **fingerprint**: the digest of a request. It tells a retry from a reused key.
+//! - **fingerprint**: the digests of a request, and who sent it. It tells a retry from a reused key.
 //! - **record**: what a key holds: a reservation, an answer, or the fact that the answer is lost.
 //! - **cells**: a record in stored form, as four texts. **Packed**, they are one text.
 //! - **lease**: the time during which a reservation blocks duplicates.

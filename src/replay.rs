@@ -1,9 +1,9 @@
 //! What a found record means for the request that found it.
 
 use serde::de::IgnoredAny;
-use subtle::ConstantTimeEq;
 
 use crate::error::{Error, Result};
+use crate::fingerprint::Fingerprint;
 use crate::record::{Kind, Record};
 
 #[derive(Clone, Copy)]
@@ -25,8 +25,7 @@ pub enum Verdict {
 
 /// `lapsed` says that the record is a reservation whose lease has ended, by the store's clock.
 pub fn judge(record: &Record, lapsed: bool, request: Request) -> Result<Verdict> {
-    let (stored, given) = (record.fingerprint.as_bytes(), request.fingerprint.as_bytes());
-    if !stored.is_empty() && !given.is_empty() && bool::from(stored.ct_ne(given)) {
+    if Fingerprint::parse(record.fingerprint).contradicts(Fingerprint::parse(request.fingerprint)) {
         return Err(Error::Mismatch);
     }
     match record.kind {

@@ -3,33 +3,59 @@
 // Hands content to the core, which decides when two requests are the same.
 
 const { setImmediate: nextTurn } = require('node:timers/promises');
-const { isAnyArrayBuffer } = require('node:util').types;
 const native = require('./native');
-const { IdempotencyError, misuse, translate, translated } = require('./errors');
+const { bytesOf, strictJsonOf } = require('./describe');
+const { translate, translated } = require('./errors');
 
-/** @import { Failure } from '../../native/binding' */
-/** @typedef {{ method: string, url: string }} Target */
+/** @import { Failure, StagedFile } from '../../native/binding' */
+/** @typedef {string | Uint8Array} Chunk */
 /** @typedef {string | Promise<string>} Digest */
+
+/**
+ * @typedef {object} Target
+ * @property {string} method
+ * @property {string} url
+ * @property {string | undefined} caller The sender's id, or '' for none. Undefined compares nobody.
+ */
+
+/**
+ * A body as `src/fingerprint/request.rs` describes it.
+ * @typedef {object} Content
+ * @property {'bytes' | 'text' | 'given' | 'parsed text' | 'value' | 'upload'} shape
+ * @property {string} contentType
+ * @property {Chunk[]} chunks
+ * @property {Chunk} [exact]
+ * @property {Chunk} [raw]
+ * @property {string} [coding]
+ * @property {Array<StagedFile & { bytes?: Uint8Array }>} [files]
+ */
 
 /** Longer content is hashed off the event loop. */
 const INLINE_BYTES = 64 * 1024;
 const BYTES_PER_TURN = 1024 * 1024;
 
+/** @param {Chunk[]} chunks */
+const sizeOf = (chunks) => chunks.reduce((sum, chunk) => sum + chunk.length, 0);
+
+const toBytes = (/** @type {Chunk} */ it) => (typeof it === 'string' ? Buffer.from(it) : it);
+
 /**
- * Copies the chunks to the core, a little in each turn, and waits while `hash` works on the copy.
- * @param {Array<string | Uint8Array>} chunks
+ * Copies each slot's chunks to the core, a little in each turn, and waits for `hash` to finish.
+ * @param {Array<Chunk[] | undefined>} slots
  * @param {(staged: ReturnType<typeof native.createStaged>) => Promise<string | Failure>} hash
  */
-async function offThread(chunks, hash) {
-  const pieces = chunks.map((chunk) => (typeof chunk === 'string' ? Buffer.from(chunk) : chunk));
-  const staged = native.createStaged(sizeOf(pieces));
+async function offThread(slots, hash) {
+  const contents = slots.map((chunks) => chunks?.map(toBytes));
+  const staged = native.createStaged(contents.map((chunks) => chunks && sizeOf(chunks)));
   let copied = 0;
-  for (const piece of pieces) {
-    for (let at = 0; at < piece.length; at += BYTES_PER_TURN) {
-      const part = piece.subarray(at, at + BYTES_PER_TURN);
-      native.stage(staged, part);
-      copied += part.length;
-      if (copied >= BYTES_PER_TURN) copied = await nextTurn(0);
+  for (const [slot, chunks = []] of contents.entries()) {
+    for (const chunk of chunks) {
+      for (let at = 0; at < chunk.length; at += BYTES_PER_TURN) {
+        const piece = chunk.subarray(at, at + BYTES_PER_TURN);
+        native.stage(staged, slot, piece);
+        copied += piece.length;
+        if (copied >= BYTES_PER_TURN) copied = await nextTurn(0);
+      }
     }
   }
   const outcome = await hash(staged);
@@ -37,93 +63,52 @@ async function offThread(chunks, hash) {
   return outcome;
 }
 
-/** @param {Array<string | Uint8Array>} chunks */
-const sizeOf = (chunks) => chunks.reduce((sum, chunk) => sum + chunk.length, 0);
+/**
+ * Bytes or text as they are, or undefined for any other value. A string with a lone surrogate is
+ * such a value: it survives only as a JSON escape.
+ * @param {unknown} value
+ * @returns {Chunk | undefined}
+ */
+function chunkOf(value) {
+  if (typeof value !== 'string') return bytesOf(value);
+  return value.isWellFormed() ? value : undefined;
+}
 
 /**
- * @param {Target} target
- * @param {string} contentType
- * @param {Array<string | Uint8Array>} chunks
+ * The digest of a ref's `fingerprint`: 64 hex digits.
+ * @param {unknown} value
  * @returns {Digest}
  */
-function ofChunks({ method, url }, contentType, chunks) {
-  if (sizeOf(chunks) > INLINE_BYTES) {
-    return offThread(chunks, (staged) => native.fingerprintLarge(method, url, contentType, staged));
+function ofRef(value) {
+  const chunk = chunkOf(value);
+  const [content, isJson] = chunk === undefined ? [strictJsonOf(value), true] : [chunk, false];
+  if (content.length > INLINE_BYTES) {
+    return offThread([[content]], (staged) => native.fingerprintStagedRef(staged, isJson));
   }
-  const body = chunks.length === 1 ? chunks[0] : Buffer.concat(chunks.map((it) => Buffer.from(it)));
-  return translated(() => native.fingerprint(method, url, contentType, body));
-}
-
-/**
- * Refuses what `JSON.stringify` would give the text of something else: NaN, a Map, a Blob.
- * @param {string} _name
- * @param {unknown} value
- */
-function refuseNonJson(_name, value) {
-  const isOpaque =
-    typeof value === 'object' &&
-    !/ (Object|Array|Null)]/.test(Object.prototype.toString.call(value));
-  if (isOpaque || (typeof value === 'number' && !Number.isFinite(value))) throw new TypeError();
-  return value;
-}
-
-/**
- * @param {unknown} value
- * @param {boolean} [isParsed] A parser's output needs no check.
- */
-function jsonOf(value, isParsed) {
-  let json;
-  try {
-    json = JSON.stringify(value, isParsed ? undefined : refuseNonJson);
-  } catch (error) {
-    if (Object(error).name === 'RangeError') {
-      const message = 'The request is nested too deeply';
-      throw new IdempotencyError(message, 'IDEMPOTENCY_REQUEST_TOO_LARGE');
-    }
-  }
-  if (json !== undefined) return json;
-  throw misuse(
-    isParsed
-      ? 'req.body is not a JSON value. Pass "bodyFingerprint", or set req._rawBody'
-      : 'A fingerprint must be bytes, a string or a JSON value',
-  );
+  return translated(() => native.fingerprintRef(content, isJson));
 }
 
 /**
  * @param {Target} target
- * @param {string} contentType How to read bytes and strings.
- * @param {any} content
- * @param {boolean} [isParsed]
+ * @param {Content} content
+ * @returns {Digest}
  */
-function ofContent(target, contentType, content, isParsed) {
-  if (ArrayBuffer.isView(content)) {
-    const bytes = new Uint8Array(content.buffer, content.byteOffset, content.byteLength);
-    return ofChunks(target, contentType, [bytes]);
+function ofRequest({ method, url, caller }, content) {
+  const { shape, contentType, chunks, exact, raw, coding, files = [] } = content;
+  const size = sizeOf(chunks) + (exact?.length ?? 0) + (raw?.length ?? 0);
+  if (size > INLINE_BYTES || files.length > 0 || coding !== undefined) {
+    const others = [exact, raw, ...files.map(({ bytes }) => bytes)];
+    const slots = [chunks, ...others.map((chunk) => (chunk === undefined ? chunk : [chunk]))];
+    const request = { method, url, caller, shape, contentType, coding, files };
+    return offThread(slots, (staged) => native.fingerprintStagedRequest(staged, request));
   }
-  if (isAnyArrayBuffer(content)) return ofChunks(target, contentType, [new Uint8Array(content)]);
-  // Lone surrogates survive only as JSON escapes.
-  if (typeof content === 'string' && content.isWellFormed()) {
-    return ofChunks(target, contentType, [content]);
-  }
-  return ofChunks(target, 'application/json', [jsonOf(content, isParsed)]);
-}
-
-/**
- * @param {Target} target
- * @param {unknown} fields
- * @param {Array<{ field: string, name: string, contentType: string, content: string | Uint8Array }>} files
- *   A string is the path of the content.
- */
-function ofFiles({ method, url }, fields, files) {
-  const json = jsonOf(fields, true);
-  const inMemory = files.map(({ content }) => content).filter((it) => typeof it !== 'string');
-  const described = files.map(({ content, ...file }) => ({
-    ...file,
-    content: typeof content === 'string' ? content : content.length,
-  }));
-  return offThread(inMemory, (staged) =>
-    native.fingerprintUpload(method, url, json, described, staged),
+  const body = chunks.length === 1 ? chunks[0] : Buffer.concat(chunks.map(toBytes));
+  return translated(() =>
+    native.fingerprintRequest(method, url, caller, shape, contentType, body, exact, raw),
   );
 }
 
-module.exports = { ofChunks, ofContent, ofFiles };
+/** @type {(target: unknown, contentType: string, value: unknown) => Digest} */
+const ofContent = (_target, _contentType, value) => ofRef(value);
+
+module.exports = { chunkOf, ofContent, ofRef, ofRequest };

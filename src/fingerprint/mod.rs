@@ -1,49 +1,89 @@
-//! The digest of a request: equal for a retry, different for anything else.
+//! What tells a retry from a reused key.
 //!
-//! Stored records hold these digests, so the bytes hashed here can never change.
+//! A request has two digests. Rule 1 fills a record's fingerprint cell, which is all that release
+//! 0.1.0 reads. Rule 2 sees more differences and ignores more spellings, and it decides wherever
+//! both sides have it. Stored records hold both, so the bytes that either hashes can never change.
 
+mod content;
+mod fields;
 mod json;
 mod multipart;
+mod request;
 
 use sha3::{Digest, Sha3_256};
+use subtle::ConstantTimeEq;
 
 use crate::error::Result;
-pub use multipart::{Upload, UploadedFile};
+pub use multipart::UploadedFile;
+pub use request::{Body, Request, Shape};
 
-/// The request line. Both parts are empty for a fingerprint given to `execute`.
-pub struct Target {
-    pub method: String,
-    pub url: String,
+/// The `caller` of an unscoped request that carried no id.
+const NO_CALLER: &str = "none";
+
+/// The parts of a fingerprint. Each is empty if there is none, and is then not compared.
+///
+/// Outside this type a fingerprint is one opaque text: the parts joined by newlines, which no cell
+/// can hold, or the cell alone if there is nothing else.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Fingerprint<'a> {
+    /// The digest under rule 1.
+    pub cell: &'a str,
+    /// The digest under rule 2.
+    pub request: &'a str,
+    /// Who sent an unscoped request: a hash of their id, or `none`.
+    pub caller: &'a str,
 }
 
-/// Fingerprints a request, comparing its body in the way its content type calls for.
-/// A body that is not what its type says is compared by its bytes.
-pub fn of_body(target: &Target, content_type: &str, body: &[u8]) -> Result<String> {
-    let media_type = content_type.split(';').next().unwrap_or_default();
-    let media_type = media_type.trim().to_ascii_lowercase();
-    if media_type == "application/json" || media_type.ends_with("+json") {
-        if let Some(canonical) = json::canonical(body)? {
-            return Ok(digest(target, "json", &canonical));
+impl<'a> Fingerprint<'a> {
+    pub fn parse(text: &'a str) -> Self {
+        let mut parts = text.splitn(3, '\n');
+        let mut part = || parts.next().unwrap_or_default();
+        Self { cell: part(), request: part(), caller: part() }
+    }
+
+    pub fn to_text(self) -> String {
+        if self.is_cell_only() {
+            return self.cell.to_owned();
         }
-    } else if media_type.starts_with("multipart/")
-        && let Some(canonical) = multipart::canonical(content_type, body)
-    {
-        return Ok(digest(target, "multipart", &canonical));
+        [self.cell, self.request, self.caller].join("\n")
     }
-    Ok(digest(target, "bytes", body))
+
+    pub fn is_cell_only(self) -> bool {
+        self.request.is_empty() && self.caller.is_empty()
+    }
+
+    pub fn has_caller_id(self) -> bool {
+        !self.caller.is_empty() && self.caller != NO_CALLER
+    }
+
+    /// Whether the two are known to belong to different requests or different callers.
+    pub fn contradicts(self, other: Self) -> bool {
+        let differ = |one: &str, other: &str| {
+            let is_comparable = !one.is_empty() && !other.is_empty();
+            is_comparable.then(|| bool::from(one.as_bytes().ct_ne(other.as_bytes())))
+        };
+        let requests =
+            differ(self.request, other.request).or_else(|| differ(self.cell, other.cell));
+        requests == Some(true) || differ(self.caller, other.caller) == Some(true)
+    }
 }
 
-/// Fingerprints a multipart request that a parser has already taken apart.
-pub fn of_upload(target: &Target, upload: Upload) -> Result<String> {
-    Ok(digest(target, "upload", &upload.canonical()?))
+/// The fingerprint that a caller of `execute` gave: rule 1, with no method or URL.
+pub fn of_ref(content: &[u8], is_json: bool) -> Result<String> {
+    let content_type = if is_json { "application/json" } else { "" };
+    Ok(content::by_type(content_type, content)?.0.digest("", b""))
 }
 
-fn digest(target: &Target, form: &str, body: &[u8]) -> String {
-    let mut prefix = Vec::with_capacity(64 + target.url.len());
-    for field in ["oncekey1", &target.method, &target.url, form] {
-        push_field(&mut prefix, field.as_bytes());
+/// The fingerprint of a request of which only the sender is compared.
+pub fn of_caller(id: &str) -> String {
+    Fingerprint { caller: &caller_part(id), ..Fingerprint::default() }.to_text()
+}
+
+fn caller_part(id: &str) -> String {
+    if id.is_empty() {
+        return NO_CALLER.to_owned();
     }
-    const_hex::encode(Sha3_256::new_with_prefix(prefix).chain_update(body).finalize())
+    const_hex::encode(Sha3_256::new_with_prefix("oncekey1 caller ").chain_update(id).finalize())
 }
 
 /// Appends `bytes` behind their length (LEB128), so that no field can run into the next.
@@ -55,4 +95,26 @@ fn push_field(output: &mut Vec<u8>, bytes: &[u8]) {
     }
     output.push(length.to_le_bytes()[0]);
     output.extend_from_slice(bytes);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_newest_digest_that_both_have_decides_and_so_does_the_caller() {
+        for (one, other, expected) in [
+            ("a\nx\n", "b\nx\n", false),
+            ("a\nx\n", "a\ny\n", true),
+            ("a", "a\ny\nada", false),
+            ("a", "b\ny\n", true),
+            ("", "b\ny\nada", false),
+            ("a\nx\nada", "a\nx\nbob", true),
+            ("a\nx\nada", "\n\nnone", true),
+            ("a\nx\nada", "a\nx\n", false),
+        ] {
+            let (one, other) = (Fingerprint::parse(one), Fingerprint::parse(other));
+            assert_eq!([one.contradicts(other), other.contradicts(one)], [expected; 2], "{one:?}");
+        }
+    }
 }

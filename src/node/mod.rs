@@ -5,6 +5,7 @@
 
 mod arguments;
 mod codec;
+mod fingerprint;
 mod memory;
 mod request;
 mod sqlite;

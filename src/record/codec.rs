@@ -3,46 +3,19 @@
 use std::borrow::Cow;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use serde::Deserialize;
 use serde::de::IgnoredAny;
-use serde::{Deserialize, Serialize};
 use subtle::ConstantTimeEq;
 
-use super::{Cells, Kind, Record, foreign};
+use super::head::{About, Head};
+use super::{Cells, Kind, Record, tenant};
 use crate::error::{Error, Result};
+use crate::fingerprint::Fingerprint;
 use crate::headers::Headers;
 use crate::seal::{self, Place, Sealing, Secret};
 
-const VERSION: u32 = 1;
 const DAMAGED: Error = Error::Unreadable("it is damaged");
 const INCONSISTENT: Error = Error::Unreadable("its cells do not belong together");
-
-/// The `headers` cell before sealing: the response's headers, and one member that no header can be.
-#[derive(Serialize, Deserialize)]
-pub(super) struct Head {
-    /// Absent from a plain record that blamejs wrote.
-    #[serde(rename = ":oncekey")]
-    pub about: Option<About>,
-    #[serde(flatten)]
-    pub headers: Headers,
-}
-
-#[derive(Serialize, Deserialize)]
-pub(super) struct About {
-    v: u32,
-    pub kind: Kind,
-    status: u16,
-    #[serde(default, skip_serializing_if = "String::is_empty")]
-    metadata: String,
-    /// The fingerprint, if the head is sealed. A new secret needs it to make the HMAC anew.
-    #[serde(default, skip_serializing_if = "String::is_empty")]
-    digest: String,
-    /// The same, sealed by itself, if the head is not.
-    #[serde(default, skip_serializing_if = "String::is_empty")]
-    sealed_digest: String,
-    /// Whether the `fingerprint` cell is an HMAC.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub keyed: bool,
-}
 
 #[derive(Clone, Copy, Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -58,7 +31,7 @@ pub struct Protection {
 #[derive(Default, PartialEq, Eq)]
 struct Form {
     content: Option<Sealing>,
-    /// The secret that the fingerprint is keyed with.
+    /// The secret that protects the fingerprint, apart from the seal on the head.
     fingerprint: Option<usize>,
 }
 
@@ -81,9 +54,11 @@ impl Codec {
             return Form::default();
         }
         let Protection { seal, aad, fingerprint_seal, .. } = self.protection;
+        let fingerprint = Fingerprint::parse(record.fingerprint);
+        let is_exposed = !fingerprint.cell.is_empty() || !(seal || fingerprint.is_cell_only());
         Form {
             content: seal.then_some(Sealing { secret: 0, bound: aad }),
-            fingerprint: (fingerprint_seal && !record.fingerprint.is_empty()).then_some(0),
+            fingerprint: (fingerprint_seal && is_exposed).then_some(0),
         }
     }
 
@@ -93,29 +68,29 @@ impl Codec {
             self.secrets[0].seal(self.place(row_key, column), self.protection.aad, plain)
         };
 
-        let mut about = About {
-            v: VERSION,
-            kind: record.kind,
-            status: record.status,
-            metadata: String::new(),
-            digest: String::new(),
-            sealed_digest: String::new(),
-            keyed: form.fingerprint.is_some(),
-        };
+        let mut about = About::new(record.kind, record.status);
         let mut headers = Headers::new();
         if record.kind == Kind::Response {
             headers = serde_json::from_str(&record.head).map_err(|_| DAMAGED)?;
         } else {
             about.metadata = record.head.to_string();
         }
-        let mut fingerprint = Cow::Borrowed(record.fingerprint);
+        let parts = Fingerprint::parse(record.fingerprint);
+        let mut fingerprint = Cow::Borrowed(parts.cell);
+        about.keyed = form.fingerprint.is_some() && !parts.cell.is_empty();
         if about.keyed {
-            fingerprint = self.secrets[0].keyed_fingerprint(row_key, record.fingerprint).into();
+            fingerprint = self.secrets[0].keyed_fingerprint(row_key, parts.cell).into();
         }
         if form.content.is_some() {
-            record.fingerprint.clone_into(&mut about.digest);
+            parts.cell.clone_into(&mut about.digest);
         } else if about.keyed {
-            about.sealed_digest = seal("fingerprint", record.fingerprint.as_bytes())?;
+            about.sealed_digest = seal("fingerprint", parts.cell.as_bytes())?;
+        }
+        if form.content.is_some() || form.fingerprint.is_none() {
+            parts.request.clone_into(&mut about.request);
+            parts.caller.clone_into(&mut about.caller);
+        } else if !parts.is_cell_only() {
+            about.sealed_request = seal("request", record.fingerprint.as_bytes())?;
         }
 
         let head = Head { about: Some(about), headers };
@@ -165,7 +140,7 @@ impl Codec {
             read(record, form)
         };
         if stored.starts_with('{') {
-            return admit(&foreign::read_tenant_record(stored)?, &Form::default());
+            return admit(&tenant::read(stored)?, &Form::default());
         }
 
         let cells = Cells::unpack(stored)?;
@@ -178,7 +153,7 @@ impl Codec {
         let Head { about, headers } = serde_json::from_slice(&head).map_err(|_| DAMAGED)?;
         let (kind, metadata) = match &about {
             None => (Kind::Response, ""),
-            Some(about) if about.v != VERSION => {
+            Some(about) if about.v != About::VERSION => {
                 return Err(Error::Unreadable("a later version of oncekey wrote it"));
             }
             Some(about) if about.status != cells.status => return Err(INCONSISTENT),
@@ -206,8 +181,28 @@ impl Codec {
         seal::unseal(&self.secrets, self.place(row_key, column), cell)
     }
 
-    /// The unkeyed fingerprint, once its cell proves unchanged, and the secret it is keyed with.
+    /// The whole fingerprint, and the secret that protects it.
     fn open_fingerprint(
+        &self,
+        row_key: &str,
+        about: &About,
+        content: Option<Sealing>,
+        cell: &str,
+    ) -> Result<(String, Option<usize>)> {
+        let (digest, keyed_with) = self.open_digest(row_key, about, content, cell)?;
+        if about.sealed_request.is_empty() {
+            return Ok((about.fingerprint(&digest).to_text(), keyed_with));
+        }
+        let (plain, sealing) = self.unseal(row_key, "request", &about.sealed_request)?;
+        let fingerprint = String::from_utf8(plain).map_err(|_| DAMAGED)?;
+        if Fingerprint::parse(&fingerprint).cell != digest {
+            return Err(INCONSISTENT);
+        }
+        Ok((fingerprint, Some(sealing.secret)))
+    }
+
+    /// The unkeyed digest, once its cell proves unchanged, and the secret it is keyed with.
+    fn open_digest(
         &self,
         row_key: &str,
         about: &About,

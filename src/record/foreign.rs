@@ -1,43 +1,16 @@
-//! Records in shapes that others define: `tenant-idempotency`'s, a four-method adapter's, and a
+//! Records in the shapes that a user's own store takes: a four-method adapter's, and a
 //! `get`/`set`/`delete` store's.
 
 use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
 
-use super::codec::Head;
-use super::{Cells, Codec, Kind, Record};
-use crate::error::{Error, Result};
+use super::head::Head;
+use super::tenant::Entry;
+use super::{Cells, Codec, Kind, MALFORMED};
+use crate::error::Result;
 use crate::headers::{Field, Headers};
 
 const WRAPPER_MEMBER: &str = "$oncekey";
 const HEAD_MEMBER: &str = ":oncekey";
-const MALFORMED: Error = Error::Unreadable("it is not in the shape that its store promises");
-
-/// A value and its metadata, as `tenant-idempotency` and four-method adapters hold them.
-#[derive(Deserialize)]
-struct Entry<'a> {
-    state: Option<&'a str>,
-    #[serde(borrow)]
-    value: Option<&'a RawValue>,
-    #[serde(borrow)]
-    metadata: Option<&'a RawValue>,
-}
-
-impl<'a> Entry<'a> {
-    fn record(&self) -> Record<'a> {
-        let value = self.value.map_or("null", RawValue::get);
-        Record::value("", value, self.metadata.map_or("", RawValue::get))
-    }
-}
-
-pub(super) fn read_tenant_record(json: &str) -> Result<Record<'_>> {
-    let entry: Entry = serde_json::from_str(json).map_err(|_| MALFORMED)?;
-    match entry.state {
-        Some("completed") => Ok(entry.record()),
-        Some("in_flight") => Ok(Record::marker(Kind::Pending, "")),
-        _ => Err(MALFORMED),
-    }
-}
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -89,17 +62,20 @@ struct KeyValue {
     body: String,
 }
 
-/// A plain response keeps its own headers. Any other record carries its `headers` cell as one.
+/// A plain response has its own headers. Any other record has one, which holds its `headers` cell.
+/// A plain response that belongs to a caller has both, or it would be replayed to anybody.
 pub fn to_key_value(stored: &str) -> Result<String> {
     let cells = Cells::unpack(stored)?;
-    let headers = match serde_json::from_str(cells.headers) {
-        Ok(Head { about, headers })
-            if about.as_ref().is_none_or(|about| about.kind == Kind::Response && !about.keyed) =>
-        {
-            headers
+    let (mut headers, needs_cell) = match serde_json::from_str(cells.headers) {
+        Ok(Head { about: None, headers }) => (headers, false),
+        Ok(Head { about: Some(about), headers }) if about.is_plain_response() => {
+            (headers, about.fingerprint("").has_caller_id())
         }
-        _ => Headers::from([(HEAD_MEMBER.to_owned(), Field::Text(cells.headers.to_owned()))]),
+        _ => (Headers::new(), true),
     };
+    if needs_cell {
+        headers.insert(HEAD_MEMBER.to_owned(), Field::Text(cells.headers.to_owned()));
+    }
     let (fingerprint, body) = (cells.fingerprint.to_owned(), cells.body.to_owned());
     let record = KeyValue { fingerprint, status_code: cells.status, headers, body };
     serde_json::to_string(&record).map_err(|_| MALFORMED)

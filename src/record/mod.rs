@@ -3,6 +3,8 @@
 mod cells;
 mod codec;
 pub mod foreign;
+mod head;
+mod tenant;
 #[cfg(test)]
 mod tests;
 
@@ -14,6 +16,8 @@ use crate::error::{Error, Result};
 use crate::headers;
 pub use cells::Cells;
 pub use codec::{Codec, Protection};
+
+const MALFORMED: Error = Error::Unreadable("it is not in the shape that its store promises");
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -43,7 +47,7 @@ impl Kind {
 pub struct Record<'a> {
     pub kind: Kind,
     pub status: u16,
-    /// Empty if the request had none.
+    /// The text of a `Fingerprint`. Empty if the request had none.
     pub fingerprint: &'a str,
     /// JSON: a response's headers, or a value's metadata. Empty if there is none.
     pub head: Cow<'a, str>,

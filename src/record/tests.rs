@@ -24,6 +24,10 @@ fn every_record() -> Vec<Record<'static>> {
         Record::value("", r#"{"$oncekey":"oncekey1"}"#, ""),
         Record::value(FINGERPRINT, "null", r#"{"statusCode":201}"#),
         Record::response(FINGERPRINT, 201, r#"{"link":["a","b"]}"#, b"\x00\xff\n").unwrap(),
+        Record::response("4f2d\n77aa\nc0ffee", 201, "{}", b"a").unwrap(),
+        Record::response("\n\nc0ffee", 201, "{}", b"a").unwrap(),
+        Record::marker(Kind::Pending, "4f2d\n77aa\nnone"),
+        Record::marker(Kind::Pending, "\n\nnone"),
     ]
 }
 
@@ -45,6 +49,17 @@ fn every_record_comes_back_through_every_form() {
                 assert_eq!(opens_as(&codec, &via_pair.unwrap(), &record), Ok(true));
             }
         }
+    }
+}
+
+#[test]
+fn the_second_digest_and_the_caller_show_only_where_the_first_digest_does() {
+    let record = Record::marker(Kind::Pending, "first-digest\nsecond-digest\ncaller-hash");
+    for codec in every_codec() {
+        let stored = codec.encode("row", &record).unwrap();
+        let is_unprotected = stored.contains("first-digest") && !codec.protection.seal;
+        assert_eq!(stored.contains("second-digest"), is_unprotected, "{stored}");
+        assert_eq!(stored.contains("caller-hash"), is_unprotected, "{stored}");
     }
 }
 

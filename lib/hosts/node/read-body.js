@@ -2,7 +2,8 @@
 
 const { IdempotencyError } = require('../../base/errors');
 
-/** @import { IncomingMessage } from 'node:http' */
+/** @import { IncomingMessage, ServerResponse } from 'node:http' */
+/** @import { Http2ServerRequest } from 'node:http2' */
 
 /** @param {number} limit */
 const tooLarge = (limit) =>
@@ -15,6 +16,28 @@ const cutShort = () =>
   new IdempotencyError('The request body was cut short', 'IDEMPOTENCY_BODY_UNAVAILABLE');
 
 /**
+ * @param {IncomingMessage} req
+ * @returns {Http2ServerRequest['stream'] | undefined}
+ */
+const http2StreamOf = (req) => (req.httpVersionMajor > 1 ? Object(req).stream : undefined);
+
+/**
+ * Under a `checkContinue` listener the client holds its body back until it gets a 100. The app's
+ * own `writeContinue()` then sends nothing, since a second 100 makes some clients send it again.
+ * @param {IncomingMessage} req
+ * @param {ServerResponse} res
+ */
+function askForBody(req, res) {
+  if (!/100-continue/i.test(req.headers.expect ?? '') || req.httpVersion === '1.0') return;
+  const hasAsked =
+    Object(res)._sent100 ||
+    http2StreamOf(req)?.sentInfoHeaders?.some((headers) => headers[':status'] === 100);
+  if (hasAsked || res.headersSent) return;
+  res.writeContinue();
+  res.writeContinue = (callback) => void (callback && process.nextTick(callback));
+}
+
+/**
  * Makes a body that was put back look unread, also once its client has left. Node would destroy
  * it then, and body-parser would skip it, so the handler would run with no body.
  * @param {IncomingMessage} req
@@ -22,9 +45,15 @@ const cutShort = () =>
 function keepReadable(req) {
   const { socket, destroy } = req;
   const isWaiting = () => req.readableLength > 0;
+  Object.defineProperty(req, 'readableDidRead', { value: false, configurable: true });
+  if (http2StreamOf(req)) {
+    // This socket is a proxy for the stream, and answers for `readable` itself.
+    const readable = { get: () => isWaiting() || socket.readable };
+    const value = Object.create(socket, { readable });
+    return void Object.defineProperty(req, 'socket', { value, configurable: true });
+  }
   const get = () => isWaiting() || Reflect.get(Object.getPrototypeOf(socket), 'readable', socket);
   Object.defineProperty(socket, 'readable', { get, configurable: true });
-  Object.defineProperty(req, 'readableDidRead', { value: false, configurable: true });
   req.destroy = (error) => (isWaiting() && !socket.writable ? req : destroy.call(req, error));
 }
 
@@ -32,14 +61,18 @@ function keepReadable(req) {
  * Reads the whole body and puts it back for later parsers. That works only before `end` fires,
  * so the last read and the putting back are in one tick, and an empty stream is never read.
  * @param {IncomingMessage} req
+ * @param {ServerResponse} res
  * @param {number} limit
  * @returns {Promise<Buffer[]>}
  */
-function readBody(req, limit) {
+function readBody(req, res, limit) {
   return new Promise((resolve, reject) => {
     const declared = Number(req.headers['content-length']);
     if (declared > limit) throw tooLarge(limit);
-    if (req.destroyed) throw cutShort();
+    const stream = http2StreamOf(req);
+    if (req.destroyed || stream?.destroyed) throw cutShort();
+    // Node discards a body that nobody has read, but not one that was read and put back.
+    res.once('finish', () => req.resume());
     const encoding = req.readableEncoding ?? undefined;
     /** @type {any[]} Strings, if someone has set an encoding. */
     const chunks = [];
@@ -60,8 +93,9 @@ function readBody(req, limit) {
         reject(tooLarge(limit));
         return true;
       }
-      // A request that an adapter made up, as for serverless, is `complete` before it is read.
-      if (!(declared > 0 && !encoding ? size >= declared : req.complete)) return false;
+      // The length comes first, since a serverless adapter's request is `complete` from the start.
+      const hasEnded = stream ? stream.readableEnded && !stream.aborted : req.complete;
+      if (!(declared > 0 && !encoding ? size >= declared : hasEnded)) return false;
       stop();
       for (let at = chunks.length - 1; at >= 0; at--) req.unshift(chunks[at], encoding);
       keepReadable(req);
@@ -70,10 +104,11 @@ function readBody(req, limit) {
     }
 
     if (take()) return;
-    // With a read under way, listening does not start one that could end an empty stream.
+    askForBody(req, res);
+    // A `readable` listener starts a read unless one is pending, and that could end an empty stream.
     req.read(0);
     req.on('readable', take).on('close', onClose);
   });
 }
 
-module.exports = { readBody };
+module.exports = { http2StreamOf, readBody };

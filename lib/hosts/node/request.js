@@ -3,24 +3,24 @@
 // Finds the body of a request, wherever earlier middleware has left it.
 
 const { isUint8Array } = require('node:util').types;
-const { ofChunks, ofContent, ofFiles } = require('../../base/fingerprint');
-const { readBody } = require('./read-body');
+const { chunkOf, ofRequest: ofContent } = require('../../base/fingerprint');
+const { contentOf } = require('../../http/body');
+const { http2StreamOf, readBody } = require('./read-body');
+const { uploadsOf } = require('./uploads');
 
 /** @import { IncomingMessage, ServerResponse } from 'node:http' */
-/** @import { Digest, Target } from '../../base/fingerprint' */
+/** @import { Body, FoundBody } from '../../http/body' */
 /**
  * @typedef {IncomingMessage & { originalUrl?: string, body?: any, _body?: boolean, _rawBody?: any,
- *   file?: unknown, files?: object, user?: unknown, auth?: unknown, idempotency?: unknown }} Request
+ *   rawBody?: unknown, file?: unknown, files?: unknown, fields?: unknown, user?: any, auth?: any,
+ *   apiKey?: any, idempotency?: unknown, timedout?: boolean }} Request
  */
 
 /** The longest JSON text that can only be an empty object. */
 const EMPTY_OBJECT_BYTES = 5;
 
-/**
- * @param {Request} req
- * @returns {Target}
- */
-const targetOf = (req) => ({ method: req.method ?? '', url: req.originalUrl ?? req.url ?? '' });
+/** @type {Body} */
+const EMPTY = { given: '' };
 
 const contentTypeOf = (/** @type {Request} */ req) => req.headers['content-type'] ?? '';
 
@@ -28,102 +28,118 @@ const contentTypeOf = (/** @type {Request} */ req) => req.headers['content-type'
 function hasBody(req) {
   const { 'content-length': length, 'transfer-encoding': encoding } = req.headers;
   if (length !== undefined) return Number(length) > 0;
-  return (
-    encoding !== undefined || (req.httpVersionMajor > 1 && !Object(req).stream.endAfterHeaders)
-  );
+  return encoding !== undefined || http2StreamOf(req)?.endAfterHeaders === false;
 }
 
 /**
- * The parsers of Express 4 leave `{}` on a request that they skip, and mark one that they read.
+ * Whether `req.body` is the `{}` that Express 4's parsers leave on a request that they skip.
+ * They set `_body` on one that they read.
  * @param {Request} req
  */
 function isPlaceholder(req) {
   const { body } = req;
   if (req._body || Array.isArray(body) || isUint8Array(body)) return false;
   for (const _name in body) return false;
+  // A Map or a class instance can hold a whole body and have no members.
+  if (body && Object.getPrototypeOf(Object.getPrototypeOf(body) ?? Object.prototype)) return false;
   if (!/json/i.test(contentTypeOf(req))) return true;
-  return 'param' in req && !(Number(req.headers['content-length']) <= EMPTY_OBJECT_BYTES);
+  const isExpress4 = 'param' in req;
+  return isExpress4 && !(Number(req.headers['content-length']) <= EMPTY_OBJECT_BYTES);
 }
 
 /**
- * A multipart request that multer has taken apart.
+ * What a parser made of the body, or undefined if no parser left it here.
  * @param {Request} req
- * @returns {Digest | undefined}
+ * @returns {Body | undefined}
  */
-function ofUpload(req) {
-  /** @type {any[]} */
-  const uploads = [req.file ?? [], Object.values(req.files ?? {})].flat(2);
-  const files = uploads.map((file) => ({
-    field: String(file.fieldname),
-    name: String(file.originalname),
-    contentType: String(file.mimetype),
-    content: file.buffer ?? file.path,
-  }));
-  const isAtHand = (/** @type {unknown} */ it) => typeof it === 'string' || isUint8Array(it);
-  if (!files.every(({ content }) => isAtHand(content))) return undefined;
-  if (files.length === 0 && isPlaceholder(req)) return undefined;
-  return ofFiles(targetOf(req), req.body ?? {}, files);
-}
-
-/**
- * @param {Request} req
- * @returns {Digest | undefined}
- */
-function ofParsedBody(req) {
+function parsedBody(req) {
   const { body } = req;
-  const contentType = contentTypeOf(req);
-  const isRaw = typeof body === 'string' || isUint8Array(body);
-  if (!isRaw && /^multipart\//i.test(contentType)) return ofUpload(req);
-  if (body === undefined || (body && typeof body === 'object' && isPlaceholder(req))) {
-    return undefined;
+  const raw = chunkOf(req.rawBody);
+  const isWhole = typeof body === 'string' || isUint8Array(body);
+  if (!isWhole && /^multipart\//i.test(contentTypeOf(req))) {
+    const files = uploadsOf(req);
+    if (!files || (files.length === 0 && isPlaceholder(req))) return undefined;
+    return { parsed: body ?? {}, raw, files, fields: req.fields };
   }
-  // A lenient JSON parser gives the string "1" where a text parser gives the source of a number.
-  const isSource = typeof body !== 'string' || /^\s*[[{]/.test(body);
-  return ofContent(targetOf(req), isSource ? contentType : '', body, true);
+  const isUnparsed = body === undefined || (body && typeof body === 'object' && isPlaceholder(req));
+  return isUnparsed ? undefined : { parsed: body, raw };
 }
 
 /**
- * The fingerprint of a request and its body, or undefined if there is no body to be seen.
+ * @param {Request} req
+ * @returns {FoundBody}
+ */
+function rawBodyAlone(req) {
+  const raw = chunkOf(req.rawBody);
+  return raw === undefined ? undefined : { onlyRaw: raw };
+}
+
+/**
  * @param {Request} req
  * @param {ServerResponse} res
- * @param {number | undefined} maxRequestBytes Undefined if an unread stream is to be left alone.
- * @returns {Digest | undefined}
+ * @param {number | undefined} maxBytes Undefined if an unread stream is to be left alone.
+ * @returns {FoundBody | Promise<FoundBody>}
  */
-function ofRequest(req, res, maxRequestBytes) {
-  if (req._rawBody !== undefined && req._rawBody !== null) return ofGiven(req, req._rawBody);
+function findBody(req, res, maxBytes) {
+  if (req._rawBody !== undefined && req._rawBody !== null) {
+    const kept = chunkOf(req._rawBody);
+    return kept === undefined ? { given: req._rawBody } : { sent: [kept], isKept: true };
+  }
   if (!hasBody(req)) return undefined;
   if (req.readableEnded) {
     const wasEmpty = !req.readableDidRead && req.headers['content-length'] === undefined;
-    return wasEmpty ? ofGiven(req, '') : ofParsedBody(req);
+    return wasEmpty ? EMPTY : (parsedBody(req) ?? rawBodyAlone(req));
   }
-  if (maxRequestBytes === undefined || req.httpVersionMajor > 1) return undefined;
-  // Someone else is part of the way through it.
+  // A middleware that is still reading has not finished `rawBody` either.
   if (req.readableDidRead || req.readableFlowing) return undefined;
-  // Node discards a body that nobody has read, but not one that was read and put back.
-  res.once('finish', () => req.resume());
-  return readBody(req, maxRequestBytes).then((chunks) =>
-    ofChunks(targetOf(req), contentTypeOf(req), chunks),
+  if (maxBytes === undefined) return undefined;
+  return readBody(req, res, maxBytes).then((sent) => ({ sent }));
+}
+
+/**
+ * A `bodyFingerprint` that gives `req.body` means the whole body: with its files, and never a
+ * placeholder.
+ * @param {Request} req
+ * @param {unknown} given What the function gave.
+ * @returns {FoundBody}
+ */
+function bodyGiven(req, given) {
+  if (given !== req.body || typeof given !== 'object' || !hasBody(req)) return { given };
+  return req.readableEnded || !isPlaceholder(req) ? parsedBody(req) : undefined;
+}
+
+/** @type {(req: Request, body: FoundBody, limit?: number) => any} */
+function digestOf(req, body, limit = 10 * 2 ** 20) {
+  if (body === undefined) return undefined;
+  const target = {
+    method: req.method ?? '',
+    url: req.originalUrl ?? req.url ?? '',
+    caller: undefined,
+  };
+  const header = (/** @type {string} */ name) => req.headers[name]?.toString();
+  const content = contentOf(
+    'onlyRaw' in body ? { sent: [body.onlyRaw], isKept: true } : body,
+    header,
+    limit,
   );
+  return content instanceof Promise
+    ? content.then((it) => ofContent(target, it))
+    : ofContent(target, content);
 }
 
-/**
- * @param {Request} req
- * @param {unknown} content What stands for its body.
- */
-const ofGiven = (req, content) => ofContent(targetOf(req), contentTypeOf(req), content);
-
-/**
- * @param {Request} req
- * @param {unknown} content What `bodyFingerprint` gave.
- * @returns {Digest | undefined}
- */
-function ofHookResult(req, content) {
-  if (content === undefined || content === null) return undefined;
-  if (content !== req.body || typeof content !== 'object' || !hasBody(req)) {
-    return ofGiven(req, content);
-  }
-  // A hook that gives `req.body` means the whole body: not a placeholder, and with its files.
-  return req.readableEnded || !isPlaceholder(req) ? ofParsedBody(req) : undefined;
+/** @type {(req: Request, res: ServerResponse, limit: number | undefined) => any} */
+function ofRequest(req, res, limit) {
+  const body = findBody(req, res, limit);
+  return body instanceof Promise
+    ? body.then((it) => digestOf(req, it, limit))
+    : digestOf(req, body, limit);
 }
 
-module.exports = { hasBody, ofGiven, ofHookResult, ofRequest };
+/** @type {(req: Request, given: unknown) => any} */
+const ofGiven = (req, given) => digestOf(req, { given });
+
+/** @type {(req: Request, given: unknown) => any} */
+const ofHookResult = (req, given) =>
+  given === undefined || given === null ? undefined : digestOf(req, bodyGiven(req, given));
+
+module.exports = { bodyGiven, findBody, hasBody, ofGiven, ofHookResult, ofRequest };

@@ -1,0 +1,216 @@
+'use strict';
+
+// Writes a JavaScript value as JSON for the core to compare, and says where JSON would lose
+// part of it.
+
+const { isAnyArrayBuffer, isBoxedPrimitive, isNativeError } = require('node:util').types;
+const { IdempotencyError, misuse } = require('./errors');
+
+/** @typedef {(opaque: object) => unknown} OnOpaque Gives what stands for an unreadable object. */
+
+const tagOf = (/** @type {unknown} */ value) => Object.prototype.toString.call(value).slice(8, -1);
+
+/** True of every realm's `Object.prototype`, and of the bare prototypes that form parsers use. */
+const isRoot = (/** @type {object | null} */ it) => !it || !Object.getPrototypeOf(it);
+
+/** @param {any} value */
+function bytesOf(value) {
+  if (isAnyArrayBuffer(value)) return Buffer.from(value);
+  if (!ArrayBuffer.isView(value)) return undefined;
+  return Buffer.from(value.buffer, value.byteOffset, value.byteLength);
+}
+
+/**
+ * The prototypes of a class instance, without `Object.prototype`.
+ * @param {object} value
+ * @returns {object[]}
+ */
+function classesOf(value) {
+  const prototype = Object.getPrototypeOf(value);
+  return isRoot(prototype) ? [] : [prototype, ...classesOf(prototype)];
+}
+
+/** Only a class's source shows that it has private fields. */
+const hasPrivateFields = (/** @type {object} */ value) =>
+  classesOf(value).some(({ constructor }) => /\.#[\p{L}_$]/u.test(String(constructor)));
+
+/**
+ * @template T
+ * @param {() => T} write
+ * @returns {T}
+ */
+function withinStack(write) {
+  try {
+    return write();
+  } catch (error) {
+    if (Object(error).name !== 'RangeError') throw error;
+    throw new IdempotencyError('The request is nested too deeply', 'IDEMPOTENCY_REQUEST_TOO_LARGE');
+  }
+}
+
+/**
+ * The JSON of `value`, or undefined if it has none.
+ * @param {unknown} value
+ * @param {(name: string, value: unknown) => unknown} [replacer]
+ * @returns {string | undefined}
+ */
+function jsonOf(value, replacer) {
+  try {
+    return withinStack(() => JSON.stringify(value, replacer));
+  } catch (error) {
+    if (error instanceof IdempotencyError) throw error;
+    return undefined;
+  }
+}
+
+/**
+ * Refuses what `JSON.stringify` would give the text of something else: NaN, a Map, a Blob, or an
+ * object whose fields are all private.
+ * @param {string} _name
+ * @param {any} value
+ */
+function refuseLoss(_name, value) {
+  const isLost =
+    typeof value === 'object' && value !== null
+      ? !/^(Object|Array)$/.test(tagOf(value)) ||
+        (hasPrivateFields(value) && Object.keys(value).length === 0)
+      : typeof value === 'number' && !Number.isFinite(value);
+  if (isLost) throw new TypeError();
+  return value;
+}
+
+/**
+ * The JSON of a value that the app gave as a fingerprint.
+ * @param {unknown} value
+ */
+function strictJsonOf(value) {
+  const json = jsonOf(value, refuseLoss);
+  if (json === undefined) throw misuse('A fingerprint must be bytes, a string or a JSON value');
+  return json;
+}
+
+/**
+ * Whether `JSON.parse` could have made `value`, which must hold no cycle.
+ * @param {any} value
+ * @returns {boolean}
+ */
+function isPlain(value) {
+  if (typeof value === 'string' || typeof value === 'boolean' || value === null) return true;
+  if (typeof value !== 'object') return Number.isFinite(value);
+  if (Array.isArray(value)) {
+    for (const item of value) if (!isPlain(item)) return false;
+    return true;
+  }
+  if (!isRoot(Object.getPrototypeOf(value)) || typeof value.toJSON === 'function') return false;
+  for (const name in value) if (!isPlain(value[name])) return false;
+  return true;
+}
+
+/**
+ * What an instance's getters give. They are the only view of its private fields.
+ * @param {any} value
+ */
+function gettersOf(value) {
+  const read = (/** @type {string} */ name) => {
+    try {
+      return [[name, value[name]]];
+    } catch {
+      return [];
+    }
+  };
+  return classesOf(value)
+    .flatMap((prototype) => Object.entries(Object.getOwnPropertyDescriptors(prototype)))
+    .flatMap(([name, { get }]) => (get ? read(name) : []));
+}
+
+/**
+ * Everything that an instance shows of itself: a list of items, and its named members.
+ * @param {any} value
+ * @returns {{ items: unknown[], members: unknown[][] } | undefined} Undefined if it hides its state.
+ */
+function contentsOf(value) {
+  const bytes = bytesOf(value);
+  if (bytes) return { items: [bytes.toString('base64')], members: [] };
+  const tag = tagOf(value);
+  if (tag === 'URLSearchParams' || tag === 'FormData') {
+    const names = [...new Set(value.keys())];
+    return { items: [], members: names.map((name) => [name, value.getAll(name)]) };
+  }
+  // Reading an iterator or a stream would use it up.
+  const isConsumable = typeof value.next === 'function' || Symbol.asyncIterator in value;
+  if (isConsumable || /^(Weak\w+|Promise|Blob|File)$/.test(tag)) return undefined;
+
+  /** @type {any[][]} */
+  const members = Object.entries(value);
+  if (isBoxedPrimitive(value)) return { items: [value.valueOf()], members };
+  if (tag === 'RegExp' || isNativeError(value)) return { items: [String(value)], members };
+  const items = typeof value[Symbol.iterator] === 'function' ? [...value] : undefined;
+  const isPrivate = hasPrivateFields(value);
+  if (typeof value.toJSON === 'function') {
+    // `toJSON` may mask a member. Libraries keep their caches under names like `_locale`.
+    const own = members.filter(([name, it]) => !/^[_$]/.test(name) || Object(it) !== it);
+    return { items: [value.toJSON(), ...(items ?? [])], members: own };
+  }
+  if (items) return { items, members };
+  if (isPrivate || members.length === 0) members.push(...gettersOf(value));
+  const shown = isPrivate && !String(value).startsWith('[object ') ? [String(value)] : [];
+  return isPrivate && members.length + shown.length === 0 ? undefined : { items: shown, members };
+}
+
+/**
+ * JSON that differs for any two values that a handler could tell apart. Whatever is not a JSON
+ * scalar or a plain object becomes a list that starts with its kind.
+ * @param {unknown} root
+ * @param {OnOpaque} onOpaque
+ */
+function describe(root, onOpaque) {
+  /** @type {Map<object, number>} The objects that are being described, by depth. */
+  const parents = new Map();
+  const named = (/** @type {any[][]} */ members) =>
+    Object.fromEntries(members.map(([name, member]) => [name, visit(member)]));
+
+  /**
+   * @param {any} value
+   * @returns {unknown}
+   */
+  function visit(value) {
+    if (typeof value === 'function') return ['function'];
+    if (typeof value !== 'object' || value === null) {
+      return isPlain(value) ? value : [typeof value, String(value)];
+    }
+    if (parents.has(value)) return ['cycle', parents.get(value)];
+    parents.set(value, parents.size);
+    const description = visitObject(value);
+    parents.delete(value);
+    return description;
+  }
+
+  /** @param {any} value */
+  function visitObject(value) {
+    if (Array.isArray(value)) return ['array', ...Array.from(value, visit)];
+    const isRecord = isRoot(Object.getPrototypeOf(value)) && typeof value.toJSON !== 'function';
+    if (isRecord) return named(Object.entries(value));
+    const contents = contentsOf(value);
+    if (!contents) return ['opaque', visit(onOpaque(value))];
+    const kind = `new ${value.constructor?.name}`;
+    return [kind, named(contents.members), ...contents.items.map(visit)];
+  }
+
+  return withinStack(() => JSON.stringify(visit(root)));
+}
+
+/**
+ * A parsed body as the core takes it: its JSON, and its description if the JSON loses anything.
+ * @param {unknown} value
+ * @param {OnOpaque} onOpaque
+ * @returns {{ content: string, exact: string | undefined }}
+ */
+function parsedJsonOf(value, onOpaque) {
+  const json = jsonOf(value);
+  if (json !== undefined && withinStack(() => isPlain(value)))
+    return { content: json, exact: undefined };
+  const exact = describe(value, onOpaque);
+  return { content: json ?? exact, exact };
+}
+
+module.exports = { bytesOf, describe, parsedJsonOf, strictJsonOf, tagOf };

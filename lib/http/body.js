@@ -1,0 +1,142 @@
+'use strict';
+
+// Turns what a host found of a request's body into the content that the core compares.
+
+const { promisify } = require('node:util');
+const zlib = require('node:zlib');
+const { describe, parsedJsonOf, strictJsonOf, tagOf } = require('../base/describe');
+const { misuse } = require('../base/errors');
+const { chunkOf } = require('../base/fingerprint');
+
+/** @import { Chunk, Content } from '../base/fingerprint' */
+
+/**
+ * A body, in one of three states.
+ * @typedef {SentBody | ParsedBody | GivenBody} Body
+ * @typedef {object} SentBody
+ * @property {Chunk[]} sent As it came, perhaps compressed.
+ * @property {boolean} [isKept] A parser kept it, and may have inflated it first.
+ * @typedef {object} ParsedBody
+ * @property {unknown} parsed What a parser made of it.
+ * @property {Chunk} [raw] The bytes that the parser kept as well.
+ * @property {Content['files']} [files] Present if it was multipart.
+ * @property {unknown} [fields] Text fields that the parser put somewhere else.
+ * @typedef {{ given: unknown }} GivenBody What the app gave to compare in its place.
+ */
+
+/**
+ * What a host can find: a body, the raw bytes of one that was read and not parsed, or nothing.
+ * @typedef {Body | { onlyRaw: Chunk } | undefined} FoundBody
+ */
+
+/** @type {Map<string, Function | undefined>} Node has zstd from 22.15. */
+const INFLATERS = new Map([
+  ['gzip', zlib.gunzip],
+  ['x-gzip', zlib.gunzip],
+  ['deflate', zlib.inflate],
+  ['br', zlib.brotliDecompress],
+  ['zstd', Reflect.get(zlib, 'zstdDecompress')],
+]);
+
+/**
+ * @param {Chunk[]} chunks
+ * @param {string} coding
+ * @param {number} limit
+ * @returns {Promise<Buffer | undefined>} Undefined if they do not inflate, or pass the limit.
+ */
+async function inflate(chunks, coding, limit) {
+  const inflater = INFLATERS.get(coding);
+  if (!inflater) return undefined;
+  const bytes = Buffer.concat(chunks.map((it) => (typeof it === 'string' ? Buffer.from(it) : it)));
+  const maxOutputLength = Math.min(limit, 2 ** 31 - 1);
+  return promisify(inflater)(bytes, { maxOutputLength }).catch(() => undefined);
+}
+
+/**
+ * @param {GivenBody} body
+ * @param {string} contentType
+ * @returns {Content}
+ */
+function ofGiven({ given }, contentType) {
+  const chunk = chunkOf(given);
+  if (chunk !== undefined) return { shape: 'given', contentType, chunks: [chunk] };
+  return { shape: 'value', contentType: '', chunks: [strictJsonOf(given)] };
+}
+
+/**
+ * @param {ParsedBody} body
+ * @param {string} contentType
+ * @param {Map<object, unknown>} [blobs] The content of each Blob in the body, once it is read.
+ * @returns {Content | Promise<Content>}
+ */
+function ofParsed(body, contentType, blobs) {
+  const { parsed, raw, files, fields } = body;
+  const chunk = files ? undefined : chunkOf(parsed);
+  if (chunk !== undefined) {
+    const shape = typeof chunk === 'string' ? 'parsed text' : 'bytes';
+    return { shape, contentType, chunks: [chunk], raw };
+  }
+
+  /** @type {any[]} */
+  const unread = [];
+  const onOpaque = (/** @type {object} */ value) => {
+    if (blobs?.has(value)) return blobs.get(value);
+    if (!blobs && /^(Blob|File)$/.test(tagOf(value))) unread.push(value);
+    else if (raw === undefined) throw cannotCompare(value);
+  };
+  const json = parsedJsonOf(parsed, onOpaque);
+  // The first digest has no place for `fields`.
+  if (fields !== undefined) json.exact = describe([parsed, fields], onOpaque);
+  if (unread.length > 0) return readBlobs(unread).then((read) => ofParsed(body, contentType, read));
+  const shape = files ? 'upload' : 'value';
+  return { shape, contentType, chunks: [json.content], exact: json.exact, raw, files };
+}
+
+/** @param {object} value */
+const cannotCompare = (value) =>
+  misuse(
+    `The request's body holds a ${value.constructor?.name}, whose content cannot be compared. ` +
+      'Mount the guard before the middleware that makes it, or pass "bodyFingerprint"',
+  );
+
+/** @param {Array<Blob & { name?: string }>} blobs */
+async function readBlobs(blobs) {
+  const read = new Map();
+  for (const blob of blobs) read.set(blob, [blob.name, blob.type, await blob.arrayBuffer()]);
+  return read;
+}
+
+/**
+ * @param {Body} body
+ * @param {(name: string) => string | undefined} header
+ * @param {number} maxInflatedBytes
+ * @returns {Content | Promise<Content>}
+ */
+function contentOf(body, header, maxInflatedBytes) {
+  const contentType = header('content-type') ?? '';
+  if ('given' in body) return ofGiven(body, contentType);
+  const coding = header('content-encoding')?.toLowerCase() || 'identity';
+
+  if ('parsed' in body) {
+    const content = ofParsed(body, contentType);
+    const { raw } = body;
+    if (raw === undefined || coding === 'identity') return content;
+    // Most parsers keep the bytes after inflating them, and these then stay as they are.
+    return Promise.all([content, inflate([raw], coding, maxInflatedBytes)]).then(
+      ([parsed, inflated]) => ({ ...parsed, raw: inflated ?? raw }),
+    );
+  }
+
+  const chunks = body.sent;
+  if (typeof chunks[0] === 'string') return { shape: 'text', contentType, chunks };
+  if (coding === 'identity') return { shape: 'bytes', contentType, chunks };
+  return inflate(chunks, coding, maxInflatedBytes).then((exact) => ({
+    shape: 'bytes',
+    contentType,
+    chunks,
+    exact,
+    coding: exact || body.isKept ? undefined : coding,
+  }));
+}
+
+module.exports = { contentOf };

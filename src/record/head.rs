@@ -1,0 +1,71 @@
+//! The `headers` cell, before it is sealed.
+
+use serde::{Deserialize, Serialize};
+
+use super::Kind;
+use crate::fingerprint::Fingerprint;
+use crate::headers::Headers;
+
+/// The response's headers, and one member whose name no header can have.
+#[derive(Serialize, Deserialize)]
+pub struct Head {
+    /// Absent from a plain record that blamejs wrote.
+    #[serde(rename = ":oncekey")]
+    pub about: Option<About>,
+    #[serde(flatten)]
+    pub headers: Headers,
+}
+
+/// Every release ignores the members that it does not know, so one can be added within a version.
+#[derive(Serialize, Deserialize)]
+pub struct About {
+    pub v: u32,
+    pub kind: Kind,
+    pub status: u16,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub metadata: String,
+    /// The fingerprint cell's digest, if the head is sealed. A new secret makes its HMAC from this.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub digest: String,
+    /// The same, sealed by itself, if the head is not.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub sealed_digest: String,
+    /// Whether the `fingerprint` cell is an HMAC.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub keyed: bool,
+    /// The parts of the `Fingerprint` that have no cell.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub request: String,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub caller: String,
+    /// In place of those two, the whole fingerprint sealed by itself, if the head is not sealed.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub sealed_request: String,
+}
+
+impl About {
+    pub const VERSION: u32 = 1;
+
+    pub fn new(kind: Kind, status: u16) -> Self {
+        Self {
+            v: Self::VERSION,
+            kind,
+            status,
+            metadata: String::new(),
+            digest: String::new(),
+            sealed_digest: String::new(),
+            keyed: false,
+            request: String::new(),
+            caller: String::new(),
+            sealed_request: String::new(),
+        }
+    }
+
+    pub fn fingerprint<'a>(&'a self, cell: &'a str) -> Fingerprint<'a> {
+        Fingerprint { cell, request: &self.request, caller: &self.caller }
+    }
+
+    pub fn is_plain_response(&self) -> bool {
+        self.kind == Kind::Response && !self.keyed && self.sealed_request.is_empty()
+    }
+}
