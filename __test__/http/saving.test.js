@@ -163,6 +163,13 @@ describe.each(SETUPS)('on %s with %s', (_framework, _speed, framework, create) =
     expect(replay.headers['x-buffered-for']).toBeUndefined();
   });
 
+  test('an answer to HEAD replays with its length', async () => {
+    const post = await route([], (_req, res) => res.send('paid'));
+    const head = () => post({ method: 'HEAD', body: null });
+    const answer = { status: 200, text: '', headers: { 'content-length': '4' } };
+    expect([await head(), await head()]).toMatchObject([answer, { ...answer, isReplay: true }]);
+  });
+
   test('a buffer may be reused as soon as end returns', async () => {
     const buffer = Buffer.from('paid');
     // HTTP/2 sends on a later turn, with or without the guard.
@@ -205,25 +212,41 @@ describe.each(SETUPS)('on %s with %s', (_framework, _speed, framework, create) =
   });
 });
 
-test('pipelined HTTP/1 answers keep their order, and each waits for its save', async () => {
+/** A bare HTTP/1 server whose saves wait, and both ends of a connection to it. */
+async function rawConnection(respond) {
   const { store, reached, finish } = gatedStore();
   const guard = httpIdempotency(store);
-  const server = http.createServer((req, res) => guard(req, res, () => res.end(`<${req.url}>`)));
+  const server = http.createServer((req, res) => guard(req, res, () => respond(req, res)));
   await once(server.listen(0, '127.0.0.1'), 'listening');
   defer(() => server.close().closeAllConnections());
-  const client = net.connect(server.address().port, '127.0.0.1');
-  let received = '';
-  client.on('data', (data) => (received += data)).on('error', () => {});
-  const request = (key) => `POST /${key} HTTP/1.1\r\nHost: a\r\nIdempotency-Key: ${key}\r\n\r\n`;
-  const [[socket]] = await Promise.all([
-    once(server, 'connection'),
-    client.write(request('a') + request('b')),
-    reached,
-  ]);
-  expect([socket.bytesWritten - socket.writableLength, received]).toEqual([0, '']);
+  const client = net.connect(server.address().port, '127.0.0.1').on('error', () => {});
+  const chunks = [];
+  client.on('data', (data) => chunks.push(data));
+  const [socket] = await once(server, 'connection');
+  const post = (key, version) =>
+    client.write(`POST /${key} HTTP/${version}\r\nHost: a\r\nIdempotency-Key: ${key}\r\n\r\n`);
+  return { client, socket, post, reached, finish, received: () => chunks.join('') };
+}
+
+test('pipelined HTTP/1 answers keep their order, and wait for their saves', async () => {
+  const respond = jest.fn((req, res) => res.end(`<${req.url}>`));
+  const { socket, post, finish, received } = await rawConnection(respond);
+  for (const key of ['a', 'b']) post(key, '1.1');
+  await until(() => respond.mock.calls.length === 2);
+  expect([socket.bytesWritten - socket.writableLength, received()]).toEqual([0, '']);
   finish.open();
-  await until(() => received.includes('</b>'));
-  expect(received.match(/<.*?>/g)).toEqual(['</a>', '</b>']);
+  await until(() => received().includes('</b>'));
+  expect(received().match(/<.*?>/g)).toEqual(['</a>', '</b>']);
+});
+
+test('an HTTP/1.0 stream, which ends with its connection, stays open until it is saved', async () => {
+  const respond = (_req, res) => res.write('paid', () => setImmediate(() => res.end()));
+  const { client, socket, post, reached, finish, received } = await rawConnection(respond);
+  post('a', '1.0');
+  await reached.then(() => sleep(50));
+  expect([socket.writableFinished, client.readableEnded]).toEqual([false, false]);
+  await Promise.all([once(client, 'end'), finish.open()]);
+  expect(received()).toMatch(/\r\n\r\npaid$/);
 });
 
 test('a response with no real socket, as on serverless, finishes after the save', async () => {

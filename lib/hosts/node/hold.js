@@ -15,6 +15,12 @@ const STALL_MS = 5000;
 
 /** Holds output from `begin` to `end`. They nest, since pipelined requests share a socket. */
 class Hold {
+  /**
+   * What has been put off until the hold ends.
+   * @protected
+   * @type {Array<() => unknown>}
+   */
+  calls = [];
   #count = 0;
 
   get isOn() {
@@ -22,7 +28,7 @@ class Hold {
   }
 
   begin() {
-    if (this.#count++ === 0) this.close();
+    if (this.#count++ === 0) this.shut();
   }
 
   end() {
@@ -38,8 +44,21 @@ class Hold {
     return call();
   }
 
+  /**
+   * Whoever made the calls is no longer there to catch an error, so it destroys `target`.
+   * @protected
+   * @param {{ destroy(error: Error): unknown }} target
+   */
+  makeCalls(target) {
+    try {
+      for (const call of this.calls.splice(0)) call();
+    } catch (error) {
+      target.destroy(/** @type {Error} */ (error));
+    }
+  }
+
   /** @protected */
-  close() {}
+  shut() {}
 
   /** @protected */
   open() {}
@@ -47,26 +66,31 @@ class Hold {
 
 /** HTTP/1: keeps the socket corked. */
 class SocketHold extends Hold {
-  #isDestroyWanted = false;
   #socket;
 
   /** @param {Socket} socket */
   constructor(socket) {
     super();
     this.#socket = socket;
-    const { destroy, uncork } = socket;
+    const { destroy, end, uncork } = socket;
     socket.uncork = () => void (this.isOn || uncork.call(socket));
+    // To an HTTP/1.0 client, the end of the connection is the end of the answer.
+    socket.end = (/** @type {any[]} */ ...args) => {
+      if (!this.isOn) return Reflect.apply(end, socket, args);
+      this.calls.push(() => Reflect.apply(end, socket, args));
+      return socket;
+    };
     // Express destroys the socket if a handler throws after it has answered, and so does
     // `server.close()` once the response has ended. Both trust that the answer has left.
     socket.destroy = (...args) => {
       if (!this.isOn || args[0]) return destroy.apply(socket, args);
-      this.#isDestroyWanted = true;
+      this.calls.push(() => socket.setTimeout(STALL_MS, () => socket.destroy()).destroySoon());
       return socket;
     };
   }
 
   /** @override */
-  close() {
+  shut() {
     this.#socket.cork();
   }
 
@@ -74,7 +98,7 @@ class SocketHold extends Hold {
   open() {
     const socket = this.#socket;
     for (let corks = socket.writableCorked; corks > 0; corks--) socket.uncork();
-    if (this.#isDestroyWanted) socket.setTimeout(STALL_MS, () => socket.destroy()).destroySoon();
+    this.makeCalls(socket);
   }
 }
 
@@ -106,23 +130,8 @@ class Shadows {
   }
 }
 
-/**
- * Makes calls that were put off. Whoever made them is no longer there to catch an error.
- * @param {Array<() => unknown>} calls
- * @param {{ destroy(error: Error): unknown }} target
- */
-function makeCalls(calls, target) {
-  try {
-    for (const call of calls.splice(0)) call();
-  } catch (error) {
-    target.destroy(/** @type {Error} */ (error));
-  }
-}
-
 /** HTTP/2: puts off the calls on the stream. A cork would not stop the head. */
 class StreamHold extends Hold {
-  /** @type {Array<() => unknown>} */
-  #calls = [];
   #owesDrain = false;
   #shadows;
   #stream;
@@ -135,7 +144,7 @@ class StreamHold extends Hold {
   }
 
   /** @override */
-  close() {
+  shut() {
     const stream = this.#stream;
     let room = stream.writableHighWaterMark - stream.writableLength;
     this.#putOff('respond', () => this.#shadows.add('headersSent', true));
@@ -146,7 +155,7 @@ class StreamHold extends Hold {
     const { destroy } = stream;
     this.#shadows.add('destroy', (/** @type {any[]} */ ...args) => {
       if (args[0] || this.#isGone) return Reflect.apply(destroy, stream, args);
-      this.#calls.push(() => stream.writableEnded || stream.destroy());
+      this.calls.push(() => stream.writableEnded || stream.destroy());
       return stream;
     });
   }
@@ -165,7 +174,7 @@ class StreamHold extends Hold {
     const method = Object(stream)[name];
     this.#shadows.add(name, (/** @type {any[]} */ ...args) => {
       if (this.#isGone) return method.apply(stream, args);
-      this.#calls.push(() => method.apply(stream, args));
+      this.calls.push(() => method.apply(stream, args));
       return standIn(...args);
     });
   }
@@ -177,18 +186,16 @@ class StreamHold extends Hold {
     this.#shadows.remove();
     // The stream emits `drain` only if it finds itself full, and it may have emptied meanwhile.
     if (owesDrain) {
-      this.#calls.push(
+      this.calls.push(
         () => stream.writableNeedDrain || stream.writableEnded || stream.emit('drain'),
       );
     }
-    makeCalls(this.#calls, stream);
+    this.makeCalls(stream);
   }
 }
 
 /** A response that an adapter made up, as for serverless, has no wire. Its own calls are put off. */
 class CallHold extends Hold {
-  /** @type {Array<() => unknown>} */
-  #calls = [];
   #shadows;
   #res;
 
@@ -205,8 +212,8 @@ class CallHold extends Hold {
    */
   send(name, call) {
     const [res, status] = [this.#res, this.#res.statusCode];
-    if (this.#calls.length === 0) this.#calls.push(() => (res.statusCode = status));
-    this.#calls.push(call);
+    if (this.calls.length === 0) this.calls.push(() => (res.statusCode = status));
+    this.calls.push(call);
     const flags = name === 'end' ? ['headersSent', 'finished', 'writableEnded'] : ['headersSent'];
     for (const flag of flags) this.#shadows.add(flag, true);
     return name === 'write' || res;
@@ -215,7 +222,7 @@ class CallHold extends Hold {
   /** @override */
   open() {
     this.#shadows.remove();
-    makeCalls(this.#calls, this.#res);
+    this.makeCalls(this.#res);
   }
 }
 
