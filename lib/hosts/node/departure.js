@@ -1,5 +1,6 @@
 'use strict';
 
+const { performance } = require('node:perf_hooks');
 const { clearTimeout, setImmediate, setTimeout } = require('node:timers');
 
 /** @import { IncomingMessage, ServerResponse } from 'node:http' */
@@ -7,6 +8,8 @@ const { clearTimeout, setImmediate, setTimeout } = require('node:timers');
 
 /** How long a begun response may stay silent, once its client has left, before it counts as lost. */
 const SILENCE_MS = 2000;
+/** How long a handler may write on. The lease is held meanwhile, and a heartbeat never ends. */
+const WRITE_ON_MS = 15 * 60_000;
 /** After this many writes `write` gives false, so that a loop lets the event loop turn. */
 const WRITES_PER_TURN = 1024;
 const NGHTTP2_INTERNAL_ERROR = 2;
@@ -51,6 +54,8 @@ class Departure {
   #callbacks = [];
   /** @type {NodeJS.Timeout | undefined} */
   #silence;
+  /** @type {number | undefined} */
+  #waitsUntil;
   #owesDrain;
   #res;
   #onSilence;
@@ -80,12 +85,10 @@ class Departure {
     return hasRoom;
   }
 
-  get isWaiting() {
-    return this.#silence !== undefined;
-  }
-
   /** Starts the wait for silence, or starts it anew. */
   expectMore() {
+    const now = performance.now();
+    if (now > (this.#waitsUntil ??= now + WRITE_ON_MS)) return;
     clearTimeout(this.#silence);
     this.#silence = setTimeout(this.#onSilence, SILENCE_MS).unref();
   }

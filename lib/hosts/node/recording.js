@@ -11,8 +11,7 @@ const { Head } = require('./head');
 /**
  * @typedef {object} Listener
  * @property {(answer: Answer) => void} onAnswer Called once. A lost answer has no body.
- * @property {() => boolean} onWait The client has left a begun response, and more of it is awaited.
- *   Gives whether the wait may be prolonged.
+ * @property {() => void} onWait The client has left a begun response, and the rest is awaited.
  */
 
 /**
@@ -150,7 +149,8 @@ class Recording {
   #expectMore() {
     const { departure } = this;
     if (!departure || this.isSettled) return;
-    if (this.#listener.onWait() || !departure.isWaiting) departure.expectMore();
+    this.#listener.onWait();
+    departure.expectMore();
   }
 
   /** The answer is lost. Its status still decides whether the key is freed. */
