@@ -42,7 +42,7 @@ function lastRelease(profile = 'dev') {
   const draft = fs.mkdtempSync(`${directory}-`);
   try {
     unpack(draft);
-    buildAddon(draft, profile);
+    buildAddon({ crate: draft, into: draft, profile });
     if (!fs.existsSync(directory)) fs.renameSync(draft, directory);
   } finally {
     fs.rmSync(draft, { recursive: true, force: true });

@@ -35,6 +35,9 @@ async function startServers() {
   });
 }
 
-const ports = () => JSON.parse(process.env.ONCEKEY_PORTS);
+function ports() {
+  if (!process.env.ONCEKEY_PORTS) throw new Error('This needs the servers, and none were started');
+  return JSON.parse(process.env.ONCEKEY_PORTS);
+}
 
 module.exports = { HOST, ports, startServers };

@@ -18,22 +18,22 @@ function binaryName() {
 }
 
 /**
- * Builds the crate in `directory` into its `native/`, in this checkout's target directory.
+ * Builds `crate` in this checkout's target directory, and puts the binary in the package at `into`.
  * `'dev'` shares compiled dependencies with `cargo test`, and `'release'` with `npm run build`.
  */
-function buildAddon(directory, profile) {
+function buildAddon({ crate, into, profile }) {
   const flags = profile === 'release' ? ['--release', '--target', hostTriple()] : [];
   const report = execFileSync(
     'cargo',
     ['build', ...flags, '--target-dir', TARGET, '--message-format', 'json-render-diagnostics'],
-    { cwd: directory, encoding: 'utf8', stdio: ['ignore', 'pipe', 'inherit'], maxBuffer: Infinity },
+    { cwd: crate, encoding: 'utf8', stdio: ['ignore', 'pipe', 'inherit'], maxBuffer: Infinity },
   );
   const { filenames } = report
     .trim()
     .split('\n')
     .map((line) => JSON.parse(line))
     .findLast(({ target }) => target?.kind.includes('cdylib'));
-  const binary = path.join(directory, 'native', binaryName());
+  const binary = path.join(into, 'native', binaryName());
   fs.mkdirSync(path.dirname(binary), { recursive: true });
   // Writing into a binary would crash a process that has it loaded.
   fs.rmSync(binary, { force: true });
@@ -43,4 +43,4 @@ function buildAddon(directory, profile) {
   );
 }
 
-module.exports = { ROOT, TARGET, binaryName, buildAddon };
+module.exports = { ROOT, TARGET, buildAddon, hostTriple };

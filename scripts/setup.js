@@ -1,28 +1,43 @@
 'use strict';
 
-// Brings a clone up to date: the npm packages, then the binary.
+// Brings a clone up to date: the npm packages and the optimised binary. With --tests, also the
+// servers, cargo's tests and the last release. Steps that do not need each other run side by side.
 
-const { spawnSync } = require('node:child_process');
 const fs = require('node:fs');
 const path = require('node:path');
+const { ROOT } = require('./addon');
+const { run, succeeds, together, withRust } = require('./commands');
 
-const root = path.join(__dirname, '..');
 const changedAt = (file) =>
-  fs.statSync(path.join(root, file), { throwIfNoEntry: false })?.mtimeMs ?? 0;
+  fs.statSync(path.join(ROOT, file), { throwIfNoEntry: false })?.mtimeMs ?? 0;
 
-function run(command, options) {
-  const { status } = spawnSync(command, { cwd: root, stdio: 'inherit', shell: true, ...options });
-  return status === 0;
+/** Without their scripts, which would compile better-sqlite3 and only then the addon. */
+async function installPackages() {
+  if (changedAt('node_modules/.package-lock.json') >= changedAt('package-lock.json')) return;
+  await run('npm ci --include=dev --ignore-scripts --no-audit --no-fund');
 }
 
-if (!run('cargo --version', { stdio: 'ignore' })) {
-  console.error('Building oncekey needs Rust. Install it from https://rustup.rs');
-  process.exit(1);
+async function buildBetterSqlite() {
+  const opens = `node -e "new (require('better-sqlite3'))(':memory:')"`;
+  if (await succeeds(opens, { stdio: 'ignore' })) return;
+  await run('npm rebuild better-sqlite3');
+  await run(opens);
 }
 
-const isInstalled = changedAt('node_modules/.package-lock.json') >= changedAt('package-lock.json');
-// `npm ci` builds too, through the `prepare` script.
-const command = isInstalled
-  ? 'npm run --silent build'
-  : 'npm ci --include=dev --foreground-scripts';
-process.exitCode = run(command) ? 0 : 1;
+async function setUpPackage() {
+  await installPackages();
+  await together(run('npm run --silent build'), buildBetterSqlite());
+}
+
+async function buildForTests() {
+  await run('cargo test --no-run');
+  await run('node harness/last-release.js');
+}
+
+const installServers = () => run(`node -e "require('./harness/programs').programs()"`);
+
+withRust(() =>
+  process.argv.includes('--tests')
+    ? together(setUpPackage(), buildForTests(), installServers())
+    : setUpPackage(),
+);
