@@ -3,18 +3,20 @@
 // Each gives `execute(key, handler)` on a place, with its package's defaults.
 
 const { ioredis, openPlace, postgresPool } = require('../harness/backends');
+const { lastRelease } = require('../harness/last-release');
 const { HOST } = require('../harness/servers');
 
 const viaStore = (store) => (key, handler) => store.execute({ key }, handler);
 
 async function oncekey(place, options) {
   const { adapter } = await openPlace(place);
-  const store = require('..').createIdempotencyStore({ adapter, ...options });
+  const store = require(place.library ?? '..').createIdempotencyStore({ adapter, ...options });
   return viaStore(store);
 }
 
 const CONTENDERS = {
   oncekey: (place, options) => oncekey({ ...place, seal: false }, options),
+  'last release': (place) => oncekey({ ...place, seal: false, library: lastRelease('release') }),
   'oncekey, sealed': (place) => oncekey(place, { secret: 'a secret for benchmarks, and no more' }),
 
   'tenant-idempotency'({ kind, port, name }) {

@@ -5,6 +5,7 @@
 const { monitorEventLoopDelay } = require('node:perf_hooks');
 const express = require('express');
 const { childSettings } = require('../harness/child');
+const { lastRelease } = require('../harness/last-release');
 const { resultFor, rssMb } = require('./work');
 
 const { contender, parsesJson } = childSettings();
@@ -13,6 +14,7 @@ const guardOf = (it) => it.httpIdempotency(it.createIdempotencyStore());
 const guards = {
   'no middleware': () => [],
   oncekey: () => [guardOf(require('..'))],
+  'last release': () => [guardOf(require(lastRelease('release')))],
   'tenant-idempotency': () => [guardOf(require('tenant-idempotency'))],
 }[contender]();
 

@@ -1,13 +1,15 @@
 'use strict';
 
-// Usage: node bench [suite ...]. With no suite it runs the comparisons.
+// Usage: node bench [suite ...]. With none, it compares with the last release and the peers.
 
 const os = require('node:os');
 const { startServers } = require('../harness/servers');
 const { COMPARISONS } = require('./comparisons');
+const { release } = require('./release');
 const { SCALING } = require('./scaling');
 
-const SUITES = { ...COMPARISONS, ...SCALING };
+const BY_DEFAULT = { release, ...COMPARISONS };
+const SUITES = { ...BY_DEFAULT, ...SCALING };
 
 async function main(names) {
   const unknown = names.find((name) => !Object.hasOwn(SUITES, name));
@@ -16,7 +18,7 @@ async function main(names) {
   console.log(`Node ${process.version}, ${os.availableParallelism()} x ${os.cpus()[0].model}`);
   const servers = await startServers();
   try {
-    for (const name of names.length > 0 ? names : Object.keys(COMPARISONS)) await SUITES[name]();
+    for (const name of names.length > 0 ? names : Object.keys(BY_DEFAULT)) await SUITES[name]();
   } finally {
     await servers.stop();
   }

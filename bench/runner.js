@@ -79,4 +79,4 @@ function printTable(title, head, rows) {
 /** A figure, and how it compares with the baseline's. */
 const against = (value, base) => `${shown(value)} (${(value / base).toFixed(2)}x)`;
 
-module.exports = { against, alternate, expressTrial, medians, printTable, trial };
+module.exports = { ROUNDS, against, alternate, expressTrial, medians, printTable, trial };

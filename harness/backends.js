@@ -4,11 +4,13 @@
 
 const { randomUUID } = require('node:crypto');
 const path = require('node:path');
-const oncekey = require('..');
 const { PLAIN_COMMANDS } = require('./redis');
 const { HOST, ports } = require('./servers');
 
 const ignore = () => {};
+
+/** This checkout, or the copy of the package that a place's `library` names. */
+const oncekeyOf = ({ library = '..' }) => require(library);
 
 function postgresPool(port, options) {
   const { Pool } = require('pg');
@@ -20,8 +22,9 @@ function ioredis(port, options) {
   return new Redis({ host: HOST, port, retryStrategy: () => 20, ...options }).on('error', ignore);
 }
 
-function onRedis(client, { name }, close) {
-  return { client, adapter: new oncekey.RedisAdapter(client, { keyPrefix: `${name}:` }), close };
+function onRedis(client, place, close) {
+  const { RedisAdapter } = oncekeyOf(place);
+  return { client, adapter: new RedisAdapter(client, { keyPrefix: `${place.name}:` }), close };
 }
 
 function onIoredis(place, options) {
@@ -37,22 +40,27 @@ async function onNodeRedis(place, options) {
   return onRedis(client, place, () => client.destroy());
 }
 
-function onPostgres({ name, port }) {
-  const client = postgresPool(port);
-  const adapter = new oncekey.PostgresAdapter(client, { table: name });
+function onPostgres(place) {
+  const { PostgresAdapter } = oncekeyOf(place);
+  const client = postgresPool(place.port);
+  const adapter = new PostgresAdapter(client, { table: place.name });
   return { client, adapter, close: () => client.end() };
 }
 
-function onHandle(client, options) {
-  const adapter = oncekey.idempotencyKey.dbStore({ db: client, seal: options.seal });
+function onHandle(client, place) {
+  const adapter = oncekeyOf(place).idempotencyKey.dbStore({ db: client, seal: place.seal });
   return { client, adapter, close: () => client.close() };
 }
 
 const OPENERS = {
-  memory: () => ({ adapter: new oncekey.MemoryAdapter(), close: ignore }),
-  memoryStore: () => ({ adapter: oncekey.idempotencyKey.memoryStore(), close: ignore }),
-  sqlite({ file, seal }) {
-    const adapter = new oncekey.SqliteAdapter({ path: file, seal });
+  memory: (place) => ({ adapter: new (oncekeyOf(place).MemoryAdapter)(), close: ignore }),
+  memoryStore: (place) => ({
+    adapter: oncekeyOf(place).idempotencyKey.memoryStore(),
+    close: ignore,
+  }),
+  sqlite(place) {
+    const { SqliteAdapter } = oncekeyOf(place);
+    const adapter = new SqliteAdapter({ path: place.file, seal: place.seal });
     return { adapter, close: () => adapter.close() };
   },
   'better-sqlite3'(place) {
@@ -93,7 +101,7 @@ async function createPlace(kind, directory) {
   const place = { kind, name, file: path.join(directory, `${name}.db`), port: portOf(kind) };
   if (kind === 'postgres' || kind === 'pgbouncer') {
     const pool = postgresPool(place.port);
-    await pool.query(oncekey.PostgresAdapter.schemaSql(name)).finally(() => pool.end());
+    await pool.query(oncekeyOf(place).PostgresAdapter.schemaSql(name)).finally(() => pool.end());
   }
   if (kind === 'better-sqlite3' || kind === 'node:sqlite') {
     const { client, close } = await openPlace(place);
