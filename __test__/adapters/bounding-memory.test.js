@@ -14,6 +14,8 @@ test('cleanup counts what has expired, and size follows', async () => {
   const store = createIdempotencyStore({ adapter, ttlMs: 1 });
   await createIdempotencyStore({ adapter }).execute({ key: 'lasting' }, () => 1);
   await store.execute({ key: 'brief' }, () => 1);
+  // A closed store sweeps only when asked.
+  await store.close();
   await sleep(5);
   expect(await store.cleanup()).toBe(1);
   expect(adapter.size).toBe(1);

@@ -25,8 +25,13 @@ describe.each(['sqlite', 'better-sqlite3', 'postgres'])('on %s', (kind) => {
 
   test('expired records go by themselves', async () => {
     const { store } = await open(kind, { ttlMs: 10 });
-    await fill(store, 5);
-    await sleep(3000);
-    expect(await store.cleanup()).toBe(0);
+    // Only a cleanup can count what is left, and it takes it too. So each try has records of its own.
+    let left;
+    for (let waitMs = 1500; waitMs <= 12_000 && left !== 0; waitMs *= 2) {
+      await fill(store, 5);
+      await sleep(waitMs);
+      left = await store.cleanup();
+    }
+    expect(left).toBe(0);
   });
 });

@@ -2,6 +2,7 @@
 
 // An Express server that notes each run in a file, and reports its port.
 
+const { once } = require('node:events');
 const fs = require('node:fs');
 const { setTimeout: sleep } = require('node:timers/promises');
 const express = require('express');
@@ -21,9 +22,10 @@ openPlace({ ...place, seal: false }).then(({ adapter }) => {
   const app = express().use(express.json());
 
   app.post('/pay', httpIdempotency(store), async (req, res) => {
+    const go = req.body.waitsForGo && once(process, 'message');
     fs.appendFileSync(ledger, `${req.idempotency.key}\n`);
     dieIf('in the handler');
-    await sleep(req.body.takesMs ?? 0);
+    await Promise.all([sleep(req.body.takesMs ?? 0), go]);
     res.status(201).json({ pid: process.pid, recovered: req.idempotency.recovered });
   });
 

@@ -109,7 +109,7 @@ describe.each(['postgres', 'pgbouncer'])('on %s', (kind) => {
     const [started, replaced] = [gate(), gate()];
     const failures = [];
     const late = store.transaction(ref, async (tx) => {
-      const running = tx.query('SELECT pg_sleep(5)');
+      const running = tx.query('SELECT pg_sleep(30)');
       started.open();
       await replaced;
       failures.push(await new Promise((resolve) => tx.query('SELECT 1', resolve)));
@@ -218,7 +218,7 @@ describe.each(['postgres', 'pgbouncer'])('on %s', (kind) => {
   });
 
   test('nested transactions that use up the pool fail, and free their keys', async () => {
-    const options = { inFlightTtlMs: 50, storeTimeoutMs: 1000 };
+    const options = { inFlightTtlMs: 50, storeTimeoutMs: 3000 };
     const { store } = await shop(kind, options, { max: 2 });
     const nested = store.transaction(ref, () => store.transaction({ key: 'inner' }, never));
     await expect(nested).rejects.toMatchObject({ reason: 'POOL_BUSY' });

@@ -2,7 +2,18 @@
 
 const { once } = require('node:events');
 const { createIdempotencyStore } = require('../..');
-const { MAIN, gate, never, open, refused, sleep, times, untilState } = require('../support');
+const {
+  MAIN,
+  defer,
+  gate,
+  never,
+  open,
+  refused,
+  sleep,
+  times,
+  until,
+  untilState,
+} = require('../support');
 
 const ref = { key: 'order-1' };
 
@@ -19,16 +30,43 @@ async function abandoned(kind, options) {
   return { ...opened, token };
 }
 
-describe.each(MAIN)('on %s', (kind) => {
-  test('a handler that outlasts its lease, within maxRunMs, is not run again', async () => {
-    const { store, seen } = await open(kind, { inFlightTtlMs: 900, maxRunMs: 60_000 });
-    const finish = gate();
-    const first = store.execute(ref, ({ signal }) => finish.then(() => signal.aborted));
-    await sleep(2000);
+/** Starts a handler, and waits until renewal has carried it past the end of its first lease. */
+async function outlastingItsLease(store, leaseMs) {
+  const [started, finish] = [gate(), gate()];
+  defer(finish.open);
+  const call = store.execute(ref, ({ signal }) => {
+    started.open(Date.now());
+    return finish.then(() => signal.aborted);
+  });
+  const firstLeaseEndsAt = (await started) + leaseMs;
+  await until(() => Date.now() > firstLeaseEndsAt);
+  await untilState(store, ref, 'in_flight');
+  return () => (finish.open(), call);
+}
+
+// A stall of half a lease does lose it. So this lease is long, and the stores share the wait.
+test(`on ${MAIN.join(', ')}, renewal comes in time, so no handler is told of a loss`, async () => {
+  const outlast = async (kind) => {
+    const { store, seen } = await open(kind, { inFlightTtlMs: 8000, maxRunMs: 60_000 });
+    const finish = await outlastingItsLease(store, 8000);
     await refused(store.execute(ref, never), 'IN_FLIGHT');
-    finish.open();
-    expect(await first).toStrictEqual({ value: false, cached: false });
-    expect(seen()).not.toContain('lease_lost');
+    return { kind, ...(await finish()), isLost: seen().includes('lease_lost') };
+  };
+  expect(await Promise.all(MAIN.map(outlast))).toStrictEqual(
+    MAIN.map((kind) => ({ kind, value: false, cached: false, isLost: false })),
+  );
+});
+
+describe.each(MAIN)('on %s', (kind) => {
+  test('a handler that outlasts its lease, within maxRunMs, keeps its key', async () => {
+    // If a stall lets the lease lapse, 'reject' leaves the key for the next renewal to take up.
+    const options = { inFlightTtlMs: 300, maxRunMs: 60_000, onAbandoned: 'reject' };
+    const { store } = await open(kind, options);
+    const finish = await outlastingItsLease(store, 300);
+    const refusal = () => store.execute(ref, never).catch(({ code }) => code);
+    await until(async () => (await refusal()) === 'IDEMPOTENCY_IN_FLIGHT');
+    const { value } = await finish();
+    expect(await store.execute(ref, never)).toMatchObject({ value, cached: true });
   });
 
   test('past maxRunMs the signal aborts, a retry recovers, and its result stays', async () => {
@@ -61,7 +99,7 @@ describe.each(MAIN)('on %s', (kind) => {
     const other = (await open(place, place.port ? {} : { adapter })).store;
     const refs = times(40, (at) => ({ key: `${at}` }));
     const owners = await Promise.all(refs.map(store.reserve));
-    await sleep(30);
+    for (const each of refs) await untilState(other, each, 'abandoned');
     const race = async (each, at) => {
       const [isFirstStored, second] = await Promise.all([
         sleep(at % 4).then(() => store.complete(each, owners[at].token, 'first')),

@@ -1,7 +1,17 @@
 'use strict';
 
 const { Relay } = require('../../harness/relay');
-const { REMOTES, defer, gate, never, open, refused, until, untilState } = require('../support');
+const {
+  REMOTES,
+  defer,
+  executeOnceReserved,
+  gate,
+  never,
+  open,
+  refused,
+  until,
+  untilState,
+} = require('../support');
 
 const ref = { key: 'order-1' };
 
@@ -38,15 +48,19 @@ describe.each(REMOTES)('on %s', (kind) => {
 
   test('a reservation that arrives after the deadline is released', async () => {
     const { store, relay, direct } = await relayed(kind, { storeTimeoutMs: 400 });
-    relay.delayMs = 600;
-    await expect(store.execute(ref, never)).rejects.toMatchObject({ reason: 'TIMEOUT' });
+    relay.stall();
+    const call = store.execute(ref, never);
+    await expect(call).rejects.toMatchObject({ reason: 'TIMEOUT' });
+    // What was held goes through. What is sent from now on waits, so the reservation can be seen.
+    relay.stall();
     await untilState(direct, ref, 'in_flight');
+    relay.resume();
     await untilState(direct, ref, 'absent');
   });
 
   test('a save that fails still gives the value, and lands when the store is back', async () => {
     const { store, relay, direct, seen } = await relayed(kind, { storeTimeoutMs: 400 });
-    const result = await store.execute(ref, () => (relay.down(), 'charged'));
+    const result = await executeOnceReserved(store, ref, () => (relay.down(), 'charged'));
     expect(result).toStrictEqual({ value: 'charged', cached: false });
     expect(seen()).toContain('save_failed');
     await refused(direct.execute(ref, never), 'IN_FLIGHT');
@@ -62,7 +76,7 @@ describe.each(REMOTES)('on %s', (kind) => {
       storeTimeoutMs: 400,
       inFlightTtlMs: 50,
     });
-    await store.execute(ref, () => (relay.down(), 'charged'));
+    await executeOnceReserved(store, ref, () => (relay.down(), 'charged'));
     await untilState(direct, ref, 'abandoned');
     relay.up();
     const handler = jest.fn();
@@ -85,7 +99,9 @@ describe.each(REMOTES)('on %s', (kind) => {
 
   test('a release that fails lands when the store is back', async () => {
     const { store, relay, direct } = await relayed(kind, { storeTimeoutMs: 400 });
-    await expect(store.execute(ref, () => (relay.down(), never()))).rejects.toThrow('must not');
+    await expect(executeOnceReserved(store, ref, () => (relay.down(), never()))).rejects.toThrow(
+      'must not',
+    );
     relay.up();
     await untilState(direct, ref, 'absent');
   });

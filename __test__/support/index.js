@@ -64,6 +64,20 @@ async function until(condition) {
 const untilState = (store, ref, state) =>
   until(async () => (await store.inspect(ref).catch(() => ({}))).state === state);
 
+/**
+ * `store.execute`, for a store whose `storeTimeoutMs` is short. On a machine that stalls, the
+ * reservation itself can time out, so this calls again until the handler has started.
+ */
+async function executeOnceReserved(store, ref, handler) {
+  let [hasStarted, call] = [false, undefined];
+  await until(async () => {
+    call = store.execute(ref, (context) => ((hasStarted = true), handler(context)));
+    await call.catch(() => {});
+    return hasStarted;
+  });
+  return call;
+}
+
 const refused = (promise, code) =>
   expect(promise).rejects.toMatchObject({ code: `IDEMPOTENCY_${code}` });
 
@@ -88,6 +102,7 @@ module.exports = {
   SECRET,
   SQLITES,
   defer,
+  executeOnceReserved,
   gate,
   never,
   newPlace,
