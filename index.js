@@ -1,9 +1,11 @@
 'use strict';
 
-const { MemoryAdapter } = require('./lib/drivers/memory/driver');
-const { PostgresAdapter } = require('./lib/drivers/postgres/driver');
-const { RedisAdapter } = require('./lib/drivers/redis/driver');
-const { SqliteAdapter } = require('./lib/drivers/sqlite/driver');
+const {
+  MemoryAdapter,
+  PostgresAdapter,
+  RedisAdapter,
+  SqliteAdapter,
+} = require('./lib/api/adapters');
 const {
   IdempotencyError,
   IdempotencyInFlightError,

@@ -82,6 +82,11 @@ export interface HandlerContext {
   readonly signal: Signal;
   /** Says that the side effect has happened: from now on, a failure does not free the key. */
   readonly keep: () => void;
+  /**
+   * Says that it may have happened, as after a provider's timeout. A failure then stores nothing
+   * and does not free the key: its lease runs out, as after a crash.
+   */
+  readonly abandon: () => void;
 }
 
 export interface ExecuteResult<T> {
@@ -157,7 +162,12 @@ export interface IdempotencyStore {
   cleanup(): Promise<number>;
   /** Seals every record under the first secret, beside live traffic. */
   reseal(): Promise<ResealResult>;
-  /** Refuses new keys and waits up to `storeTimeoutMs` for pending saves. Your client stays open. */
+  /**
+   * Refuses new keys, waits up to `drainMs` (default 0) for running handlers, and then up to
+   * `storeTimeoutMs` for pending writes. `unsaved` counts the handlers and saves that are left.
+   * Your client stays open.
+   */
+  close(options: { drainMs?: number } | undefined): Promise<{ unsaved: number }>;
   close(): Promise<{ unsaved: number }>;
 }
 

@@ -156,7 +156,7 @@ describe.each(MAIN)('on %s', (kind) => {
     const finish = gate();
     const running = store.execute(ref, () => finish);
     await untilState(store, ref, 'in_flight');
-    expect(await store.close()).toEqual({ unsaved: 0 });
+    expect(await store.close()).toEqual({ unsaved: 1 });
     await refused(store.execute({ key: 'new' }, never), 'STORE_UNAVAILABLE');
     finish.open(1);
     await running;

@@ -2,15 +2,14 @@
 
 // The two public middlewares: one `Middleware`, under two sets of names and defaults.
 
-const { dbStore, resealMigrate } = require('../drivers/sqlite/handle');
-const { unalteredDriver } = require('../drivers/contract');
-const { KeyValueDriver } = require('../drivers/custom/key-value');
-const { memoryStore } = require('../drivers/memory/driver');
 const { misuse } = require('../base/errors');
 const { checkOptions, either, is, oneOf, rule, withMethods } = require('../base/options');
-const { driverFor, engineOf } = require('./store');
+const { KeyValueDriver } = require('../drivers/custom/key-value');
 const { Engine } = require('../engine/engine');
 const { Middleware } = require('../hosts/node/middleware');
+const { driverFor, unalteredDriver } = require('./attached-driver');
+const { dbStore, memoryStore, resealMigrate } = require('./record-stores');
+const { engineOf } = require('./store');
 
 /** @import { HttpIdempotencyOptions, IdempotencyKeyOptions, IdempotencyStore } from '../../index' */
 /** @import { MiddlewareOptions } from '../../index' */

@@ -1,23 +1,19 @@
 'use strict';
 
-const { CustomDriver } = require('../drivers/custom/adapter');
-const { attachedDriver, unalteredDriver } = require('../drivers/contract');
-const { MemoryAdapter } = require('../drivers/memory/driver');
-const { misuse } = require('../base/errors');
-const { checkOptions, is, oneOf } = require('../base/options');
-const { Context } = require('../engine/claim');
+const { IdempotencyInFlightError, misuse } = require('../base/errors');
+const { checkArgument, checkOptions, is, oneOf } = require('../base/options');
+const { MemoryDriver } = require('../drivers/memory/driver');
 const { Engine } = require('../engine/engine');
-const { Refs, acquireRef, publicToken } = require('../engine/refs');
-const { transaction } = require('../engine/transaction');
-const { answerOf, checkHandler, firstResult, replayOf } = require('../engine/values');
-const { isInFlight } = require('../engine/waiting');
+const { TransactionalRun } = require('../engine/transaction');
+const { driverFor } = require('./attached-driver');
+const { Refs, publicToken } = require('./refs');
+const { Results, firstResult, replayOf } = require('./values');
 
-/** @import { IdempotencyStore, IdempotencyStoreOptions, StorageAdapter } from '../../index' */
-/** @import { Written } from '../engine/backend' */
-/** @import { Claim } from '../engine/claim' */
+/** @import { IdempotencyStore, IdempotencyStoreOptions } from '../../index' */
+/** @import { Request } from '../engine/engine' */
+/** @import { Written } from '../engine/records' */
 
 const ENGINE = Symbol('oncekey.engine');
-const ADAPTER_METHODS = ['reserve', 'complete', 'release', 'renew', 'inspect', 'forget', 'cleanup'];
 
 const RULES = {
   adapter: is.adapter,
@@ -33,23 +29,15 @@ const RULES = {
 };
 
 /**
- * @param {StorageAdapter} adapter
- * @param {IdempotencyStoreOptions} options
- */
-function driverFor(adapter, { secret }) {
-  const driver = unalteredDriver(adapter, ADAPTER_METHODS);
-  if (driver) return driver;
-  if (secret !== undefined && attachedDriver(adapter)?.layout.secret !== undefined) {
-    throw misuse('Option "secret" goes on the store or on an extended adapter, not on both');
-  }
-  return new CustomDriver(adapter);
-}
-
-/**
  * @param {any} store
  * @returns {Engine | undefined}
  */
 const engineOf = (store) => store?.[ENGINE];
+
+/** @param {unknown} handler */
+function checkHandler(handler) {
+  if (typeof handler !== 'function') throw misuse('The handler must be a function');
+}
 
 /**
  * @param {IdempotencyStoreOptions} [options]
@@ -57,29 +45,33 @@ const engineOf = (store) => store?.[ENGINE];
  */
 function createIdempotencyStore(options = {}) {
   checkOptions('createIdempotencyStore', options, RULES);
-  const engine = new Engine(driverFor(options.adapter ?? new MemoryAdapter(), options), options);
-  const { backend } = engine;
+  const driver = options.adapter
+    ? driverFor(options.adapter, options)
+    : new MemoryDriver({ isShared: false });
+  const engine = new Engine(driver, options);
+  const { records } = engine;
   const refs = new Refs(engine);
+  const results = new Results();
 
   /**
    * @template T
-   * @param {Claim | undefined} claim
+   * @param {Request | undefined} request
    * @param {() => T | Promise<T>} call
    */
-  async function ask(claim, call) {
+  async function ask(request, call) {
     try {
       return await call();
     } catch (error) {
-      throw engine.refusal(claim, error);
+      throw engine.report(request, error);
     }
   }
 
   /**
-   * @param {Claim} claim
+   * @param {Request} request
    * @param {() => Written | Promise<Written>} write
    */
-  const askToWrite = (claim, write) =>
-    ask(claim, async () => {
+  const askToWrite = (request, write) =>
+    ask(request, async () => {
       const written = await write();
       if (typeof written !== 'boolean') throw written;
       return written;
@@ -90,7 +82,7 @@ function createIdempotencyStore(options = {}) {
    * @param {'renew' | 'recovery'} feature
    */
   function requireFeature(method, feature) {
-    if (!backend.driver.lacks?.[feature]) return;
+    if (!records.driver.lacks?.[feature]) return;
     const needed = feature === 'renew' ? 'renew()' : 'inspect() and forget()';
     throw misuse(`${method}() needs an adapter with ${needed}`);
   }
@@ -100,83 +92,100 @@ function createIdempotencyStore(options = {}) {
     // Each `await` is skipped where it can be: on the memory store they would cost the most.
     async execute(ref, handler, metadata) {
       checkHandler(handler);
-      const claim = refs.claim(ref);
-      let found = acquireRef(engine, claim, ref);
-      if (found instanceof Promise) found = await found;
-      if (typeof found !== 'boolean') return replayOf(found);
+      let run = refs.begin(ref);
+      if (run instanceof Promise) run = await run;
+      if (run.verdict !== 'run') return replayOf(run);
 
-      engine.start(claim);
+      const starting = run.start();
+      if (starting) await starting;
       let value;
       try {
-        value = /** @type {any} */ (handler(new Context(claim)));
+        value = /** @type {any} */ (handler(run.context));
         if (typeof value?.then === 'function') value = await value;
       } catch (error) {
-        await engine.fail(claim);
+        await run.fail();
         throw error;
       }
-      const answer = answerOf(value, metadata);
-      const saving = engine.save(claim, answer);
+      const answer = results.answerOf(value, metadata);
+      const saving = run.save(answer);
       if (saving instanceof Promise) await saving;
-      if (answer.error) throw engine.refusal(claim, answer.error);
-      return firstResult(claim, value);
+      if (answer.error) throw engine.report(run.request, answer.error);
+      return firstResult(run, value);
     },
 
     async transaction(ref, handler, metadata) {
-      return transaction(engine, refs.claim(ref), ref, handler, metadata);
+      const { transactions } = records.driver;
+      if (!transactions) throw misuse('transaction() needs a PostgresAdapter on a pg Pool');
+      checkHandler(handler);
+      const run = await refs.begin(ref);
+      if (run.verdict !== 'run') return replayOf(run);
+      const answerOf = (/** @type {unknown} */ value) => results.answerOf(value, metadata);
+      const value = await new TransactionalRun(engine, transactions, run).execute(
+        handler,
+        answerOf,
+      );
+      return firstResult(run, /** @type {any} */ (value));
     },
 
     async reserve(ref) {
-      const claim = refs.claim(ref);
-      const found = await acquireRef(engine, claim, ref);
-      if (typeof found === 'boolean') {
-        return {
-          outcome: 'reserved',
-          token: publicToken(claim),
-          ...(found && { recovered: true }),
-        };
+      const run = await refs.begin(ref);
+      if (run.verdict === 'in_flight') return { outcome: 'in_flight' };
+      if (run.verdict !== 'run') {
+        const { value, metadata } = replayOf(run);
+        return { outcome: 'completed', value, metadata };
       }
-      if (isInFlight(found)) return { outcome: 'in_flight' };
-      const { value, metadata } = replayOf(found);
-      return { outcome: 'completed', value, metadata };
+      try {
+        const token = publicToken(run.request, await run.handOver());
+        return { outcome: 'reserved', token, ...(run.recovered && { recovered: true }) };
+      } catch (error) {
+        if (error instanceof IdempotencyInFlightError) return { outcome: 'in_flight' };
+        throw error;
+      }
     },
 
     async complete(ref, token, value, metadata) {
-      const claim = refs.ownedClaim(ref, token);
-      const answer = answerOf(value, metadata);
-      const done = await askToWrite(claim, () => engine.save(claim, answer));
-      if (done && answer.error) throw engine.refusal(claim, answer.error);
+      const run = refs.resume(ref, token);
+      const answer = results.answerOf(value, metadata);
+      const done = await askToWrite(run.request, () => run.save(answer));
+      if (done && answer.error) throw engine.report(run.request, answer.error);
       return done;
     },
 
     async release(ref, token) {
-      const claim = refs.ownedClaim(ref, token);
-      return askToWrite(claim, () => engine.release(claim));
+      const run = refs.resume(ref, token);
+      return askToWrite(run.request, () => run.release());
     },
 
     async renew(ref, token) {
       requireFeature('renew', 'renew');
-      const claim = refs.ownedClaim(ref, token);
-      return ask(claim, () => backend.renew(claim, backend.leaseMs));
+      const { request, reservation } = refs.resume(ref, token);
+      return ask(request, () => records.renew(reservation, records.leaseMs));
     },
 
     async inspect(ref) {
       requireFeature('inspect', 'recovery');
-      const claim = refs.claim(ref);
-      return ask(claim, () => backend.inspect(claim));
+      const request = refs.requestOf(ref);
+      return ask(request, () => records.inspect(request));
     },
 
     async forget(ref) {
       requireFeature('forget', 'recovery');
-      const claim = refs.claim(ref);
-      return ask(claim, () => backend.forget(claim));
+      const request = refs.requestOf(ref);
+      return ask(request, () => records.forget(request));
     },
 
-    cleanup: () => ask(undefined, () => backend.cleanup()),
-    reseal: () => ask(undefined, () => backend.reseal()),
-    close: () => engine.close(),
+    cleanup: () => ask(undefined, () => records.cleanup()),
+    reseal: () => ask(undefined, () => records.reseal()),
+
+    // It is often passed as a callback, so whatever else its argument holds is ignored.
+    async close(/** @type {{ drainMs?: number } | undefined} */ closing = undefined) {
+      const drainMs = closing?.drainMs ?? 0;
+      checkArgument('close: option "drainMs"', drainMs, is.wait);
+      return engine.close(drainMs);
+    },
   };
   // Enumerable, so that a copy made by spreading still works with the middleware.
   return Object.assign(store, { [ENGINE]: engine });
 }
 
-module.exports = { createIdempotencyStore, driverFor, engineOf };
+module.exports = { createIdempotencyStore, engineOf };

@@ -31,11 +31,17 @@ function withDeadline(promise, ms, isBackground = false) {
 }
 
 /**
- * The deadline for a call that repeats unanswered ones. Each of those still holds a connection or
- * a place in the client's queue, so they must not pile up.
+ * Doubles `ms` for each earlier call that is unanswered. Those still hold a connection or a place
+ * in the client's queue, so they must not pile up.
  * @param {number} ms
  * @param {number} unanswered
  */
-const widened = (ms, unanswered) => Math.min(ms * 2 ** unanswered, LONGEST_TIMER_MS);
+const doubled = (ms, unanswered) => Math.min(ms * 2 ** unanswered, LONGEST_TIMER_MS);
 
-module.exports = { widened, timedOut, withDeadline };
+/**
+ * How long a call may go unanswered before its connection is suspected of being dead.
+ * @param {number} timeoutMs
+ */
+const overdueAfter = (timeoutMs) => Math.min(timeoutMs / 2, 500);
+
+module.exports = { overdueAfter, doubled, timedOut, withDeadline };

@@ -15,7 +15,8 @@ const channel = diagnostics.channel('oncekey');
 const WARNINGS = new Map([
   [
     'idempotency.save_failed',
-    'A result could not be saved. oncekey keeps trying; if this process ends first, a retry ' +
+    'A result could not be saved. If the store refuses the result itself, retries are told that ' +
+      'it is unavailable. Otherwise oncekey keeps trying; if this process ends first, a retry ' +
       'may run the handler again.',
   ],
   [
@@ -57,13 +58,17 @@ class Events {
     return new Events(...this.#listeners, listener);
   }
 
+  get hasListeners() {
+    return this.#listeners.length > 0 || channel.hasSubscribers;
+  }
+
   /**
    * @param {EventType} type
    * @param {{ scope: string, key: string }} [subject]
    * @param {string} [reason]
    */
   emit(type, subject, reason) {
-    if (this.#listeners.length === 0 && !channel.hasSubscribers) return;
+    if (!this.hasListeners) return;
     /** @type {IdempotencyEvent} */
     const event = { type };
     if (subject) event.keyHash = native.keyHash(subject.scope, subject.key);
@@ -84,7 +89,7 @@ class Events {
    * @type {Events['emit']}
    */
   alert(type, subject, reason) {
-    if (this.#listeners.length > 0 || channel.hasSubscribers) {
+    if (this.hasListeners) {
       this.emit(type, subject, reason);
     } else if (!warned.has(type)) {
       warned.add(type);

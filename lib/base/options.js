@@ -95,6 +95,13 @@ function checkArgument(what, value, { expected, accepts }) {
   if (!accepts(value)) throw misuse(`${what} must be ${expected}`);
 }
 
+/**
+ * `42` and `'42'` are one scope. The core refuses whatever is still not a string.
+ * @param {any} scope
+ * @returns {string}
+ */
+const scopeText = (scope) => (Number.isFinite(scope) ? String(scope) : scope);
+
 module.exports = {
   DAY_MS,
   LONGEST_TIMER_MS,
@@ -104,5 +111,6 @@ module.exports = {
   is,
   oneOf,
   rule,
+  scopeText,
   withMethods,
 };

@@ -1,78 +1,203 @@
 'use strict';
 
-const { setImmediate } = require('node:timers');
+const { performance } = require('node:perf_hooks');
+const { clearTimeout, setImmediate, setTimeout } = require('node:timers');
+const { timedOut } = require('../base/deadline');
+const { noEffect } = require('./contract');
 
-/** @import { Op } from './contract' */
-
-const MAX_CALLS = 256;
-const MAX_CHARACTERS = 1024 * 1024;
-
-const REPLIES_PER_TURN = 32;
+/** @import { Op, Timed } from './contract' */
 
 /**
- * Callers that are answered together call again together, so the store and this process would
- * take turns to idle. Answered a part at a time, they keep both busy.
- * @param {Array<(reply: unknown) => void>} callers
- * @param {unknown[]} replies
- * @param {number} from
+ * @typedef {object} Call
+ * @property {Op} op
+ * @property {any} args
+ * @property {number} bytes Of the record that it carries, or that its reply will.
+ * @property {number} giveUpAt
+ * @property {(reply: unknown) => void} resolve
+ * @property {(error: unknown) => void} reject
  */
-function deliver(callers, replies, from) {
-  const to = Math.min(from + REPLIES_PER_TURN, callers.length);
-  for (let at = from; at < to; at++) {
-    const reply = replies[at];
-    callers[at](reply instanceof Error ? Promise.reject(reply) : reply);
+
+/**
+ * @typedef {object} Transport
+ * @property {(calls: Call[], largest: number | undefined) => Promise<unknown[]>} send Gives
+ *   `ONE_BY_ONE`, or for each call a reply, an `Error` or a `SendAlone`, which is also the reply to give in place of a record
+ *   of more than `largest` bytes.
+ * @property {(send: () => void) => void} [whenReady] Calls back when one more batch can be sent.
+ * @property {(error: unknown) => boolean} [isCallFault] Whether one call may have failed its batch.
+ * @property {number} [maxCalls]
+ */
+
+const MAX_CALLS = 256;
+const MAX_BATCH_BYTES = 1 << 20;
+const MAX_REPLY_BYTES = 4 << 20;
+const LARGE_RECORD_BYTES = 256 << 10;
+/** Of large records on their way at once. This much delays the small ones behind them very little. */
+const MAX_LARGE_BYTES = 8 << 20;
+const PARTS_OF_FAILED_BATCH = 16;
+const REPLIES_PER_TURN = 32;
+
+/** @type {unknown[]} The replies to a batch that was not sent, since its calls cannot go together. */
+const ONE_BY_ONE = [];
+
+/** The reply to a call that had no effect, and is to be sent again by itself. */
+class SendAlone {
+  /** @param {number} bytes What its reply will take. */
+  constructor(bytes) {
+    this.bytes = bytes;
   }
-  // Two turns on, since the next one sends what these callers are about to ask.
-  if (to < callers.length) setImmediate(() => setImmediate(deliver, callers, replies, to));
 }
 
 /**
- * Gathers the calls made in one turn of the event loop.
- * @template {Op} Call
+ * Drops a call whose caller has left, which would only delay those who have not.
+ * @param {Call} call
+ * @param {number} now
  */
+function isStillWanted(call, now) {
+  if (now >= call.giveUpAt) call.reject(noEffect(timedOut()));
+  return now < call.giveUpAt;
+}
+
+/** Sends the calls of one event-loop turn together, such that none is the worse for the others. */
 class Batcher {
   /** @type {Call[]} */
-  #ops = [];
-  /** @type {Array<(reply: unknown) => void>} */
-  #callers = [];
-  #characters = 0;
+  #queue = [];
+  #isScheduled = false;
+  /** @type {Call[]} */
+  #aloneQueue = [];
+  #aloneBytes = 0;
   #send;
+  #whenReady;
+  #isCallFault;
+  #maxCalls;
 
-  /** @param {(ops: Call[]) => Promise<unknown[]>} send Gives for each call a reply, a promise of one, or an `Error`. */
-  constructor(send) {
+  /** @param {Transport} transport */
+  constructor({ send, whenReady = (now) => now(), isCallFault, maxCalls = MAX_CALLS }) {
     this.#send = send;
+    this.#whenReady = whenReady;
+    this.#isCallFault = isCallFault;
+    this.#maxCalls = maxCalls;
   }
 
   /**
-   * @param {Call} op
+   * @param {Op} op
+   * @param {Timed & { record?: string, to?: string }} args
    * @returns {Promise<any>}
    */
-  add(op) {
-    const characters = 'record' in op ? op.record.length : 0;
-    if (this.#ops.length === MAX_CALLS || this.#characters + characters > MAX_CHARACTERS) {
-      this.flush();
-    }
-    if (this.#ops.length === 0) setImmediate(this.flush);
-    this.#ops.push(op);
-    this.#characters += characters;
-    return new Promise((resolve) => this.#callers.push(resolve));
+  add(op, args) {
+    const bytes = (args.record ?? args.to)?.length ?? 0;
+    const giveUpAt = performance.now() + (args.timeoutMs ?? Infinity);
+    return new Promise((resolve, reject) => {
+      const call = { op, args, bytes, giveUpAt, resolve, reject };
+      if (bytes > LARGE_RECORD_BYTES) return this.#queueAlone(call);
+      this.#queue.push(call);
+      if (!this.#isScheduled) setImmediate(this.flush);
+      this.#isScheduled = true;
+    });
   }
 
-  flush = () => {
-    const [ops, callers] = [this.#ops, this.#callers];
-    if (ops.length === 0) return;
-    this.#ops = [];
-    this.#callers = [];
-    this.#characters = 0;
-    this.#send(ops).then(
-      (replies) => {
-        // A reply that is still a promise cannot wait its turn: it might reject unhandled.
-        replies.forEach((reply, at) => reply instanceof Promise && callers[at](reply));
-        deliver(callers, replies, 0);
-      },
-      (error) => callers.forEach((resolve) => resolve(Promise.reject(error))),
-    );
+  flush = () => this.#whenReady(this.#sendNextBatch);
+
+  #sendNextBatch = () => {
+    const now = performance.now();
+    const batch = [];
+    let [taken, bytes] = [0, 0];
+    for (const call of this.#queue) {
+      if (batch.length === this.#maxCalls || bytes >= MAX_BATCH_BYTES) break;
+      taken++;
+      if (!isStillWanted(call, now)) continue;
+      batch.push(call);
+      bytes += call.bytes;
+    }
+    this.#queue.splice(0, taken);
+    this.#isScheduled = this.#queue.length > 0;
+    if (batch.length > 0) this.#sendTogether(batch);
+    if (this.#isScheduled) queueMicrotask(this.flush);
   };
+
+  /** @param {Call[]} calls */
+  #sendTogether(calls) {
+    this.#send(calls, Math.ceil(MAX_REPLY_BYTES / Math.max(calls.length, 4))).then(
+      (replies) => {
+        if (replies === ONE_BY_ONE) this.#sendInParts(calls, 1);
+        else this.#deliver(calls, replies, 0);
+      },
+      (error) => {
+        const mayBeOneCall = calls.length > 1 && this.#isCallFault?.(error);
+        if (mayBeOneCall) this.#sendInParts(calls, Math.ceil(calls.length / PARTS_OF_FAILED_BATCH));
+        else for (const call of calls) call.reject(error);
+      },
+    );
+  }
+
+  /**
+   * @param {Call[]} calls
+   * @param {number} size
+   */
+  #sendInParts(calls, size) {
+    for (let from = 0; from < calls.length; from += size) {
+      this.#whenReady(() => {
+        const now = performance.now();
+        const part = calls.slice(from, from + size).filter((call) => isStillWanted(call, now));
+        if (part.length > 0) this.#sendTogether(part);
+      });
+    }
+  }
+
+  /**
+   * Resolves 32 replies at a time, so that Node and the database work at once.
+   * @param {Call[]} calls
+   * @param {unknown[]} replies
+   * @param {number} from
+   */
+  #deliver = (calls, replies, from) => {
+    const to = Math.min(from + REPLIES_PER_TURN, calls.length);
+    for (let at = from; at < to; at++) {
+      const [call, reply] = [calls[at], replies[at]];
+      if (reply instanceof SendAlone) this.#queueAlone({ ...call, bytes: reply.bytes });
+      else if (reply instanceof Error) call.reject(reply);
+      else call.resolve(reply);
+    }
+    // Two turns on, since the next one sends what these callers are about to ask.
+    if (to < calls.length) setImmediate(() => setImmediate(this.#deliver, calls, replies, to));
+  };
+
+  /** @param {Call} call */
+  #queueAlone(call) {
+    // Smallest first, or a record of 300 KB would wait for a hundred of 8 MB.
+    const after = this.#aloneQueue.findLastIndex(({ bytes }) => bytes <= call.bytes * 2);
+    this.#aloneQueue.splice(after + 1, 0, call);
+    this.#sendAloneWhileRoom();
+  }
+
+  #sendAloneWhileRoom() {
+    while (this.#aloneQueue.length > 0) {
+      const [call] = this.#aloneQueue;
+      if (this.#aloneBytes >= MAX_LARGE_BYTES && call.bytes > 0) return;
+      this.#aloneQueue.shift();
+      if (!isStillWanted(call, performance.now())) continue;
+      this.#aloneBytes += call.bytes;
+      this.#whenReady(() => this.#sendAlone(call));
+    }
+  }
+
+  /** @param {Call} call */
+  async #sendAlone(call) {
+    let heldBytes = call.bytes;
+    const makeRoom = () => {
+      this.#aloneBytes -= heldBytes;
+      heldBytes = 0;
+      this.#sendAloneWhileRoom();
+    };
+    // A call on a dead connection may never end.
+    const { timeoutMs } = call.args;
+    const timer = timeoutMs === undefined ? undefined : setTimeout(makeRoom, timeoutMs).unref();
+    await this.#send([call], undefined).then(
+      (replies) => this.#deliver([call], replies, 0),
+      call.reject,
+    );
+    clearTimeout(timer);
+    makeRoom();
+  }
 }
 
-module.exports = { Batcher };
+module.exports = { Batcher, ONE_BY_ONE, SendAlone };

@@ -1,30 +1,33 @@
 'use strict';
 
-// A driver moves records and makes each transition atomic. It never looks inside a record.
-// `src/store/mod.rs` has the same calls, for the stores that are written in Rust.
+// What the engine needs of a store. A driver moves records and makes each transition atomic. It
+// never looks inside a record. `src/store/mod.rs` has the same calls, for the stores in Rust.
 
 const { randomBytes } = require('node:crypto');
-const { failure } = require('../base/errors');
 
-/** @import { EventListener } from '../../index' */
+/** @import { EventListener, Transaction } from '../../index' */
 /** @import { Layout } from '../base/format' */
 
 /**
- * `replacing` is the token of an abandoned reservation to take over. A `receipt` marks one save,
- * so that the store knows it when it is sent again.
- * @typedef {{ op: 'reserve', key: string, token: string, record: string, leaseMs: number,
- *   retainMs: number, replacing?: string }} Reserve
- * @typedef {{ op: 'complete', key: string, token: string, record: string, ttlMs: number,
- *   receipt: string }} Complete
- * @typedef {{ op: 'release', key: string, token: string }} Release
- * @typedef {{ op: 'renew', key: string, token: string, leaseMs: number }} Renew
- * @typedef {{ op: 'replace', key: string, from: string, to: string }} Replace
- * @typedef {Reserve | Complete | Release | Renew | Replace
- *   | { op: 'read', key: string }
- *   | { op: 'forget', key: string }
- *   | { op: 'put', key: string, record: string, ttlMs: number }
- *   | { op: 'sweep', limit: number }
- *   | { op: 'scan', after: string, limit: number }} Op
+ * The arguments of the calls. `timeoutMs` is how long the caller will wait: the driver need not
+ * send the call after that. Without it the caller has no deadline.
+ * @typedef {{ timeoutMs?: number }} Timed
+ * @typedef {Timed & { key: string }} Keyed
+ * @typedef {Keyed & { token: string }} Owner
+ * @typedef {Owner} Release
+ * @typedef {Owner & { leaseMs: number }} Renew
+ * @typedef {Keyed & { from: string, to: string }} Replace
+ */
+
+/**
+ * `replacing` is the token of an abandoned reservation to take over. `retainMs` is how long the
+ * reservation is remembered once its lease has ended.
+ * @typedef {Owner & { record: string, leaseMs: number, retainMs: number, replacing?: string }} Reserve
+ */
+
+/**
+ * A `receipt` marks one save, so that the store knows it when it is sent again.
+ * @typedef {Owner & { record: string, ttlMs: number, receipt: string }} Complete
  */
 
 /**
@@ -37,69 +40,136 @@ const { failure } = require('../base/errors');
  */
 
 /**
+ * Each call gives a promise, and never throws. A flag says whether the token owned its key, or
+ * for `forget` whether a record was deleted.
  * @typedef {object} Driver
  * @property {Layout} layout
- * @property {(op: Op, isTimed?: boolean) => any} run Gives the reply, or a promise of it.
- *   `reserve` gives `Reserved` or `Held`, `read` gives `Held` or null, `sweep` a count, `scan` rows,
- *   and the rest a flag. If `isTimed`, the caller decides whether the wait keeps the process alive.
- * @property {boolean} [hasReceipts] Whether a save that is sent again gets the same reply.
+ * @property {(call: Reserve) => Promise<Reserved | Held>} reserve
+ * @property {(call: Complete) => Promise<boolean>} complete
+ * @property {(call: Release) => Promise<boolean>} release
+ * @property {(call: Renew) => Promise<boolean>} renew
+ * @property {(call: Keyed) => Promise<Held | null>} read
+ * @property {(call: Keyed) => Promise<boolean>} forget
+ *
+ * @property {(call: Timed) => Promise<{ removed: number, hasMore: boolean }>} [sweep] Deletes a
+ *   bounded number of expired records.
+ * @property {() => Promise<number>} [cleanup] In place of `sweep`: deletes them all.
+ * @property {boolean} [needsSweeping] Whether expired records stay until one of those is called.
+ * @property {Listing} [listing]
+ * @property {Transactions} [transactions]
+ * @property {() => Promise<void>} [close]
+ *
+ * @property {(error: unknown) => boolean} [isFull] Whether a sweep might cure this failure.
+ * @property {(error: unknown) => boolean} [isValueRefused] Whether a save failed for what it holds.
  * @property {{ renew?: boolean, recovery?: boolean }} [lacks]
+ * @property {boolean} [hasReceipts] Whether a save that is sent again gets the same reply.
  * @property {boolean} [issuesTokens] Whether `reserve` ignores the token it is given.
  * @property {boolean} [expectsSecret] Whether storing plain text deserves a warning.
- * @property {boolean} [holdsTenantRecords] Whether `tenant-idempotency` may have written here.
- * @property {number} [sweepBatch] Set if expired records stay until they are swept.
- * @property {() => Promise<number>} [cleanup] In place of sweeping.
- * @property {boolean} [wantsCleanup] Whether `cleanup` is to be called now and then.
- * @property {() => AsyncIterable<Row[]>} [pages] Every live record, for resealing.
- * @property {() => Promise<void>} [close]
+ * @property {boolean} [mayHoldLegacyRecords] Whether `tenant-idempotency` may have written here.
  * @property {EventListener} [onEvent]
  * @property {number} [ttlMs]
  */
 
-const BUILT_IN = Symbol('oncekey.builtIn');
+/**
+ * What resealing needs.
+ * @typedef {object} Listing
+ * @property {(timeoutMs: number) => AsyncIterable<Row[]>} pages Every live record.
+ * @property {(call: Replace) => Promise<boolean>} replace Only if the record is still `from`.
+ */
+
+/**
+ * What `store.transaction` needs.
+ * @typedef {object} Transactions
+ * @property {(wait: { timeoutMs: number, patienceMs: number }) => Promise<Session>} open Waits up
+ *   to `patienceMs` for other transactions to end.
+ * @property {(call: Owner) => Promise<boolean>} isOwner Only reads, so it meets no lock.
+ * @property {(error: unknown) => boolean} isRejection Whether the database turned a statement
+ *   down, as opposed to being out of reach.
+ */
+
+/**
+ * One open transaction.
+ * @typedef {object} Session
+ * @property {Transaction} tx
+ * @property {boolean} isInHandler
+ * @property {boolean} wasCutOff
+ * @property {() => Promise<boolean>} wasEndedByHandler
+ * @property {() => void} cutOff Rolls back under a running handler.
+ * @property {() => Promise<void>} rollBack
+ * @property {(save: Complete) => Promise<'committed' | 'fenced' | 'ended_by_handler'>} commit
+ */
+
+/**
+ * @typedef {'reserve' | 'complete' | 'release' | 'renew' | 'read' | 'forget' | 'put' | 'sweep'
+ *   | 'scan' | 'replace'} Op
+ */
+
 const PAGE_ROWS = 100;
+const PAGE_BYTES = 4 << 20;
 
-/**
- * Lets a store call `driver` in place of the methods that `original` has.
- * @param {object} adapter
- * @param {Driver} driver
- * @param {object} original
- */
-function attachDriver(adapter, driver, original) {
-  Object.defineProperty(adapter, BUILT_IN, { value: { driver, original } });
-}
+/** The six calls, for a store that takes them all through one channel. */
+class MessageDriver {
+  /**
+   * @abstract
+   * @param {Op} op
+   * @param {Timed} _args
+   * @returns {Promise<any>}
+   */
+  send(op, _args) {
+    return Promise.reject(new TypeError(`${this.constructor.name} cannot send "${op}"`));
+  }
 
-/**
- * @param {any} adapter
- * @returns {Driver | undefined}
- */
-const attachedDriver = (adapter) => adapter[BUILT_IN]?.driver;
+  /** @type {Driver['reserve']} */
+  reserve(call) {
+    return this.send('reserve', call);
+  }
 
-/**
- * A subclass or a spy that replaces a method must see its calls.
- * @param {any} adapter
- * @param {string[]} methods
- */
-function unalteredDriver(adapter, methods) {
-  const isOriginal = (/** @type {string} */ name) =>
-    adapter[name] === adapter[BUILT_IN].original[name];
-  return adapter[BUILT_IN] && methods.every(isOriginal) ? attachedDriver(adapter) : undefined;
-}
+  /** @type {Driver['complete']} */
+  complete(call) {
+    return this.send('complete', call);
+  }
 
-/**
- * Pages through a store that can list its keys in order.
- * @param {Driver} driver
- * @returns {AsyncIterable<Row[]>}
- */
-async function* pagesByKey(driver) {
-  for (let after = ''; ;) {
-    /** @type {Row[]} */
-    const rows = await driver.run({ op: 'scan', after, limit: PAGE_ROWS });
-    if (rows.length === 0) return;
-    yield rows;
-    after = rows[rows.length - 1].key;
+  /** @type {Driver['release']} */
+  release(call) {
+    return this.send('release', call);
+  }
+
+  /** @type {Driver['renew']} */
+  renew(call) {
+    return this.send('renew', call);
+  }
+
+  /** @type {Driver['read']} */
+  read(call) {
+    return this.send('read', call);
+  }
+
+  /** @type {Driver['forget']} */
+  forget(call) {
+    return this.send('forget', call);
   }
 }
+
+/**
+ * The listing of a store that can give its keys in order.
+ * @param {(call: Timed & { after: string, limit: number }) => Promise<Row[]>} scan
+ * @param {Listing['replace']} replace
+ * @returns {Listing}
+ */
+const listingByKey = (scan, replace) => ({
+  replace,
+  async *pages(timeoutMs) {
+    for (let [after, limit] = ['', 1]; ;) {
+      const rows = await scan({ after, limit, timeoutMs });
+      if (rows.length === 0) return;
+      yield rows;
+      after = rows[rows.length - 1].key;
+      // Pages grow only while their records are small, or one would hold up live traffic.
+      const largest = Math.max(1, ...rows.map(({ record }) => record.length));
+      limit = Math.min(limit * 4, PAGE_ROWS, Math.ceil(PAGE_BYTES / largest));
+    }
+  },
+});
 
 /**
  * A reservation whose lease and retention expire together, as `Held`.
@@ -115,11 +185,20 @@ function heldReservation(record, token, retainMs, remainingMs) {
     : { state: 'abandoned', record, remainingMs, token };
 }
 
+/** @type {WeakSet<object>} */
+const withoutEffect = new WeakSet();
+
 /**
- * A reply of the core, with a failure as an `Error`.
- * @param {any} reply
+ * Marks the failure of a call that certainly changed nothing, so that there is no key to give back.
+ * @template T
+ * @param {T} error
  */
-const fromCore = (reply) => (reply?.failure ? failure(reply.failure, reply.code) : reply);
+function noEffect(error) {
+  withoutEffect.add(Object(error));
+  return error;
+}
+
+const hadNoEffect = (/** @type {unknown} */ error) => withoutEffect.has(Object(error));
 
 /** Drivers count in milliseconds from now, and the public API in dates. */
 const dateIn = (/** @type {number} */ ms) => new Date(Date.now() + ms);
@@ -131,13 +210,12 @@ let tokensIssued = 0;
 const newToken = () => tokenPrefix + (tokensIssued++).toString(36);
 
 module.exports = {
+  MessageDriver,
   PAGE_ROWS,
-  attachDriver,
-  attachedDriver,
   dateIn,
-  fromCore,
+  hadNoEffect,
   heldReservation,
+  listingByKey,
   newToken,
-  pagesByKey,
-  unalteredDriver,
+  noEffect,
 };

@@ -1,27 +1,48 @@
 'use strict';
 
-const { MemoryDriver } = require('../drivers/memory/driver');
+const { performance } = require('node:perf_hooks');
+const { setTimeout: sleep } = require('node:timers/promises');
+const { withDeadline } = require('../base/deadline');
 const { failure, misuse, reasonOf, storeUnavailable, translate } = require('../base/errors');
-const { Events } = require('../base/events');
-const { createFormat } = require('../base/format');
+const { Events, ignore, warn } = require('../base/events');
 const { DAY_MS } = require('../base/options');
-const { Backend, UNAVAILABLE } = require('./backend');
-const { Claim, TAKES_OVER } = require('./claim');
-const { Leases } = require('./leases');
-const { MemoryBackend } = require('./memory-backend');
-const { isInFlight, lookUntilFree, wakeDuplicates } = require('./waiting');
+const { MemoryDriver } = require('../drivers/memory/driver');
+const { Leases } = require('./lease');
+const { MemoryRecords } = require('./memory-records');
+const { Records } = require('./records');
+const { Run } = require('./run');
+const { waitInLine } = require('./waiting');
 
 /** @import { IdempotencyStoreOptions } from '../../index' */
-/** @import { Driver } from '../drivers/contract' */
+/** @import { Finding } from '../../native/binding' */
 /** @import { EventType } from '../base/events' */
-/** @import { Answer, Found } from './backend' */
+/** @import { Driver } from '../drivers/contract' */
+/** @import { Reservation } from './records' */
+
+/**
+ * One caller's attempt on one key.
+ * @typedef {object} Request
+ * @property {string} scope
+ * @property {string} key
+ * @property {string | undefined} fingerprint Only the core looks inside it.
+ * @property {boolean} wantsResponse Whether a replay is an HTTP response, or else a value.
+ * @property {number} ttlMs
+ * @property {number} waitMs How long to wait while another caller holds the key.
+ * @property {Events} events
+ * @property {AbortSignal} [signal] Ends that wait.
+ * @property {string} [legacyKey] The key to use if `tenant-idempotency` left a record under it.
+ */
+
+/** @typedef {Run | Finding} Outcome Told apart by `verdict`. */
 
 const DEFAULT_LEASE_MS = 60_000;
 const DEFAULT_MAX_RUN_MS = 15 * 60_000;
 const DEFAULT_TIMEOUT_MS = 5000;
+const CLOSE_POLL_MS = 5;
 
 /** @type {Record<string, EventType | undefined>} */
 const EVENT_OF_ERROR = {
+  IDEMPOTENCY_IN_FLIGHT: 'idempotency.conflict',
   IDEMPOTENCY_KEY_MISMATCH: 'idempotency.mismatch',
   IDEMPOTENCY_OUTCOME_UNKNOWN: 'idempotency.outcome_unknown',
   IDEMPOTENCY_RESULT_UNAVAILABLE: 'idempotency.result_unavailable',
@@ -32,7 +53,7 @@ const EVENT_OF_ERROR = {
  * @param {Driver} driver
  * @param {IdempotencyStoreOptions} options
  */
-function refuseWhatItLacks({ lacks = {} }, { onAbandoned, maxRunMs, inFlightTtlMs }) {
+function checkSupport({ lacks = {} }, { onAbandoned, maxRunMs, inFlightTtlMs }) {
   if (lacks.recovery && onAbandoned === 'reject') {
     throw misuse(`Option "onAbandoned": 'reject' needs an adapter with inspect() and forget()`);
   }
@@ -41,164 +62,181 @@ function refuseWhatItLacks({ lacks = {} }, { onAbandoned, maxRunMs, inFlightTtlM
   }
 }
 
-/** The life of a claim, the same for `execute`, `transaction` and both middlewares. */
+/**
+ * @param {() => boolean} condition
+ * @param {number} giveUpAt
+ */
+async function until(condition, giveUpAt) {
+  while (!condition() && performance.now() < giveUpAt) await sleep(CLOSE_POLL_MS);
+}
+
+/** Decides who runs a key. `execute`, `transaction` and the guards all start at `begin`. */
 class Engine {
   #isClosed = false;
-  #maxRunMs;
-  #leases;
+  /** Calls of `begin` that wait for the store. */
+  #beginning = 0;
+  /** Handlers that have started and have no outcome yet. */
+  #running = 0;
+  /** @type {Set<string>} The reasons that have had their warning. */
+  #warnedOf = new Set();
 
   /**
    * @param {Driver} driver
    * @param {IdempotencyStoreOptions} options Already checked.
    */
   constructor(driver, options) {
-    refuseWhatItLacks(driver, options);
+    checkSupport(driver, options);
     const { secret = driver.layout.secret, requireSealed = driver.layout.requireSealed } = options;
-    const layout = { ...driver.layout, secret, requireSealed };
     const leaseMs = Math.ceil(options.inFlightTtlMs ?? DEFAULT_LEASE_MS);
     this.ttlMs = Math.ceil(options.ttlMs ?? driver.ttlMs ?? DAY_MS);
     this.waitMs = options.waitMs ?? 0;
-    this.timeoutMs = options.storeTimeoutMs ?? DEFAULT_TIMEOUT_MS;
-    this.mode = options.onAbandoned === 'reject' ? 0 : TAKES_OVER;
+    this.maxRunMs = options.maxRunMs ?? options.inFlightTtlMs ?? DEFAULT_MAX_RUN_MS;
     this.events = new Events(driver.onEvent, options.onEvent);
-    this.#maxRunMs = options.maxRunMs ?? options.inFlightTtlMs ?? DEFAULT_MAX_RUN_MS;
 
-    const shared = { layout, leaseMs, timeoutMs: this.timeoutMs, onEnd: this.end };
-    // Memory seals nothing, but options that no other store would take are still refused.
-    if (driver instanceof MemoryDriver) createFormat(layout);
-    /** @type {Backend} */
-    this.backend =
-      driver instanceof MemoryDriver
-        ? new MemoryBackend(driver, shared)
-        : new Backend(driver, shared);
-    this.#leases = new Leases(
+    const settings = {
+      layout: { ...driver.layout, secret, requireSealed },
       leaseMs,
-      driver.lacks?.renew ? undefined : (claim, ms) => this.backend.renew(claim, ms, true),
-    );
+      timeoutMs: options.storeTimeoutMs ?? DEFAULT_TIMEOUT_MS,
+      takesOver: options.onAbandoned !== 'reject',
+    };
+    /** @type {Records} */
+    this.records =
+      driver instanceof MemoryDriver
+        ? new MemoryRecords(driver, settings)
+        : new Records(driver, settings);
+    this.leases = new Leases(this.records);
   }
 
   /**
-   * @param {string} scope
-   * @param {string} key
+   * Reserves the key, or says what it holds. It gives a promise only if it has to wait.
+   * @param {Request} request
+   * @returns {Outcome | Promise<Outcome>}
    */
-  claim(scope, key) {
-    return new Claim(scope, key, this.mode, this.ttlMs, this.events);
-  }
-
-  /**
-   * Reserves the key or says what it holds. It gives a promise only if it has to wait.
-   * @param {Claim} claim
-   * @param {number} waitMs
-   * @returns {Found | Promise<Found>}
-   */
-  acquire(claim, waitMs) {
+  begin(request) {
     let found;
     try {
-      found =
-        waitMs > 0 ? lookUntilFree(claim, waitMs, () => this.#look(claim)) : this.#look(claim);
+      const hasLegacyKey =
+        request.legacyKey !== undefined && this.records.driver.mayHoldLegacyRecords;
+      found = hasLegacyKey ? this.#findUnderEitherKey(request) : this.#find(request);
     } catch (error) {
-      throw this.refusal(claim, error);
+      throw this.refuse(request, error);
     }
-    if (!(found instanceof Promise)) return this.#announce(claim, found);
+    if (!(found instanceof Promise)) return this.#outcomeOf(request, found);
+    this.#beginning++;
     return found.then(
-      (settled) => this.#announce(claim, settled),
-      (error) => Promise.reject(this.refusal(claim, error)),
+      (settled) => {
+        this.#beginning--;
+        return this.#outcomeOf(request, settled);
+      },
+      (error) => {
+        this.#beginning--;
+        throw this.refuse(request, error);
+      },
     );
   }
 
-  /** @param {Claim} claim */
-  #look(claim) {
+  /**
+   * The run that `token` stands for, for callers that reserve and complete by hand.
+   * @param {Request} request
+   * @param {string} token
+   */
+  resume(request, token) {
+    return new Run(this, this.records.reservationOf(request, token));
+  }
+
+  /** @param {Request} request */
+  async #findUnderEitherKey(request) {
+    const legacy = { ...request, key: /** @type {string} */ (request.legacyKey) };
+    this.#checkOpen();
+    return this.#find((await this.records.read(legacy)) ? legacy : request);
+  }
+
+  /** @param {Request} request */
+  #find(request) {
+    if (request.waitMs > 0) return waitInLine(this, request, () => this.#reserve(request));
+    return this.#reserve(request);
+  }
+
+  /** @param {Request} request */
+  #reserve(request) {
+    this.#checkOpen();
+    return this.records.reserve(request);
+  }
+
+  #checkOpen() {
     if (this.#isClosed) throw storeUnavailable(failure('it has been closed', 'CLOSED'));
-    return this.backend.acquire(claim);
   }
 
   /**
-   * @param {Claim} claim
-   * @param {Found} found
+   * @param {Request} request
+   * @param {Reservation | Finding} found
+   * @returns {Outcome}
    */
-  #announce(claim, found) {
-    if (typeof found !== 'boolean') {
-      claim.events.emit(isInFlight(found) ? 'idempotency.conflict' : 'idempotency.replay', claim);
-    } else {
-      claim.recovered = found;
-      if (found) claim.events.emit('idempotency.takeover', claim);
-      claim.events.emit('idempotency.run', claim);
-    }
+  #outcomeOf(request, found) {
+    if (found.verdict === 'reserved') return new Run(this, found);
+    const type = found.verdict === 'in_flight' ? 'idempotency.conflict' : 'idempotency.replay';
+    request.events.emit(type, request);
     return found;
   }
 
   /**
    * The public error for `cause`, with its event raised.
-   * @param {Claim | undefined} claim
+   * @param {Request | undefined} request
    * @param {unknown} cause
    */
-  refusal(claim, cause) {
+  report(request, cause) {
     const error = translate(cause);
-    const events = claim?.events ?? this.events;
+    const events = request?.events ?? this.events;
     const type = EVENT_OF_ERROR[error.code];
-    if (type) events.emit(type, claim);
+    if (type) events.emit(type, request);
     if (error.code === 'IDEMPOTENCY_STORE_UNAVAILABLE') {
-      events.emit('idempotency.store_failure', claim, reasonOf(error));
+      events.emit('idempotency.store_failure', request, reasonOf(error));
     }
     return error;
   }
 
   /**
-   * Keeps the lease alive while the handler runs.
-   * @param {Claim} claim
+   * As `report`, for a request whose handler will not run. A guard answers it with a bare 503, so
+   * if nobody listens to events, the cause is given in a warning, once for each reason.
+   * @param {Request} request
+   * @param {unknown} cause
    */
-  start(claim) {
-    claim.hasHandler = true;
-    claim.renewsUntil = claim.leaseEndsAt - this.backend.leaseMs + this.#maxRunMs;
-    this.#leases.hold(claim);
-  }
-
-  /**
-   * The lease is kept until the answer is stored, however long the handler took.
-   * @param {Claim} claim
-   * @param {Answer} answer
-   */
-  save(claim, answer) {
-    const written = this.backend.save(claim, answer);
-    if (written instanceof Promise && claim.hasHandler) {
-      claim.renewsUntil = Infinity;
-      this.#leases.hold(claim);
+  refuse(request, cause) {
+    const error = this.report(request, cause);
+    const reason = reasonOf(error);
+    const isStoreFault = error.code === 'IDEMPOTENCY_STORE_UNAVAILABLE' && reason !== 'CLOSED';
+    if (isStoreFault && !request.events.hasListeners && !this.#warnedOf.has(reason)) {
+      this.#warnedOf.add(reason);
+      // A database's message may quote the key, which must stay out of logs.
+      const message = error.message.replaceAll(this.records.rowKeyOf(request), '<key>');
+      warn('IDEMPOTENCY_STORE_FAILURE', `${message} (${reason}). Requests are refused.`);
     }
-    return written;
+    return error;
   }
 
-  /** @param {Claim} claim */
-  stopRenewing(claim) {
-    this.#leases.drop(claim);
+  onHandlerStart() {
+    this.#running++;
   }
 
-  /** @param {Claim} claim */
-  release(claim) {
-    this.stopRenewing(claim);
-    return this.backend.release(claim);
+  onHandlerEnd() {
+    // A handler that outlives close() has used the store again.
+    if (--this.#running === 0 && this.#isClosed) queueMicrotask(() => this.records.freeMemory());
   }
 
-  /**
-   * Settles the key of a handler that threw.
-   * @param {Claim} claim
-   */
-  fail(claim) {
-    return claim.choice === 'keep' ? this.save(claim, UNAVAILABLE) : this.release(claim);
-  }
-
-  /**
-   * @param {Claim} claim
-   * @param {boolean} isFenced
-   */
-  end = (claim, isFenced) => {
-    this.#leases.drop(claim);
-    if (isFenced && claim.hasHandler) claim.loseLease('FENCED');
-    wakeDuplicates(claim);
-  };
-
-  close() {
+  /** @param {number} drainMs */
+  async close(drainMs) {
+    const { records } = this;
     this.#isClosed = true;
-    return this.backend.close();
+    await until(() => this.#beginning + this.#running === 0, performance.now() + drainMs);
+
+    const giveUpAt = performance.now() + records.timeoutMs;
+    records.hurry();
+    await until(() => records.isIdle, giveUpAt);
+    const closing = records.close();
+    await withDeadline(closing, Math.max(1, giveUpAt - performance.now())).catch(ignore);
+    this.leases.stopIfIdle();
+    if (this.#running === 0) records.freeMemory();
+    return { unsaved: this.#running + records.unsaved };
   }
 }
 

@@ -2,6 +2,7 @@
 
 const { setImmediate: nextTurn } = require('node:timers/promises');
 const native = require('../base/native');
+const { withDeadline } = require('../base/deadline');
 const { PAGE_ROWS } = require('../drivers/contract');
 
 /** @import { ResealResult } from '../../index' */
@@ -23,7 +24,7 @@ const NO_SECRET = { migrated: 0, skipped: 0, reason: 'no-secret' };
 function replacement(format, { key, record }) {
   try {
     const to = native.reseal(format, key, record);
-    return to === null ? undefined : { op: 'replace', key, from: record, to };
+    return to === null ? undefined : { key, from: record, to };
   } catch (error) {
     if (Object(error).code !== 'IDEMPOTENCY_RECORD_UNREADABLE') throw error;
     return undefined;
@@ -42,17 +43,19 @@ function count(result, replaced) {
  * @param {Layout} layout
  * @param {Format} format
  * @param {Driver} driver
- * @param {<T>(call: Promise<T>) => Promise<T>} inTime
+ * @param {number} timeoutMs
  */
-async function reseal(layout, format, driver, inTime) {
-  if (!driver.pages) return { ...UNSUPPORTED };
+async function reseal(layout, format, driver, timeoutMs) {
+  const { listing } = driver;
+  if (!listing) return { ...UNSUPPORTED };
   if (layout.secret === undefined) return { ...NO_SECRET };
   /** @type {ResealResult} */
   const result = { migrated: 0, skipped: 0, reason: null };
-  const pages = driver.pages()[Symbol.asyncIterator]();
-  for (let page; !(page = await inTime(pages.next())).done; await nextTurn()) {
-    const ops = page.value.map((row) => replacement(format, row));
-    count(result, await inTime(Promise.all(ops.map((op) => op && driver.run(op)))));
+  const pages = listing.pages(timeoutMs)[Symbol.asyncIterator]();
+  for (let page; !(page = await withDeadline(pages.next(), timeoutMs)).done; await nextTurn()) {
+    const calls = page.value.map((row) => replacement(format, row));
+    const replacing = calls.map((call) => call && listing.replace({ ...call, timeoutMs }));
+    count(result, await withDeadline(Promise.all(replacing), timeoutMs));
   }
   return result;
 }
@@ -61,20 +64,20 @@ async function reseal(layout, format, driver, inTime) {
  * The same, for a store that answers at once.
  * @param {Layout} layout
  * @param {Format} format
- * @param {(op: Op) => any} run
+ * @param {(op: Op, args: object) => any} sendNow
  */
-function resealNow(layout, format, run) {
+function resealNow(layout, format, sendNow) {
   if (layout.secret === undefined) return { ...NO_SECRET };
   /** @type {ResealResult} */
   const result = { migrated: 0, skipped: 0, reason: null };
   for (let after = ''; ;) {
     /** @type {Row[]} */
-    const rows = run({ op: 'scan', after, limit: PAGE_ROWS });
+    const rows = sendNow('scan', { after, limit: PAGE_ROWS });
     if (rows.length === 0) return result;
-    const ops = rows.map((row) => replacement(format, row));
+    const calls = rows.map((row) => replacement(format, row));
     count(
       result,
-      ops.map((op) => op && run(op)),
+      calls.map((call) => call && sendNow('replace', call)),
     );
     after = rows[rows.length - 1].key;
   }

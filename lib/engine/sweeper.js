@@ -3,24 +3,26 @@
 const { performance } = require('node:perf_hooks');
 const { clearTimeout, setTimeout } = require('node:timers');
 const { setImmediate: nextTurn } = require('node:timers/promises');
+const { withDeadline } = require('../base/deadline');
 
-/** @import { Driver, Op } from '../drivers/contract' */
+/** @import { Driver } from '../drivers/contract' */
 
 const SHORTEST_PAUSE_MS = 1000;
 const LONGEST_PAUSE_MS = 60_000;
 
 /**
- * Deletes expired records, one bounded batch at a time, and counts them.
+ * Deletes expired records, one bounded step at a time, and counts them.
  * @param {Driver} driver
- * @param {(op: Op) => Promise<number>} [run]
+ * @param {number} [timeoutMs] For each step. Without it there is no deadline.
+ * @param {boolean} [isBackground]
  */
-async function sweep(driver, run = (op) => driver.run(op)) {
-  const limit = driver.sweepBatch;
-  if (!limit) return (await driver.cleanup?.()) ?? 0;
+async function sweep(driver, timeoutMs, isBackground) {
+  if (!driver.sweep) return (await driver.cleanup?.()) ?? 0;
   for (let total = 0; ; await nextTurn()) {
-    const removed = await run({ op: 'sweep', limit });
-    total += removed;
-    if (removed < limit) return total;
+    const step = driver.sweep({ timeoutMs });
+    const swept = await (timeoutMs ? withDeadline(step, timeoutMs, isBackground) : step);
+    total += swept.removed;
+    if (!swept.hasMore) return total;
   }
 }
 
@@ -28,7 +30,9 @@ async function sweep(driver, run = (op) => driver.run(op)) {
 class Sweeper {
   /** @type {NodeJS.Timeout | undefined} */
   #timer;
+  #isSweeping = false;
   #isStopped = false;
+  #lastStartedAt = -Infinity;
   #lastExpiry = 0;
   #pauseMs = LONGEST_PAUSE_MS;
   #sweep;
@@ -45,13 +49,21 @@ class Sweeper {
     this.#timer ??= setTimeout(this.#run, this.#pauseMs).unref();
   }
 
+  /** For a store that is full: it takes no save, so `expect` would never start a sweep. */
+  sweepSoon() {
+    if (performance.now() - this.#lastStartedAt >= SHORTEST_PAUSE_MS) this.#run();
+  }
+
   #run = async () => {
-    if (this.#isStopped) return;
-    const startedAt = performance.now();
+    if (this.#isStopped || this.#isSweeping) return;
+    this.#isSweeping = true;
+    this.#lastStartedAt = performance.now();
     // A failure ends the round, since the client may be closed. The next save starts another.
     await this.#sweep().catch(() => (this.#lastExpiry = 0));
-    this.#timer = undefined;
-    if (startedAt < this.#lastExpiry) this.#timer = setTimeout(this.#run, this.#pauseMs).unref();
+    this.#isSweeping = false;
+    clearTimeout(this.#timer);
+    const goesOn = this.#lastStartedAt < this.#lastExpiry;
+    this.#timer = goesOn ? setTimeout(this.#run, this.#pauseMs).unref() : undefined;
   };
 
   stop() {

@@ -1,146 +1,145 @@
 'use strict';
 
 const { setTimeout: sleep } = require('node:timers/promises');
-const { PostgresDriver } = require('../drivers/postgres/driver');
-const { borrow } = require('../drivers/postgres/session');
+const { doubled, withDeadline } = require('../base/deadline');
 const { IdempotencyInFlightError, misuse } = require('../base/errors');
 const { ignore } = require('../base/events');
-const { UNAVAILABLE } = require('./backend');
-const { Context } = require('./claim');
-const { widened, withDeadline } = require('../base/deadline');
-const { acquireRef } = require('./refs');
-const { answerOf, checkHandler, firstResult, replayOf } = require('./values');
+const { UNAVAILABLE } = require('./records');
 
-/** @import { IdempotencyStore, Ref, ResultMetadata } from '../../index' */
-/** @import { Complete } from '../drivers/contract' */
-/** @import { Session } from '../drivers/postgres/session' */
-/** @import { Claim } from './claim' */
+/** @import { IdempotencyStore } from '../../index' */
+/** @import { Complete, Session, Transactions } from '../drivers/contract' */
 /** @import { Engine } from './engine' */
+/** @import { Answer } from './records' */
+/** @import { Run } from './run' */
 /** @typedef {Parameters<IdempotencyStore['transaction']>[1]} Handler */
 
 const LONGEST_LOOK_PAUSE_MS = 1000;
 
-/** Postgres refused a statement, as opposed to being out of reach. */
-const isRefusal = (/** @type {any} */ error) =>
-  /^(?!08|25P03|53|57|58|XX)[\dA-Z]{5}$/.test(error?.code) && 'severity' in error;
-
 /**
- * Reserves the key outside the transaction, so a duplicate is refused at once and holds no
- * connection. The answer is saved inside it, and only if the token still owns the key.
- * @param {Engine} engine
- * @param {Claim} claim
- * @param {Ref} ref
- * @param {Handler} handler
- * @param {ResultMetadata | undefined} metadata
+ * A run whose answer is saved inside the handler's transaction, and only if it still owns its key.
+ * The key was reserved outside it, so a duplicate is refused at once and holds no connection.
  */
-async function transaction(engine, claim, ref, handler, metadata) {
-  const { driver } = engine.backend;
-  if (!(driver instanceof PostgresDriver && 'totalCount' in driver.pool)) {
-    throw misuse('transaction() needs a PostgresAdapter on a pg Pool');
-  }
-  checkHandler(handler);
-  const found = await acquireRef(engine, claim, ref);
-  if (typeof found !== 'boolean') return replayOf(found);
+class TransactionalRun {
+  #engine;
+  #transactions;
+  #run;
 
-  engine.start(claim);
-  const session = await borrow(driver, engine.timeoutMs, engine.backend.leaseMs).catch(
-    async (error) => {
-      await engine.release(claim);
-      throw engine.refusal(claim, error);
-    },
-  );
-  if (
-    claim.hasLapsed &&
-    !(await engine.backend.renew(claim, engine.backend.leaseMs).catch(ignore))
-  ) {
-    // It waited so long for its connection that another may have run.
-    await session.rollBack();
-    await engine.release(claim);
-    throw new IdempotencyInFlightError();
+  /**
+   * @param {Engine} engine
+   * @param {Transactions} transactions
+   * @param {Run} run
+   */
+  constructor(engine, transactions, run) {
+    this.#engine = engine;
+    this.#transactions = transactions;
+    this.#run = run;
   }
-  claim.onLapse = () => void cutOffOnceReplaced(engine, driver, claim, session);
-  if (claim.hasLapsed) claim.onLapse();
-  let value;
-  try {
-    value = await handler(session.tx, new Context(claim));
-  } catch (error) {
+
+  /**
+   * Resolves with the handler's value once it has committed.
+   * @param {Handler} handler
+   * @param {(value: unknown) => Answer} answerOf
+   */
+  async execute(handler, answerOf) {
+    const run = this.#run;
+    await run.start();
+    const session = await this.#open();
+    run.onLeaseLost = () => void this.#cutOffOnceReplaced(session);
+    if (run.hasLapsed) run.onLeaseLost();
+    let value;
+    try {
+      value = await handler(session.tx, run.context);
+    } catch (error) {
+      if (session.wasCutOff) throw new IdempotencyInFlightError();
+      // If it ran COMMIT itself its writes may stand, so the key must not be freed.
+      if (await session.wasEndedByHandler()) run.choice = 'keep';
+      await session.rollBack();
+      await run.fail();
+      throw error;
+    }
     if (session.wasCutOff) throw new IdempotencyInFlightError();
-    // Then its writes may stand, so the key must not be freed.
-    if (await session.wasEndedByHandler()) claim.choice = 'keep';
-    await session.rollBack();
-    await engine.fail(claim);
-    throw error;
+    const answer = answerOf(value);
+    await this.#commit(session, run.prepareCommit(answer));
+    if (answer.error) throw this.#engine.report(run.request, answer.error);
+    return value;
   }
-  if (session.wasCutOff) throw new IdempotencyInFlightError();
-  const answer = answerOf(value, metadata);
-  // The row is about to be locked, and a renewal that waits for it would hold up its batch.
-  engine.stopRenewing(claim);
-  await commit(engine, claim, session, engine.backend.prepareSave(claim, answer));
-  if (answer.error) throw engine.refusal(claim, answer.error);
-  return firstResult(claim, value);
+
+  async #open() {
+    const run = this.#run;
+    const { leaseMs, timeoutMs } = this.#engine.records;
+    const session = await this.#transactions
+      .open({ timeoutMs, patienceMs: Math.max(timeoutMs, leaseMs) })
+      .catch(async (error) => {
+        await run.release();
+        throw this.#engine.refuse(run.request, error);
+      });
+    if (run.leaseLeftMs > 0) return session;
+    // It waited so long for its connection that another caller may have run.
+    await run.confirmLease().catch(async (error) => {
+      await session.rollBack();
+      throw error;
+    });
+    return session;
+  }
+
+  /**
+   * A late owner may commit until it is replaced. From then on its locks would only block the
+   * retry, and its handler may never end.
+   * @param {Session} session
+   */
+  async #cutOffOnceReplaced(session) {
+    const { records } = this.#engine;
+    const owner = records.ownerOf(this.#run.reservation);
+    const pauseMs = Math.min(records.leaseMs / 3, LONGEST_LOOK_PAUSE_MS);
+    for (let unanswered = 0; session.isInHandler; await sleep(pauseMs, null, { ref: false })) {
+      const timeoutMs = doubled(records.timeoutMs, unanswered++);
+      const look = this.#transactions.isOwner({ ...owner, timeoutMs });
+      look.catch(ignore).then(() => unanswered--);
+      const isOwner = await withDeadline(look, timeoutMs, true).catch(() => true);
+      if (isOwner || !session.isInHandler) continue;
+      session.cutOff();
+      this.#run.end(true);
+    }
+  }
+
+  /**
+   * @param {Session} session
+   * @param {Complete} save
+   */
+  async #commit(session, save) {
+    const run = this.#run;
+    let outcome;
+    try {
+      outcome = await session.commit(save);
+    } catch (error) {
+      const isRejection = this.#transactions.isRejection(error);
+      if (await this.#hasCommitted(save, isRejection)) return;
+      throw isRejection ? error : this.#engine.report(run.request, error);
+    }
+    if (outcome === 'ended_by_handler') {
+      await run.save(UNAVAILABLE);
+      throw misuse(
+        'The handler ended the transaction itself. transaction() owns COMMIT and ROLLBACK',
+      );
+    }
+    run.end(outcome === 'fenced');
+    if (outcome === 'fenced') throw new IdempotencyInFlightError();
+  }
+
+  /**
+   * Settles the key after a commit that failed or went unanswered. The write goes through only
+   * once the row is unlocked, so it sees how the transaction ended, and changes nothing if that
+   * committed.
+   * @param {Complete} save
+   * @param {boolean} isRejection
+   */
+  async #hasCommitted(save, isRejection) {
+    const run = this.#run;
+    // A rejection is the handler's failure. An outage is like a crash: the next run is told of it.
+    await (isRejection || run.choice === 'keep' ? run.fail() : run.expire());
+    const held = await this.#engine.records.read(run.request).catch(() => null);
+    return held?.state === 'completed' && held.receipt === save.receipt;
+  }
 }
 
-/**
- * A late owner may commit until it is replaced. From then on its locks would only block the retry,
- * and its handler may never end.
- * @param {Engine} engine
- * @param {PostgresDriver} driver
- * @param {Claim} claim
- * @param {Session} session
- */
-async function cutOffOnceReplaced(engine, driver, claim, session) {
-  const pauseMs = Math.min(engine.backend.leaseMs / 3, LONGEST_LOOK_PAUSE_MS);
-  for (let unanswered = 0; session.isInHandler; await sleep(pauseMs, null, { ref: false })) {
-    const look = driver.isOwner(claim.rowKey, String(claim.token));
-    const timeoutMs = widened(engine.timeoutMs, unanswered++);
-    look.catch(ignore).then(() => unanswered--);
-    const isOwner = await withDeadline(look, timeoutMs, true).catch(() => true);
-    if (isOwner || !session.isInHandler) continue;
-    session.cutOff();
-    engine.end(claim, true);
-  }
-}
-
-/**
- * @param {Engine} engine
- * @param {Claim} claim
- * @param {Session} session
- * @param {Complete} save
- */
-async function commit(engine, claim, session, save) {
-  let outcome;
-  try {
-    outcome = await session.commit(save);
-  } catch (error) {
-    if (await hasCommitted(engine, claim, save, isRefusal(error))) return;
-    throw isRefusal(error) ? error : engine.refusal(claim, error);
-  }
-  if (outcome === 'ended_by_handler') {
-    await engine.save(claim, UNAVAILABLE);
-    throw misuse(
-      'The handler ended the transaction itself. transaction() owns COMMIT and ROLLBACK',
-    );
-  }
-  engine.end(claim, outcome === 'fenced');
-  if (outcome === 'fenced') throw new IdempotencyInFlightError();
-}
-
-/**
- * Settles the key after a commit that failed or went unanswered. The write waits for the row's
- * lock, so it sees how the transaction ended, and it changes nothing if that committed.
- * @param {Engine} engine
- * @param {Claim} claim
- * @param {Complete} save
- * @param {boolean} wasRefused
- */
-async function hasCommitted(engine, claim, save, wasRefused) {
-  // Finding the key no longer reserved is not a lost lease here.
-  claim.hasHandler = false;
-  // A refusal is the handler's failure. An outage is like a crash, so the next run is told of it.
-  if (wasRefused || claim.choice === 'keep') await engine.fail(claim);
-  else await engine.backend.renew(claim, 0).catch(ignore);
-  const held = await engine.backend.read(claim).catch(() => null);
-  return held?.state === 'completed' && held.receipt === save.receipt;
-}
-
-module.exports = { transaction };
+module.exports = { TransactionalRun };

@@ -3,60 +3,138 @@
 const { performance } = require('node:perf_hooks');
 const { clearTimeout, setTimeout } = require('node:timers');
 
-/** @import { Found } from './backend' */
-/** @import { Claim } from './claim' */
+/** @import { Finding } from '../../native/binding' */
+/** @import { Request } from './engine' */
+/** @import { Reservation } from './records' */
+/** @typedef {Reservation | Finding} Found */
 
 const FIRST_PAUSE_MS = 10;
 const LONGEST_PAUSE_MS = 250;
 
+/** One duplicate, which sleeps between its looks at the key. */
+class Waiter {
+  /** Whether the key may have changed since its last look began. */
+  isWoken = false;
+  /** @type {(() => void) | undefined} */
+  #interrupt;
+
+  wake() {
+    this.isWoken = true;
+    this.interrupt();
+  }
+
+  interrupt = () => this.#interrupt?.();
+
+  /**
+   * Gives whether it slept for all of `ms`.
+   * @param {number} ms
+   * @returns {Promise<boolean>}
+   */
+  sleep(ms) {
+    return new Promise((resolve) => {
+      const timer = setTimeout(resolve, Math.ceil(ms), true);
+      this.#interrupt = () => {
+        clearTimeout(timer);
+        resolve(false);
+      };
+    });
+  }
+}
+
 /**
- * Shared by every store, since two may be on one backend. A needless wake costs one look.
- * @type {Map<string, Set<Claim>>}
+ * The duplicates that wait for one key of one store. Only one of them can have the key next, so
+ * only the first polls and is woken. The rest look when there is an answer, or at their deadline.
  */
-const waiting = new Map();
+class Line {
+  /** @type {Set<Waiter>} In order of arrival. */
+  waiters = new Set();
+  hasWokenAll = false;
 
-const nameOf = (/** @type {Claim} */ claim) => `${claim.scope}\0${claim.key}`;
+  /** @returns {Waiter | undefined} */
+  get first() {
+    return this.waiters.values().next().value;
+  }
 
-/** @param {Found} found */
-const isInFlight = (found) => typeof found === 'object' && found.verdict === 'in_flight';
+  /**
+   * @param {Waiter} waiter
+   * @param {Found | undefined} found Undefined if its look failed.
+   */
+  leave(waiter, found) {
+    const wasFirst = this.first === waiter;
+    this.waiters.delete(waiter);
+    const isTaken = found?.verdict === 'reserved' || found?.verdict === 'in_flight';
+    if (!isTaken && (found || wasFirst) && !this.hasWokenAll) {
+      this.hasWokenAll = true;
+      for (const other of this.waiters) other.wake();
+    } else if (wasFirst) {
+      if (waiter.isWoken && found?.verdict === 'in_flight') this.first?.wake();
+      else this.first?.interrupt();
+    }
+  }
+}
 
 /**
- * Wakes the duplicates in this process that wait for `claim`.
- * @param {Claim} claim
+ * By scope and key, and then by store. A run wakes the lines of every store, since two may share
+ * their records. A needless wake costs one look.
+ * @type {Map<string, Map<object, Line>>}
  */
-function wakeDuplicates(claim) {
-  if (waiting.size > 0) waiting.get(nameOf(claim))?.forEach((duplicate) => duplicate.wake?.());
+const lines = new Map();
+
+const nameOf = (/** @type {Request} */ { scope, key }) => `${scope}\0${key}`;
+
+/** @param {Request} request Of a run that has ended. */
+function wakeDuplicates(request) {
+  if (lines.size > 0) lines.get(nameOf(request))?.forEach((line) => line.first?.wake());
+}
+
+/**
+ * Resolves when it is time for `waiter` to look again.
+ * @param {Line} line
+ * @param {Waiter} waiter
+ * @param {{ pauseMs: number, giveUpAt: number, signal?: AbortSignal }} wait
+ */
+async function nextTurn(line, waiter, { pauseMs, giveUpAt, signal }) {
+  while (!waiter.isWoken && !signal?.aborted) {
+    const leftMs = giveUpAt - performance.now();
+    if (await waiter.sleep(line.first === waiter ? Math.min(pauseMs, leftMs) : leftMs)) return;
+  }
 }
 
 /**
  * Looks at a key until it is no longer in flight, `waitMs` has passed, or the caller has left.
- * @param {Claim} claim
- * @param {number} waitMs
+ * @param {object} store
+ * @param {Request} request
  * @param {() => Found | Promise<Found>} look
  */
-async function lookUntilFree(claim, waitMs, look) {
-  const name = nameOf(claim);
-  const duplicates = waiting.get(name) ?? new Set();
-  waiting.set(name, duplicates.add(claim));
-  const giveUpAt = performance.now() + waitMs;
-  /** @type {NodeJS.Timeout | undefined} */
-  let timer;
+async function waitInLine(store, request, look) {
+  const { signal } = request;
+  const name = nameOf(request);
+  const ofKey = lines.get(name) ?? new Map();
+  const line = ofKey.get(store) ?? new Line();
+  const waiter = new Waiter();
+  // It joins before it looks, so that a wake during the look is not missed.
+  line.waiters.add(waiter);
+  lines.set(name, ofKey.set(store, line));
+  signal?.addEventListener('abort', waiter.interrupt);
+  const giveUpAt = performance.now() + request.waitMs;
+  /** @type {Found | undefined} */
+  let found;
   try {
     for (let pauseMs = FIRST_PAUSE_MS; ; pauseMs = Math.min(pauseMs * 2, LONGEST_PAUSE_MS)) {
-      // Made before looking, so that a wake during the look is not missed.
-      const woken = new Promise((resolve) => (claim.wake = () => resolve(true)));
-      const found = await look();
-      const leftMs = giveUpAt - performance.now();
-      if (!isInFlight(found) || leftMs <= 0) return found;
-      timer = setTimeout(() => claim.wake?.(), Math.ceil(Math.min(pauseMs, leftMs)));
-      await woken;
-      clearTimeout(timer);
-      if (claim.isUnwanted) return found;
+      waiter.isWoken = false;
+      found = undefined;
+      found = await look();
+      if (found.verdict !== 'in_flight' || performance.now() >= giveUpAt) return found;
+      line.hasWokenAll = false;
+      await nextTurn(line, waiter, { pauseMs, giveUpAt, signal });
+      if (signal?.aborted) return found;
     }
   } finally {
-    duplicates.delete(claim);
-    if (duplicates.size === 0) waiting.delete(name);
+    signal?.removeEventListener('abort', waiter.interrupt);
+    line.leave(waiter, found);
+    if (line.waiters.size === 0) ofKey.delete(store);
+    if (ofKey.size === 0) lines.delete(name);
   }
 }
 
-module.exports = { isInFlight, lookUntilFree, wakeDuplicates };
+module.exports = { waitInLine, wakeDuplicates };

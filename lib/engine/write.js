@@ -2,70 +2,87 @@
 
 const { performance } = require('node:perf_hooks');
 const { clearTimeout, setTimeout } = require('node:timers');
+const { doubled, timedOut } = require('../base/deadline');
 const { reasonOf } = require('../base/errors');
 const { BLANK_RESERVATION } = require('../base/format');
-const { timedOut, widened } = require('../base/deadline');
+const { RefusedAnswer } = require('./refused-answer');
 
 /** @import { Complete, Release } from '../drivers/contract' */
-/** @import { Claim } from './claim' */
+/** @import { Reservation, Written } from './records' */
 /** @import { Writes } from './writes' */
 
 /** A caller waits for this many attempts. Later ones are in the background. */
 const AWAITED_ATTEMPTS = 3;
 const LONGEST_PAUSE_MS = 1000;
 
+/**
+ * @param {Complete | Release} call
+ * @returns {call is Complete}
+ */
+const isSave = (call) => 'record' in call;
+
 /** One save or release, sent until the store answers. */
 class Write {
   #attempts = 0;
+  /** Attempts that the driver still holds. */
   #unanswered = 0;
-  #hasSecondTry = true;
+  /** Attempts that ran out of time. The next one gets longer, in case the store is only slow. */
+  #timeouts = 0;
+  #hasReservedAgain = false;
   #isSending = false;
-  #isSettled = false;
+  #hasEnded = false;
   #startedAt = performance.now();
   /** @type {NodeJS.Timeout | undefined} */
   #timer;
-  /** @type {Array<() => void>} */
-  #afterAttempt = [];
-  /** @type {((outcome: boolean | Error) => void) | undefined} */
+  /** @type {Array<() => void> | undefined} */
+  #afterAttempt;
+  /** @type {RefusedAnswer | undefined} */
+  #refusedAnswer;
+  /** @type {((outcome: Written) => void) | undefined} Undefined once the caller has its outcome. */
   #caller;
   #writes;
+  #reservation;
+  #onEnd;
 
   /**
    * @param {Writes} writes
-   * @param {Claim} claim
-   * @param {Complete | Release} op
-   * @param {(outcome: boolean | Error) => void} [caller]
+   * @param {Reservation} reservation
+   * @param {Complete | Release} call
+   * @param {(isRefused: boolean) => void} onEnd
+   * @param {(outcome: Written) => void} caller
    */
-  constructor(writes, claim, op, caller) {
+  constructor(writes, reservation, call, onEnd, caller) {
     this.#writes = writes;
-    this.claim = claim;
-    this.op = op;
+    this.#reservation = reservation;
+    this.call = call;
+    this.isSave = isSave(call);
+    this.#onEnd = onEnd;
     this.#caller = caller;
-    /** Whether it undoes a reservation that no handler ever had. */
-    this.isGiveBack = caller === undefined;
   }
 
   send() {
     const attempt = ++this.#attempts;
+    let hasFailed = false;
     const fail = (/** @type {unknown} */ error) => {
-      if (attempt === this.#attempts && this.#isSending) this.#fail(error);
+      if (hasFailed || this.#hasEnded || attempt !== this.#attempts) return;
+      hasFailed = true;
+      this.#fail(error);
     };
-    const { driver, timeoutMs } = this.#writes;
-    const waitMs = this.#caller
-      ? timeoutMs - (attempt > 1 ? this.#age() : 0)
-      : widened(timeoutMs, this.#unanswered);
+    const { driver } = this.#writes.records;
+    const timeoutMs = this.#timeoutOf(attempt);
+    const call = attempt === 1 ? this.call : { ...this.call, timeoutMs };
     this.#unanswered++;
     this.#isSending = true;
-    this.#setTimer(() => fail(timedOut()), waitMs);
+    this.#setTimer(() => fail(timedOut()), timeoutMs);
     // An attempt that timed out can still succeed.
-    driver.run(this.op, true).then(
-      (/** @type {unknown} */ done) => {
+    (isSave(call) ? driver.complete(call) : driver.release(call)).then(
+      (isOwner) => {
         this.#unanswered--;
-        if (this.#isSettled) return;
-        if (done) this.#end(true);
+        if (this.#hasEnded) return;
+        if (isOwner) this.#end(true);
         else this.#afterRefusal().catch(fail);
       },
-      (/** @type {unknown} */ error) => {
+      (error) => {
         this.#unanswered--;
         fail(error);
       },
@@ -78,7 +95,14 @@ class Write {
    */
   hurry() {
     if (!this.#isSending) this.send();
-    return new Promise((resolve) => this.#afterAttempt.push(resolve));
+    return new Promise((resolve) => (this.#afterAttempt ??= []).push(resolve));
+  }
+
+  /** @param {number} attempt */
+  #timeoutOf(attempt) {
+    const { timeoutMs } = this.#writes.records;
+    if (this.#caller) return attempt > 1 ? Math.max(1, timeoutMs - this.#age()) : timeoutMs;
+    return doubled(timeoutMs, Math.max(this.#unanswered, Math.min(this.#timeouts, 4)));
   }
 
   #age() {
@@ -91,48 +115,55 @@ class Write {
    */
   #setTimer(action, ms) {
     clearTimeout(this.#timer);
-    this.#timer = setTimeout(action, Math.max(1, ms));
+    this.#timer = setTimeout(action, ms);
     if (!this.#caller) this.#timer.unref();
   }
 
-  /** The token does not own the key. While its lease is live, that is no takeover. */
+  /** The store says that the token does not own the key. */
   async #afterRefusal() {
-    const { claim, op } = this;
-    const { driver, timeoutMs } = this.#writes;
-    const leaseMs = Math.floor(claim.leaseEndsAt - performance.now());
-    if (this.isGiveBack && this.#hasSecondTry && !driver.issuesTokens) {
-      // The reservation that it undoes may still be on its way.
-      this.#hasSecondTry = false;
-      this.#endAttempt();
-      return this.#setTimer(() => this.send(), timeoutMs);
-    }
+    const { call } = this;
+    const { driver, timeoutMs } = this.#writes.records;
+    const leaseMs = Math.floor(this.#reservation.leaseEndsAt - performance.now());
     if (leaseMs <= 0) return this.#end(false);
-    // An earlier copy got through unanswered.
-    if (op.op === 'release' || !driver.hasReceipts) {
-      return this.#end(op.op === 'release' || this.#attempts > 1);
-    }
-    if (!this.#hasSecondTry) return this.#end(false);
+    // The lease is live, so nobody took over. An earlier attempt may have landed unanswered.
+    if (!isSave(call)) return this.#end(true);
+    if (!driver.hasReceipts) return this.#end(this.#attempts > 1);
+    if (this.#hasReservedAgain) return this.#end(false);
     // The store lost the reservation, as in a restart. The answer can still stop a second run.
-    const reservation = { record: BLANK_RESERVATION, leaseMs, retainMs: op.ttlMs };
-    await driver.run({ op: 'reserve', key: op.key, token: op.token, ...reservation }, true);
-    this.#hasSecondTry = false;
-    if (!this.#isSettled) this.send();
+    const { key, token, ttlMs: retainMs } = call;
+    await driver.reserve({ key, token, record: BLANK_RESERVATION, leaseMs, retainMs, timeoutMs });
+    this.#hasReservedAgain = true;
+    if (!this.#hasEnded) this.send();
   }
 
   /** @param {unknown} cause */
-  #fail(cause) {
+  async #fail(cause) {
     const error = cause instanceof Error ? cause : Object.assign(new Error(), cause);
-    const { claim } = this;
-    const longestMs = Math.max(LONGEST_PAUSE_MS, this.isGiveBack ? this.#age() / 10 : 0);
-    const pauseMs = Math.min(5 * 4 ** (this.#attempts - 1), longestMs);
-    const goesOn = this.#age() < claim.ttlMs && this.#writes.remember(this);
-    const isLate = this.#age() + pauseMs >= this.#writes.timeoutMs;
-    if (this.#attempts === 1)
-      claim.events.emit('idempotency.store_failure', claim, reasonOf(error));
-    if (this.#caller && (this.#attempts >= AWAITED_ATTEMPTS || isLate || !goesOn)) {
-      if (this.op.op === 'complete') {
-        claim.events.alert('idempotency.save_failed', claim, reasonOf(error));
+    const { records } = this.#writes;
+    const { request } = this.#reservation;
+    const reason = reasonOf(error);
+    if (reason === 'TIMEOUT') this.#timeouts++;
+    if (this.#attempts === 1) request.events.emit('idempotency.store_failure', request, reason);
+    this.#writes.noteRetry(this);
+
+    if (this.isSave) this.#refusedAnswer ??= new RefusedAnswer(records, this.#reservation);
+    if (this.#refusedAnswer?.isLikely(error)) {
+      if (await this.#refusedAnswer.saveAsLost(error, this.#timeoutOf(this.#attempts + 1))) {
+        if (this.#caller && !this.#hasEnded) this.#reportFailedSave(reason);
+        return this.#end(true);
       }
+      if (this.#hasEnded) return;
+    }
+    this.#retryLater(error);
+  }
+
+  /** @param {Error} error */
+  #retryLater(error) {
+    const pauseMs = Math.min(5 * 4 ** (this.#attempts - 1), LONGEST_PAUSE_MS);
+    const goesOn = this.#age() < this.#reservation.request.ttlMs;
+    const isLate = this.#age() + pauseMs >= this.#writes.records.timeoutMs;
+    if (this.#caller && (this.#attempts >= AWAITED_ATTEMPTS || isLate || !goesOn)) {
+      if (this.isSave) this.#reportFailedSave(reasonOf(error));
       this.#caller(error);
       this.#caller = undefined;
     }
@@ -141,18 +172,26 @@ class Write {
     this.#setTimer(() => this.send(), pauseMs);
   }
 
-  /** @param {boolean | undefined} done Undefined if the store never answered. */
-  #end(done) {
-    this.#isSettled = true;
+  /** @param {string} reason */
+  #reportFailedSave(reason) {
+    const { request } = this.#reservation;
+    request.events.alert('idempotency.save_failed', request, reason);
+  }
+
+  /** @param {boolean | undefined} isOwner Undefined if the store never answered. */
+  #end(isOwner) {
+    if (this.#hasEnded) return;
+    this.#hasEnded = true;
     clearTimeout(this.#timer);
-    this.#writes.finish(this, done);
-    this.#caller?.(done === true);
+    this.#writes.noteEnd(this);
+    this.#onEnd(isOwner === false);
+    this.#caller?.(isOwner === true);
     this.#endAttempt();
   }
 
   #endAttempt() {
     this.#isSending = false;
-    while (this.#afterAttempt.length > 0) this.#afterAttempt.pop()?.();
+    for (const resolve of this.#afterAttempt?.splice(0) ?? []) resolve();
   }
 }
 

@@ -2,98 +2,80 @@
 
 const { Write } = require('./write');
 
-/** @import { Complete, Driver, Release } from '../drivers/contract' */
-/** @import { Claim } from './claim' */
-
-/** An outage leaves one release for each refused request, so those need a limit. */
-const MAX_RETRIED_RELEASES = 1000;
+/** @import { Complete, Release } from '../drivers/contract' */
+/** @import { Records, Reservation, Written } from './records' */
 
 /** The saves and releases that a store has not answered yet. */
 class Writes {
+  /** How many of them are saves. */
   unsaved = 0;
-  #isClosed = false;
-  #retriedReleases = 0;
-  /** @type {Map<string, Set<Write>>} Those that have failed, by row key. */
+  #pending = 0;
+  /** @type {Map<string, Set<Write>>} Those that have failed at least once, by row key. */
   #retried = new Map();
-  /** @type {Array<() => void>} */
-  #whenSaved = [];
-  #onEnd;
 
-  /**
-   * @param {Driver} driver
-   * @param {number} timeoutMs
-   * @param {(claim: Claim, isFenced: boolean) => void} onEnd
-   */
-  constructor(driver, timeoutMs, onEnd) {
-    this.driver = driver;
-    this.timeoutMs = timeoutMs;
-    this.#onEnd = onEnd;
+  /** @param {Records} records */
+  constructor(records) {
+    this.records = records;
+  }
+
+  get isIdle() {
+    return this.#pending === 0;
   }
 
   /**
-   * Gives whether the token owned its key, or the error if the write goes on in the background.
-   * @param {Claim} claim
-   * @param {Complete | Release} op
-   * @returns {Promise<boolean | Error>}
+   * @param {Reservation} reservation
+   * @param {Complete | Release} call
+   * @param {(isRefused: boolean) => void} onEnd
+   * @returns {Promise<Written>}
    */
-  send(claim, op) {
-    if (op.op === 'complete') this.unsaved++;
-    return new Promise((resolve) => new Write(this, claim, op, resolve).send());
+  send(reservation, call, onEnd) {
+    return new Promise((resolve) => {
+      const write = new Write(this, reservation, call, onEnd, resolve);
+      this.#pending++;
+      if (write.isSave) this.unsaved++;
+      write.send();
+    });
+  }
+
+  /** @param {Write} write */
+  noteRetry(write) {
+    const { key } = write.call;
+    this.#retried.set(key, (this.#retried.get(key) ?? new Set()).add(write));
+  }
+
+  /** @param {Write} write */
+  noteEnd(write) {
+    const ofKey = this.#retriedFor(write.call.key);
+    if (ofKey?.delete(write) && ofKey.size === 0) this.#retried.delete(write.call.key);
+    this.#pending--;
+    if (write.isSave) this.unsaved--;
   }
 
   /**
-   * @param {Claim} claim
-   * @param {Release} op
+   * @param {string} key
+   * @param {string} token
    */
-  sendInBackground(claim, op) {
-    new Write(this, claim, op).send();
+  hasUnsavedAnswer(key, token) {
+    const ofKey = this.#retriedFor(key);
+    return ofKey !== undefined && [...ofKey].some((it) => it.isSave && it.call.token === token);
   }
 
   /**
-   * Gives false if there is no room for it.
-   * @param {Write} write
+   * Gives a promise if the key has failed writes, which resolves once each has been tried again.
+   * @param {string} key
    */
-  remember(write) {
-    if (write.isGiveBack && this.#isClosed) return false;
-    const ofKey = this.#retried.get(write.op.key) ?? new Set();
-    if (ofKey.has(write)) return true;
-    if (write.isGiveBack) {
-      if (this.#retriedReleases === MAX_RETRIED_RELEASES) return false;
-      this.#retriedReleases++;
-    }
-    this.#retried.set(write.op.key, ofKey.add(write));
-    return true;
+  hurryKey(key) {
+    const ofKey = this.#retriedFor(key);
+    return ofKey && Promise.all([...ofKey].map((write) => write.hurry()));
   }
 
-  /**
-   * @param {Write} write
-   * @param {boolean | undefined} done
-   */
-  finish(write, done) {
-    const { op, claim } = write;
-    const ofKey = this.#retried.size > 0 ? this.#retried.get(op.key) : undefined;
-    if (ofKey?.delete(write) && write.isGiveBack) this.#retriedReleases--;
-    if (ofKey?.size === 0) this.#retried.delete(op.key);
-    this.#onEnd(claim, done === false);
-    if (op.op === 'complete' && --this.unsaved === 0) {
-      while (this.#whenSaved.length > 0) this.#whenSaved.pop()?.();
-    }
+  hurry() {
+    for (const key of this.#retried.keys()) this.hurryKey(key);
   }
 
-  /**
-   * @param {string} rowKey
-   * @returns {Write[] | undefined}
-   */
-  retriedFor(rowKey) {
-    const ofKey = this.#retried.size > 0 ? this.#retried.get(rowKey) : undefined;
-    return ofKey && [...ofKey];
-  }
-
-  /** @returns {Promise<void>} */
-  async close() {
-    this.#isClosed = true;
-    for (const ofKey of this.#retried.values()) for (const write of ofKey) write.hurry();
-    if (this.unsaved > 0) await new Promise((resolve) => this.#whenSaved.push(() => resolve(true)));
+  /** @param {string} key */
+  #retriedFor(key) {
+    return this.#retried.size > 0 ? this.#retried.get(key) : undefined;
   }
 }
 

@@ -54,7 +54,7 @@ pub fn whole(number: f64) -> u64 {
     whole.min(1 << 46)
 }
 
-/// The bits of `mode` are `WANTS_RESPONSE` and `TAKES_OVER` in `lib/store/claim.js`.
+/// The bits of `mode` are `WANTS_RESPONSE` and `TAKES_OVER` in `lib/engine/records.js`.
 pub fn request(fingerprint: Option<&str>, mode: u32) -> Request<'_> {
     let fingerprint = fingerprint.unwrap_or_default();
     Request { fingerprint, wants_response: mode & 1 != 0, takes_over: mode & 2 != 0 }

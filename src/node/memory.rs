@@ -2,7 +2,7 @@
 
 #![expect(clippy::too_many_arguments, reason = "an object costs more to pass than its members")]
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::sync::Arc;
 
 use napi::Env;
@@ -12,42 +12,73 @@ use napi_derive::napi;
 use super::arguments::{self, Body, whole};
 use super::{Finding, Result, finding};
 use crate::error::Error;
-use crate::store::memory::{Acquired, Memory};
+use crate::store::memory::{Acquired, Memory, sweep_in_background};
 use crate::store::{self, Lease, Reply};
 
+const EMPTY_STORE_BYTES: usize = 32 << 10;
+
+/// A store takes memory only from its first call until it is freed.
+struct Slot {
+    max_bytes: usize,
+    max_entries: Option<usize>,
+    store: OnceCell<Arc<Memory>>,
+}
+
+impl Slot {
+    fn store(&self) -> &Arc<Memory> {
+        self.store.get_or_init(|| {
+            let store = Arc::new(Memory::new(self.max_bytes, self.max_entries));
+            if let Some(task) = sweep_in_background(&store) {
+                spawn(task);
+            }
+            store
+        })
+    }
+}
+
 thread_local! {
-    static STORES: RefCell<Vec<Option<Arc<Memory>>>> = const { RefCell::new(Vec::new()) };
+    static SLOTS: RefCell<Vec<Slot>> = const { RefCell::new(Vec::new()) };
+    static VACANT: RefCell<Vec<usize>> = const { RefCell::new(Vec::new()) };
 }
 
 fn with_store<T>(id: u32, call: impl FnOnce(&Arc<Memory>) -> crate::error::Result<T>) -> Result<T> {
-    STORES.with_borrow(|stores| {
-        let store = stores.get(id as usize).and_then(Option::as_ref);
-        Ok(call(store.ok_or(Error::option("There is no such memory store"))?)?)
+    SLOTS.with_borrow(|slots| {
+        let slot = slots.get(id as usize).ok_or(Error::option("There is no such memory store"))?;
+        Ok(call(slot.store())?)
     })
 }
 
-/// Frees its store when JavaScript collects it.
+fn free(id: usize) {
+    // At exit the list may be gone already, and the store with it.
+    let _ = SLOTS.try_with(|slots| slots.borrow_mut().get_mut(id).map(|slot| slot.store.take()));
+}
+
+/// Frees its store, and its number, when JavaScript collects it.
 pub struct Keeper(usize);
 
 impl Drop for Keeper {
     fn drop(&mut self) {
-        // At exit the list may be gone already, and the store with it.
-        let _ = STORES.try_with(|stores| stores.borrow_mut()[self.0] = None);
+        free(self.0);
+        let _ = VACANT.try_with(|vacant| vacant.borrow_mut().push(self.0));
     }
 }
 
 #[napi(catch_unwind)]
 pub fn open_memory(max_bytes: f64, max_entries: Option<f64>) -> (u32, External<Keeper>) {
     let size = |number| usize::try_from(whole(number)).unwrap_or(usize::MAX);
-    let memory = Arc::new(Memory::new(size(max_bytes), max_entries.map(size)));
-    spawn(memory.sweeper());
-    let id = STORES.with_borrow_mut(|stores| {
-        let free = stores.iter().position(Option::is_none).unwrap_or(stores.len());
-        stores.resize(stores.len().max(free + 1), None);
-        stores[free] = Some(memory);
-        free
+    let (max_bytes, max_entries) = (size(max_bytes), max_entries.map(size));
+    let slot = Slot { max_bytes, max_entries, store: OnceCell::new() };
+    let id = SLOTS.with_borrow_mut(|slots| {
+        if let Some(id) = VACANT.with_borrow_mut(Vec::pop) {
+            slots[id] = slot;
+            return id;
+        }
+        slots.push(slot);
+        slots.len() - 1
     });
-    (id.try_into().expect("so many stores do not fit in memory"), External::new(Keeper(id)))
+    // The hint makes V8 collect dropped stores, whose own objects are small.
+    let keeper = External::new_with_size_hint(Keeper(id), EMPTY_STORE_BYTES);
+    (id.try_into().expect("so many stores do not fit in memory"), keeper)
 }
 
 /// Gives what it found or, if the key is now reserved, whether it was recovered.
@@ -108,11 +139,8 @@ pub fn memory_size(id: u32) -> Result<u32> {
 }
 
 #[napi(catch_unwind)]
-pub fn memory_clear(id: u32) -> Result<()> {
-    with_store(id, |store| {
-        store.clear();
-        Ok(())
-    })
+pub fn memory_free(id: u32) {
+    free(id as usize);
 }
 
 #[napi(catch_unwind)]

@@ -12,7 +12,7 @@ use crate::error::{Error, Result};
 
 /// One call of the driver interface in `lib/drivers/contract.js`. Records are packed cells.
 #[derive(Debug, Deserialize)]
-#[serde(tag = "op", rename_all = "camelCase", rename_all_fields = "camelCase")]
+#[serde(tag = "op", content = "args", rename_all = "camelCase", rename_all_fields = "camelCase")]
 pub enum Op {
     Reserve(Reserve),
     Complete { key: String, token: String, record: String, ttl_ms: u64 },
@@ -39,13 +39,24 @@ pub struct Reserve {
 }
 
 #[derive(Debug, Serialize)]
-#[serde(untagged)]
+#[serde(untagged, rename_all_fields = "camelCase")]
 pub enum Reply {
     Done(bool),
     Count(usize),
     Held(Option<Held>),
     Page(Vec<Stored>),
-    Failed { code: &'static str, failure: String },
+    Swept {
+        removed: usize,
+        has_more: bool,
+    },
+    /// The size of a record that would hold up the rest of its batch. The call had no effect.
+    Large {
+        too_large: usize,
+    },
+    Failed {
+        code: &'static str,
+        failure: String,
+    },
 }
 
 impl From<Error> for Reply {
@@ -79,6 +90,16 @@ impl Held {
                 Self::Abandoned { record, remaining_ms, token: lease.token.to_owned() }
             }
             Some(lease) => Self::InFlight { record, remaining_ms: remaining_ms - lease.retain_ms },
+        }
+    }
+}
+
+impl Reply {
+    /// The size of the answer that it holds.
+    fn answer_bytes(&self) -> usize {
+        match self {
+            Self::Held(Some(Held::Completed { record, .. })) => record.len(),
+            _ => 0,
         }
     }
 }

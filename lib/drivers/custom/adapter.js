@@ -1,17 +1,13 @@
 'use strict';
 
-const native = require('../../base/native');
 const { failure } = require('../../base/errors');
 const { BLANK_RESERVATION } = require('../../base/format');
-const { entryOf } = require('../../api/built-in-adapter');
-const { attachedDriver, dateIn } = require('../contract');
+const { fromEntry, toEntry } = require('../../base/plain-records');
+const { dateIn } = require('../contract');
 
 /** @import { StorageAdapter } from '../../../index' */
 /** @import { Layout } from '../../base/format' */
-/** @import { Driver, Held, Op, Reserve, Reserved } from '../contract' */
-
-/** @param {{ value?: unknown, metadata?: unknown }} entry */
-const recordOf = ({ value, metadata }) => native.fromEntry(JSON.stringify({ value, metadata }));
+/** @import { Driver } from '../contract' */
 
 /**
  * Drives the user's own `StorageAdapter`.
@@ -22,47 +18,24 @@ class CustomDriver {
   /** @type {Required<StorageAdapter>} */
   #adapter;
 
-  /** @param {StorageAdapter} adapter */
-  constructor(adapter) {
+  /**
+   * @param {StorageAdapter} adapter
+   * @param {Driver} [inherited] The driver of the built-in adapter that this one extends.
+   */
+  constructor(adapter, inherited) {
     this.#adapter = /** @type {Required<StorageAdapter>} */ (adapter);
-    const inherited = attachedDriver(adapter);
     /** @type {Layout} */
     this.layout = { table: inherited?.layout.table ?? 'adapter', naming: 'joined' };
     this.close = inherited?.close?.bind(inherited);
-    this.wantsCleanup = Boolean(inherited?.sweepBatch);
+    this.needsSweeping = inherited?.needsSweeping;
+    this.isFull = (/** @type {any} */ error) => Boolean(inherited?.isFull?.(error?.cause));
+    this.isValueRefused = (/** @type {any} */ error) =>
+      Boolean(inherited?.isValueRefused?.(error?.cause));
     this.lacks = { renew: !adapter.renew, recovery: !(adapter.inspect && adapter.forget) };
   }
 
-  /** @param {Op} op */
-  async run(op) {
-    const adapter = this.#adapter;
-    switch (op.op) {
-      case 'reserve':
-        return this.#reserve(op);
-      case 'complete': {
-        const { value, metadata } = entryOf(op.record);
-        return adapter.complete(op.key, op.token, value, metadata, dateIn(op.ttlMs));
-      }
-      case 'release':
-        return adapter.release(op.key, op.token);
-      case 'renew':
-        return adapter.renew(op.key, op.token, dateIn(op.leaseMs));
-      case 'forget':
-        return adapter.forget(op.key);
-      case 'read': {
-        const { state, expiresAt, ...entry } = await adapter.inspect(op.key);
-        if (state === 'absent') return null;
-        const record = state === 'completed' ? recordOf(entry) : BLANK_RESERVATION;
-        return { state, record, remainingMs: expiresAt && expiresAt.getTime() - Date.now() };
-      }
-    }
-  }
-
-  /**
-   * @param {Reserve} op
-   * @returns {Promise<Reserved | Held>}
-   */
-  async #reserve({ key, record, leaseMs, retainMs, replacing }) {
+  /** @type {Driver['reserve']} */
+  async reserve({ key, record, leaseMs, retainMs, replacing }) {
     const found = await (this.lacks.recovery
       ? this.#adapter.reserve(key, dateIn(leaseMs))
       : this.#adapter.reserve(key, dateIn(leaseMs), { note: record, retainMs, replacing }));
@@ -78,9 +51,40 @@ class CustomDriver {
         return token ? { state: 'abandoned', token, ...held } : { state: 'in_flight', ...held };
       }
       case 'completed':
-        return { state: 'completed', record: recordOf(found) };
+        return { state: 'completed', record: fromEntry(found) };
     }
     throw failure("the adapter's reserve() gave no valid outcome", 'ADAPTER_REPLY');
+  }
+
+  /** @type {Driver['complete']} */
+  async complete({ key, token, record, ttlMs }) {
+    const { value, metadata } = toEntry(record);
+    return this.#adapter.complete(key, token, value, metadata, dateIn(ttlMs));
+  }
+
+  /** @type {Driver['release']} */
+  async release({ key, token }) {
+    return this.#adapter.release(key, token);
+  }
+
+  /** @type {Driver['renew']} */
+  async renew({ key, token, leaseMs }) {
+    return this.#adapter.renew(key, token, dateIn(leaseMs));
+  }
+
+  /** @type {Driver['read']} */
+  async read({ key }) {
+    const { state, expiresAt, ...entry } = await this.#adapter.inspect(key);
+    if (state === 'absent') return null;
+    const record = state === 'completed' ? fromEntry(entry) : BLANK_RESERVATION;
+    const remainingMs = expiresAt && expiresAt.getTime() - Date.now();
+    // An inspection does not give the token, and only a takeover needs it.
+    return { state, record, remainingMs, token: '' };
+  }
+
+  /** @type {Driver['forget']} */
+  async forget({ key }) {
+    return this.#adapter.forget(key);
   }
 
   async cleanup() {

@@ -1,11 +1,12 @@
 'use strict';
 
+const { fromKeyValue, toKeyValue } = require('../../base/plain-records');
+const { MessageDriver } = require('../contract');
 const { MemoryDriver } = require('../memory/driver');
-const { pack, unpack } = require('../../api/record-store');
 
 /** @import { KeyValueStore } from '../../../index' */
 /** @import { Layout } from '../../base/format' */
-/** @import { Complete, Driver, Op, Reserve } from '../contract' */
+/** @import { Driver, Owner } from '../contract' */
 
 /** Long enough that no duplicate takes over while `set` is under way. */
 const SAVING_LEASE_MS = 60_000;
@@ -21,7 +22,7 @@ const locksOfStore = new WeakMap();
  * this process.
  * @implements {Driver}
  */
-class KeyValueDriver {
+class KeyValueDriver extends MessageDriver {
   /** @type {Layout} */
   layout = { table: 'store', naming: 'bare' };
   #store;
@@ -29,45 +30,44 @@ class KeyValueDriver {
 
   /** @param {KeyValueStore} store */
   constructor(store) {
+    super();
     this.#store = store;
     this.#locks = locksOfStore.get(store) ?? new MemoryDriver({});
     locksOfStore.set(store, this.#locks);
   }
 
-  /** @param {Op} op */
-  async run(op) {
-    if (op.op === 'reserve') return this.#reserve(op);
-    if (op.op === 'complete') return this.#complete(op);
-    return this.#locks.run(op);
+  /** @type {MessageDriver['send']} */
+  send(op, args) {
+    return this.#locks.send(op, args);
   }
 
   /**
    * Locks before it looks, or the owner could save and unlock between the two.
-   * @param {Reserve} op
+   * @type {Driver['reserve']}
    */
-  async #reserve(op) {
-    const lock = this.#locks.run(op);
-    const found = await this.#store.get(op.key);
+  async reserve(call) {
+    const lock = this.#locks.sendNow('reserve', call);
+    const found = await this.#store.get(call.key);
     if (found === null || found === undefined) return lock;
-    this.#unlock(op);
-    return { state: 'completed', record: pack(found) };
+    this.#unlock(call);
+    return { state: 'completed', record: fromKeyValue(found) };
   }
 
-  /** @param {Complete} op */
-  async #complete(op) {
-    const { key, token } = op;
-    if (!this.#locks.run({ op: 'renew', key, token, leaseMs: SAVING_LEASE_MS })) return false;
-    await this.#store.set(key, unpack(op.record), op.ttlMs);
-    this.#unlock(op);
+  /** @type {Driver['complete']} */
+  async complete(call) {
+    const { key, token, record, ttlMs } = call;
+    if (!this.#locks.sendNow('renew', { key, token, leaseMs: SAVING_LEASE_MS })) return false;
+    await this.#store.set(key, toKeyValue(record), ttlMs);
+    this.#unlock(call);
     return true;
   }
 
   /**
    * Not a release, which would leave a recovered key abandoned.
-   * @param {Reserve | Complete} op
+   * @param {Owner} owner
    */
   #unlock({ key, token }) {
-    this.#locks.run({ op: 'complete', key, token, record: '', ttlMs: 0, receipt: '' });
+    this.#locks.sendNow('complete', { key, token, record: '', ttlMs: 0 });
   }
 }
 

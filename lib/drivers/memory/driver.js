@@ -1,70 +1,64 @@
 'use strict';
 
 const native = require('../../base/native');
-const { checkOptions, is } = require('../../base/options');
-const { BuiltInAdapter, driverOf } = require('../../api/built-in-adapter');
-const { fromCore } = require('../contract');
-const { recordStore } = require('../../api/record-store');
+const { MessageDriver } = require('../contract');
+const { fromCore } = require('../core-reply');
 
-/** @import { MemoryAdapterOptions, MemoryStore, MemoryStoreOptions } from '../../../index' */
+/** @import { MemoryAdapterOptions, MemoryStoreOptions } from '../../../index' */
 /** @import { Layout } from '../../base/format' */
 /** @import { Driver, Op } from '../contract' */
 
 const DEFAULT_MAX_BYTES = 2 ** 30;
-const DEFAULT_MAX_ENTRIES = 10_000;
+
+// What the core answers to a write, if it did more or less than store it.
+const FENCED = 0;
+const EVICTED = 2;
 
 /** @implements {Driver} */
-class MemoryDriver {
+class MemoryDriver extends MessageDriver {
   /** @type {Layout} */
   layout = { table: '', naming: 'joined' };
 
-  /** @param {MemoryAdapterOptions & MemoryStoreOptions} options */
-  constructor({ maxBytes = DEFAULT_MAX_BYTES, maxEntries, ttlMs, onEvent }) {
+  /** @param {MemoryAdapterOptions & MemoryStoreOptions & { isShared?: boolean }} options */
+  constructor({ maxBytes = DEFAULT_MAX_BYTES, maxEntries, ttlMs, onEvent, isShared = true }) {
+    super();
     const [id, keeper] = native.openMemory(maxBytes, maxEntries);
     this.id = id;
     // The records are freed when this is collected.
     this.keeper = keeper;
     this.ttlMs = ttlMs;
     this.onEvent = onEvent;
+    /** Whether it may serve more than one store. */
+    this.isShared = isShared;
   }
 
-  /** @param {Op} op */
-  run(op) {
-    const reply = fromCore(JSON.parse(native.memoryApply(this.id, JSON.stringify(op))));
+  /**
+   * @param {Op} op
+   * @param {object} args
+   */
+  sendNow = (op, args) => {
+    const reply = fromCore(JSON.parse(native.memoryApply(this.id, JSON.stringify({ op, args }))));
     if (reply instanceof Error) throw reply;
     return reply;
+  };
+
+  /** @type {MessageDriver['send']} */
+  async send(op, args) {
+    return this.sendNow(op, args);
   }
 
   cleanup() {
     return native.memorySweep(this.id);
   }
-}
-
-class MemoryAdapter extends BuiltInAdapter {
-  /** @param {MemoryAdapterOptions} [options] */
-  constructor(options = {}) {
-    checkOptions('MemoryAdapter', options, { maxBytes: is.count });
-    super(new MemoryDriver(options));
-  }
 
   get size() {
-    return native.memorySize(/** @type {MemoryDriver} */ (driverOf(this)).id);
+    return native.memorySize(this.id);
+  }
+
+  /** Drops every record. The next call finds an empty store. */
+  free() {
+    native.memoryFree(this.id);
   }
 }
 
-/**
- * @param {MemoryStoreOptions} [options]
- * @returns {MemoryStore}
- */
-function memoryStore(options = {}) {
-  const rules = { maxEntries: is.count, ttlMs: is.duration, onEvent: is.function };
-  checkOptions('memoryStore', options, rules);
-  const { maxEntries = DEFAULT_MAX_ENTRIES, ttlMs, onEvent } = options;
-  const driver = new MemoryDriver({ maxEntries, ttlMs, onEvent });
-  return Object.assign(
-    recordStore(driver, (op) => driver.run(op)),
-    { _resetForTest: () => native.memoryClear(driver.id) },
-  );
-}
-
-module.exports = { MemoryAdapter, MemoryDriver, memoryStore };
+module.exports = { EVICTED, FENCED, MemoryDriver };

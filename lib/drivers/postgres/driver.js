@@ -1,256 +1,230 @@
 'use strict';
 
 const { failure } = require('../../base/errors');
-const { checkArgument, checkOptions, is, rule, withMethods } = require('../../base/options');
-const { Batcher } = require('../batcher');
-const { BuiltInAdapter } = require('../../api/built-in-adapter');
+const { warn } = require('../../base/events');
+const { BLANK_RESERVATION } = require('../../base/format');
 const { surviveErrorEvents } = require('../client-errors');
-const { heldReservation, pagesByKey } = require('../contract');
-const { schemaSql, statements } = require('./sql');
+const { heldReservation, listingByKey, noEffect } = require('../contract');
+const { DEFAULT_PATIENCE_MS, retryWhileLocked } = require('../retry');
+const { isLockTimeout, isLocked, isRejection, isValueRefused, rowLocked } = require('./errors');
+const { openSession } = require('./session');
+const { sharedPoolOf } = require('./shared-pool');
+const { Table } = require('./table');
 
-/** @import { PostgresAdapterOptions, PostgresLikeClient } from '../../../index' */
+/** @import { PostgresLikeClient } from '../../../index' */
 /** @import { Layout } from '../../base/format' */
-/** @import { Complete, Driver, Held, Op, Release, Renew, Reserve, Reserved } from '../contract' */
-/** @typedef {'insertNew' | 'read' | 'insertOverExpired'} Step */
+/** @import { Driver, Held, Keyed, Owner, Reserve, Reserved, Timed, Transactions } from '../contract' */
+/** @import { TextRow } from './table' */
 
-const DEFAULT_TABLE = 'idempotency_keys';
-const ATTEMPTS = 8;
 const MAX_STEPS = 16;
-const TABLE_NAME = rule(
-  'an SQL identifier, with or without a schema',
-  (value) => typeof value === 'string' && /^[A-Za-z_]\w*(\.[A-Za-z_]\w*)?$/.test(value),
-);
+const SWEEP_ROWS = 1000;
+const SWEEP_BYTES = 16 << 20;
+/** Long enough for another process's batch or sweep, which also lock rows. */
+const LONGEST_TAKEOVER_WAIT_MS = 500;
+const LOCK_POLICY = { isLocked, longestPauseMs: 100 };
+const LONGEST_STREAK = 4;
 
-/** SQLSTATE classes that one row can cause: its data, a constraint, a limit, a trigger. */
-const isRowFault = (/** @type {any} */ error) => /^(22|23|54|P0)...$/.test(error?.code);
-
-/** Postgres rolled the statement back, as it may at a strict isolation level. */
-const isTransient = (/** @type {any} */ error) => ['40001', '40P01'].includes(error?.code);
+/** @type {Reserved} */
+const NEWLY_RESERVED = { state: 'reserved', recovered: false };
+/** @type {Held} A row that a transaction has locked is in flight, whatever its lease says. */
+const LOCKED = { state: 'in_flight', record: BLANK_RESERVATION };
 
 /**
- * @param {any} row
- * @returns {Held}
+ * Null if the row has expired.
+ * @param {TextRow} row
+ * @returns {Held | null}
  */
 function heldOf(row) {
-  const { state, token } = row;
-  const [value, metadata] = [JSON.parse(row.value), JSON.parse(row.metadata)];
-  const remainingMs = Math.ceil(row.seconds * 1000);
+  const remainingMs = Math.ceil(Number(row.seconds) * 1000);
+  if (remainingMs <= 0) return null;
+  const { state } = row;
+  const token = /** @type {string} */ (row.token);
+  const [value, metadata] = [JSON.parse(row.value ?? 'null'), JSON.parse(row.metadata ?? 'null')];
   const isOurs = token !== null && row.value !== null;
   const record = isOurs ? String(value) : JSON.stringify({ state, value, metadata });
   if (state === 'completed') return { state, record, remainingMs, receipt: token };
   return heldReservation(record, token, metadata?.retainMs ?? 0, remainingMs);
 }
 
-/**
- * Sends the calls together, and then one by one if any single row could have been the cause.
- * @template {Op} Call
- * @param {Call[]} ops
- * @param {(ops: Call[]) => Promise<unknown[]>} send
- */
-function isolatingFaults(ops, send) {
-  return send(ops).catch((error) => {
-    if (ops.length === 1 || !(isRowFault(error) || isTransient(error))) throw error;
-    return ops.map(async (op) => (await send([op]))[0]);
-  });
+/** @param {object} client */
+function warnOfLoneClient(client) {
+  if (!('connectionParameters' in client)) return;
+  const message =
+    'PostgresAdapter was given one pg Client, so its records join any transaction that is open ' +
+    'on it, and a ROLLBACK lets their keys run again. Give it a Pool, or a Client of its own.';
+  warn('IDEMPOTENCY_SHARED_CONNECTION', message);
 }
-
-/**
- * @template {Op} Call
- * @param {(ops: Call[]) => Promise<unknown[]>} send
- * @returns {Batcher<Call>}
- */
-const batched = (send) => new Batcher((/** @type {Call[]} */ ops) => isolatingFaults(ops, send));
-
-/**
- * @template {Op} Call
- * @param {Call[]} ops
- * @param {Array<keyof Call>} fields
- */
-const columns = (ops, fields) => fields.map((field) => ops.map((op) => op[field]));
 
 /** @implements {Driver} */
 class PostgresDriver {
   hasReceipts = true;
-  holdsTenantRecords = true;
-  sweepBatch = 1000;
-  /** Retries come in bursts, so a batch starts with the step that settled most of the last one. */
-  #expectsHeld = false;
-  #reserves = batched((/** @type {Reserve[]} */ ops) =>
-    this.#reserve(ops, this.#expectsHeld ? 'read' : 'insertNew', 0),
-  );
-  #completes = batched((/** @type {Complete[]} */ ops) =>
-    this.#asOwners(ops, ['key', 'token', 'receipt', 'record', 'ttlMs']),
-  );
-  #renewals = batched((/** @type {Renew[]} */ ops) =>
-    this.#asOwners(ops, ['key', 'token', 'leaseMs']),
-  );
-  #releases = batched((/** @type {Release[]} */ ops) => this.#asOwners(ops, ['key', 'token']));
+  mayHoldLegacyRecords = true;
+  needsSweeping = true;
+  isValueRefused = isValueRefused;
+  /** Above 0 if most recent keys had a row. Retries come in bursts, and need no insert. */
+  #heldStreak = 0;
+  #table;
 
   /**
-   * @param {PostgresLikeClient} pool
-   * @param {PostgresAdapterOptions} options
+   * @param {PostgresLikeClient} client
+   * @param {{ table: string, hashKeys: boolean }} options
    */
-  constructor(pool, { table = DEFAULT_TABLE, hashKeys = false }) {
+  constructor(client, { table: name, hashKeys }) {
     /** @type {Layout} */
     this.layout = {
       // One table has several spellings, and a seal must hold under each.
-      table: table.slice(table.indexOf('.') + 1).toLowerCase(),
+      table: name.slice(name.indexOf('.') + 1).toLowerCase(),
       naming: hashKeys ? 'hashed' : 'indexed',
     };
-    this.pool = pool;
-    this.sql = statements(table);
-    surviveErrorEvents(pool);
+    const pool = sharedPoolOf(client);
+    const table = (this.#table = new Table(client, pool, name));
+    this.listing = listingByKey(
+      ({ after, limit, timeoutMs }) =>
+        table.query({ text: table.sql.scan, values: [after, limit], timeoutMs }),
+      // A record that stays locked counts as changed meanwhile, and does not end the resealing.
+      ({ from, to, timeoutMs = DEFAULT_PATIENCE_MS, key }) =>
+        this.#change(table.sql.replace, { key, timeoutMs: timeoutMs / 4 }, from, to).catch(
+          (error) => (isLocked(error) ? false : Promise.reject(error)),
+        ),
+    );
+    /** @type {Transactions | undefined} */
+    this.transactions = pool && {
+      open: (wait) => openSession(pool, table.sql.completeInTransaction, wait),
+      isOwner: async (call) => (await table.owner(call))?.token === call.token,
+      isRejection,
+    };
+    warnOfLoneClient(client);
+    surviveErrorEvents(client);
   }
 
-  /** @param {Op} op */
-  run(op) {
-    if (op.op === 'reserve' && op.replacing === undefined) return this.#reserves.add(op);
-    if (op.op === 'complete') return this.#completes.add(op);
-    if (op.op === 'renew') return this.#renewals.add(op);
-    if (op.op === 'release') return this.#releases.add(op);
-    return this.#runAlone(op);
-  }
-
-  pages() {
-    return pagesByKey(this);
-  }
-
-  /**
-   * Only reads, since a write would conflict with the owner's own transaction.
-   * @param {string} key
-   * @param {string} token
-   */
-  async isOwner(key, token) {
-    return (await this.#query(this.sql.isOwner, [key, token])).length > 0;
-  }
-
-  /** @param {Op} op */
-  async #runAlone(op) {
-    const { sql } = this;
-    switch (op.op) {
-      case 'reserve': {
-        const values = [op.key, op.token, op.record, op.leaseMs, op.retainMs, op.replacing];
-        const [taken] = await this.#query(sql.takeOver, values);
-        return taken ? { state: 'reserved', recovered: true } : this.#reserves.add(op);
-      }
-      case 'read':
-        return (await this.#query(sql.read, [[op.key]])).map(heldOf)[0] ?? null;
-      case 'forget':
-        return (await this.#query(sql.forget, [op.key])).length > 0;
-      case 'replace':
-        return (await this.#query(sql.replace, [op.key, op.from, op.to])).length > 0;
-      case 'sweep':
-        return Number((await this.#query(sql.sweep, [op.limit]))[0].count);
-      case 'scan':
-        return this.#query(sql.scan, [op.after, op.limit]);
-    }
-  }
-
-  /**
-   * @param {string} text
-   * @param {unknown[]} values
-   */
-  async #execute(text, values) {
-    for (let attempt = 1; ; attempt++) {
-      try {
-        return await this.pool.query(text, values);
-      } catch (error) {
-        if (!isTransient(error) || attempt === ATTEMPTS) throw error;
-      }
-    }
-  }
-
-  /**
-   * @param {string} text
-   * @param {unknown[]} values
-   * @returns {Promise<any[]>}
-   */
-  async #query(text, values) {
-    return (await this.#execute(text, values)).rows;
-  }
-
-  /**
-   * The rows that one step of reserving finds or inserts. Of an inserted row it gives the key alone.
-   * @param {Step} step
-   * @param {Reserve[]} ops Each with another key.
-   */
-  async #take(step, ops) {
-    if (step === 'read') return this.#query(this.sql.read, columns(ops, ['key']));
-    if (step === 'insertOverExpired' || ops.length > 1) {
-      const values = columns(ops, ['key', 'token', 'record', 'leaseMs', 'retainMs']);
-      return this.#query(this.sql[step], values);
-    }
-    const [{ key, token, record, leaseMs, retainMs }] = ops;
-    const cells = [JSON.stringify(record), JSON.stringify({ retainMs }), leaseMs + retainMs];
-    const { rowCount } = await this.#execute(this.sql.insertOne, [key, token, ...cells]);
-    return rowCount === 1 ? [{ key }] : [];
-  }
-
-  /**
-   * Inserts and reads by turns until each key is settled. One statement that did both would take
-   * longer to plan than either takes to run.
-   * @param {Reserve[]} ops
-   * @param {Step} step
-   * @param {number} stepsTaken
-   * @returns {Promise<Array<Reserved | Held | Promise<unknown>>>}
-   */
-  async #reserve(ops, step, stepsTaken) {
-    if (stepsTaken === MAX_STEPS) throw failure('a row kept changing under this call', 'CONTENDED');
-    // A statement cannot insert a key twice, so the first call for each key speaks for the rest.
-    /** @type {Map<string, Reserve>} */
-    const firsts = new Map();
-    for (const op of ops) if (!firsts.has(op.key)) firsts.set(op.key, op);
-    const found = await this.#take(step, [...firsts.values()]);
-    const rows = new Map(found.map((row) => [row.key, row]));
-    const isRead = step === 'read';
-    if (stepsTaken === 0 && rows.size * 2 < firsts.size) this.#expectsHeld = !isRead;
-
-    const unseen = ops.filter((op) => !rows.has(op.key));
-    const goOn = (/** @type {Reserve[]} */ rest) =>
-      this.#reserve(rest, isRead ? 'insertOverExpired' : 'read', stepsTaken + 1);
-    const again = unseen.length > 0 ? isolatingFaults(unseen, goOn) : undefined;
-    return ops.map((op) => {
-      const row = rows.get(op.key);
-      if (!row) return Promise.resolve(again).then((replies) => replies?.[unseen.indexOf(op)]);
-      const first = /** @type {Reserve} */ (firsts.get(op.key));
-      // A client that sends a statement twice finds its own reservation.
-      if (isRead && row.token !== first.token) return heldOf(row);
-      if (op !== first) return { state: 'in_flight', record: first.record };
-      return { state: 'reserved', recovered: Boolean(row.metadata?.includes('recovered')) };
+  /** @type {Driver['reserve']} */
+  reserve(call) {
+    const patienceMs = Math.min((call.timeoutMs ?? Infinity) / 4, LONGEST_TAKEOVER_WAIT_MS);
+    return this.#tryToReserve(call).catch((first) => {
+      if (!isLocked(first)) throw first;
+      const waitMs = first.code === 'ROW_LOCKED' ? patienceMs : call.timeoutMs;
+      return retryWhileLocked(() => this.#tryToReserve(call), LOCK_POLICY, waitMs).catch((error) =>
+        error?.code === 'ROW_LOCKED' ? LOCKED : Promise.reject(error),
+      );
     });
   }
 
   /**
-   * @template {Complete | Renew | Release} Call
-   * @param {Call[]} ops Of one kind.
-   * @param {Array<keyof Call>} fields
+   * Inserts and reads by turns until the key is settled. One statement that did both would take
+   * longer to plan than either takes to run.
+   * @param {Reserve} call
+   * @returns {Promise<Reserved | Held>}
    */
-  async #asOwners(ops, fields) {
-    const values = columns(ops, fields);
-    if (ops.length === 1 && ops[0].op === 'complete') {
-      return [(await this.#execute(this.sql.completeOne, values.flat())).rowCount === 1];
+  async #tryToReserve(call) {
+    const table = this.#table;
+    let mayBeNew = this.#heldStreak <= 0 && call.replacing === undefined;
+    for (let step = 0; step < MAX_STEPS; step++, mayBeNew = true) {
+      let isBeingInserted = false;
+      try {
+        if (mayBeNew && (await table.insert(call))) return this.#counted(NEWLY_RESERVED, -1);
+      } catch (error) {
+        if (!isLockTimeout(error)) throw error;
+        isBeingInserted = true;
+      }
+      const row = await table.read(call);
+      if (row) return this.#counted(await this.#reserveOver(row, call), 1);
+      if (isBeingInserted) return LOCKED;
     }
-    const done = ops.map(() => false);
-    for (const { at } of await this.#query(this.sql[ops[0].op], values)) done[at - 1] = true;
-    return done;
+    throw noEffect(failure('a row kept changing under this call', 'CONTENDED'));
   }
-}
 
-class PostgresAdapter extends BuiltInAdapter {
   /**
-   * @param {PostgresLikeClient} pool
-   * @param {PostgresAdapterOptions} [options]
+   * @param {Reserved | Held} reply
+   * @param {1 | -1} wasHeld
    */
-  constructor(pool, options = {}) {
-    checkArgument('PostgresAdapter: the pool', pool, withMethods('query'));
-    checkOptions('PostgresAdapter', options, { table: TABLE_NAME, hashKeys: is.boolean });
-    super(new PostgresDriver(pool, options));
+  #counted(reply, wasHeld) {
+    const streak = this.#heldStreak + wasHeld;
+    if (Math.abs(streak) <= LONGEST_STREAK) this.#heldStreak = streak;
+    return reply;
   }
 
-  static schemaSql(table = DEFAULT_TABLE) {
-    checkArgument('PostgresAdapter.schemaSql: the table', table, TABLE_NAME);
-    return schemaSql(table);
+  /**
+   * @param {TextRow} row
+   * @param {Reserve} call
+   * @returns {Promise<Reserved | Held>}
+   */
+  async #reserveOver(row, call) {
+    const held = heldOf(row);
+    // A client that sends a statement twice finds its own reservation.
+    if (held && row.token === call.token) {
+      return { state: 'reserved', recovered: Boolean(row.metadata?.includes('recovered')) };
+    }
+    if (held && !(held.state === 'abandoned' && held.token === call.replacing)) return held;
+    const taken = await this.#table.takeOver(call);
+    // If it has only changed, the next attempt reads what it holds now.
+    if (!taken) throw rowLocked();
+    return { state: 'reserved', recovered: taken.recovered !== null };
+  }
+
+  /** @type {Driver['complete']} */
+  complete(call) {
+    return this.#asOwner(this.#table.complete, call);
+  }
+
+  /** @type {Driver['release']} */
+  release(call) {
+    return this.#asOwner(this.#table.release, call);
+  }
+
+  /** @type {Driver['renew']} */
+  renew(call) {
+    return this.#asOwner(this.#table.renew, call);
+  }
+
+  /**
+   * A write that changed nothing skipped a locked row if its token still owns that row.
+   * @template {Owner & { receipt?: string }} Write
+   * @param {(call: Write) => Promise<object | undefined>} write
+   * @param {Write} call
+   */
+  #asOwner(write, call) {
+    const attempt = async () => {
+      if (await write(call)) return true;
+      const { key, token, receipt, timeoutMs } = call;
+      const row = await this.#table.owner({ key, timeoutMs });
+      if (row?.state === 'in_flight' && row.token === token) throw rowLocked();
+      return receipt !== undefined && row?.token === receipt;
+    };
+    return retryWhileLocked(attempt, LOCK_POLICY, call.timeoutMs);
+  }
+
+  /** @type {Driver['read']} */
+  async read(call) {
+    const row = await retryWhileLocked(() => this.#table.read(call), LOCK_POLICY, call.timeoutMs);
+    return row ? heldOf(row) : null;
+  }
+
+  /** @type {Driver['forget']} */
+  forget(call) {
+    return this.#change(this.#table.sql.forget, call);
+  }
+
+  /**
+   * @param {string} text
+   * @param {Keyed} call
+   * @param {string[]} values After the key.
+   */
+  #change(text, { key, timeoutMs }, ...values) {
+    const attempt = async () => {
+      const [count] = await this.#table.query({ text, values: [key, ...values], timeoutMs });
+      if (count.changed === '0' && count.matched !== '0') throw rowLocked();
+      return count.changed !== '0';
+    };
+    return retryWhileLocked(attempt, LOCK_POLICY, timeoutMs);
+  }
+
+  /** @param {Timed} call */
+  async sweep({ timeoutMs }) {
+    const query = { text: this.#table.sql.sweep, values: [SWEEP_ROWS, SWEEP_BYTES], timeoutMs };
+    const [count] = await retryWhileLocked(() => this.#table.query(query), LOCK_POLICY, timeoutMs);
+    const [removed, found] = [Number(count.removed), Number(count.found)];
+    return { removed, hasMore: removed > 0 && (found > removed || found === SWEEP_ROWS) };
   }
 }
 
-module.exports = { PostgresAdapter, PostgresDriver };
+module.exports = { PostgresDriver };

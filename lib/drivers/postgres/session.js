@@ -7,11 +7,11 @@ const { withDeadline } = require('../../base/deadline');
 const { BEGIN, READ_MARK } = require('./sql');
 
 /** @import { Transaction } from '../../../index' */
-/** @import { Complete } from '../contract' */
-/** @import { PostgresDriver } from './driver' */
+/** @import { Complete, Session } from '../contract' */
+/** @import { SharedPool } from './shared-pool' */
 
-/** Lets all but one of a pool's connections be in a transaction. That one renews their leases. */
-class Places {
+/** Lets all but one of a pool's connections be in a transaction, so that reserves have one. */
+class Semaphore {
   /** @type {Array<() => void>} */
   #queue = [];
 
@@ -37,41 +37,44 @@ class Places {
   }
 }
 
-/** @type {WeakMap<object, Places>} */
-const placesOfPool = new WeakMap();
+/** @type {WeakMap<object, Semaphore>} */
+const semaphores = new WeakMap();
 
-/** One open transaction, on a connection borrowed from the user's pool. */
-class Session {
+/**
+ * One open transaction, on a connection borrowed from the user's pool.
+ * @implements {Session}
+ */
+class PostgresSession {
   #isOpen = true;
   #hasConnection = true;
   #hasSeenCommit = false;
   wasCutOff = false;
   #client;
-  #sql;
+  #saveSql;
   #timeoutMs;
-  #places;
+  #semaphore;
 
   /**
    * @param {any} client
-   * @param {PostgresDriver} driver
+   * @param {string} saveSql
    * @param {number} timeoutMs
-   * @param {Places} places
+   * @param {Semaphore} semaphore
    */
-  constructor(client, driver, timeoutMs, places) {
+  constructor(client, saveSql, timeoutMs, semaphore) {
     this.#client = client;
-    this.#sql = driver.sql;
+    this.#saveSql = saveSql;
     this.#timeoutMs = timeoutMs;
-    this.#places = places;
+    this.#semaphore = semaphore;
     // The pool does not listen while a connection is out.
     client.on('error', this.#onBroken);
   }
 
-  /** The mark cannot be read once the connection breaks or a later transaction fails. */
+  /** `oncekey.open` cannot be read once the connection breaks or a later transaction fails. */
   #noteCommit = (/** @type {{ text: string }} */ { text }) => {
     this.#hasSeenCommit ||= text === 'COMMIT';
   };
 
-  /** At once, since the handler may never end. */
+  /** Frees the connection at once, since the handler may never end. */
   #onBroken = () => this.#giveBack(true);
 
   get isInHandler() {
@@ -105,7 +108,7 @@ class Session {
     if (!isBroken) this.#client.off('error', this.#onBroken);
     this.#client.connection?.off('commandComplete', this.#noteCommit);
     this.#client.release(isBroken);
-    this.#places.give();
+    this.#semaphore.give();
   }
 
   async begin() {
@@ -115,7 +118,7 @@ class Session {
       this.#giveBack(true);
       throw error;
     }
-    // pg-native has no `connection`, so there only the mark tells.
+    // pg-native has no `connection`, so there only `oncekey.open` shows a COMMIT.
     this.#client.connection?.on('commandComplete', this.#noteCommit);
   }
 
@@ -149,7 +152,7 @@ class Session {
     const values = [key, token, receipt, record, ttlMs, String(Math.ceil(this.#timeoutMs))];
     let state;
     try {
-      [state] = (await this.#query(this.#sql.completeInTransaction, values)).rows;
+      [state] = (await this.#query(this.#saveSql, values)).rows;
       if (state.saved === '1' && (await this.#query('COMMIT')).command !== 'COMMIT') {
         throw failure('Postgres rolled the transaction back', 'ROLLED_BACK');
       }
@@ -169,24 +172,23 @@ class Session {
 
 /**
  * Waits its turn, takes a connection and begins.
- * @param {PostgresDriver} driver
- * @param {number} timeoutMs
- * @param {number} leaseMs
+ * @param {SharedPool} pool
+ * @param {string} saveSql
+ * @param {{ timeoutMs: number, patienceMs: number }} wait
  */
-async function borrow(driver, timeoutMs, leaseMs) {
-  const pool = /** @type {any} */ (driver.pool);
-  const places = placesOfPool.get(pool) ?? new Places(pool.options.max);
-  placesOfPool.set(pool, places);
-  await places.take(Math.max(timeoutMs, leaseMs));
-  const connecting = Promise.resolve().then(() => pool.connect());
+async function openSession(pool, saveSql, { timeoutMs, patienceMs }) {
+  const semaphore = semaphores.get(pool) ?? new Semaphore(pool.size);
+  semaphores.set(pool, semaphore);
+  await semaphore.take(patienceMs);
+  const connecting = pool.connect(timeoutMs);
   const client = await withDeadline(connecting, timeoutMs).catch((error) => {
     connecting.then((late) => late.release(), ignore);
-    places.give();
+    semaphore.give();
     throw error;
   });
-  const session = new Session(client, driver, timeoutMs, places);
+  const session = new PostgresSession(client, saveSql, timeoutMs, semaphore);
   await session.begin();
   return session;
 }
 
-module.exports = { Session, borrow };
+module.exports = { openSession };

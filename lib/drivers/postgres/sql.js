@@ -4,138 +4,191 @@
 // `token` is the owner's token or the save's receipt, and a reservation's `metadata` holds its
 // retention. A row of theirs lacks `token` or `value`.
 //
-// Every statement that writes several rows locks them in one order, so batches cannot deadlock.
+// No statement waits for a row that someone else has locked, since its whole batch would wait too.
+// Those that insert several rows do so in one order, so batches cannot deadlock.
 
 const NOW = 'statement_timestamp()';
-const IN_ORDER = 'ORDER BY key COLLATE "C"';
 const RETAIN_MS = `coalesce((t.metadata ->> 'retainMs')::float8, 0)`;
+const SKIP_LOCKED = 'FOR UPDATE SKIP LOCKED';
+/** "oncekey" in ASCII, as the key of an advisory lock. */
+const SCHEMA_LOCK = '31365095597237625';
 
 const later = (/** @type {string} */ ms) => `${NOW} + (${ms}) * interval '1 millisecond'`;
 
 const RECORD = `CASE WHEN t.token IS NOT NULL AND t.value IS NOT NULL THEN t.value #>> '{}'
   ELSE jsonb_build_object('state', t.state, 'value', t.value, 'metadata', t.metadata)::text END`;
 
-/** All text, so that the pool's own type parsers change nothing. */
-const HELD = `t.key, t.state, t.token, t.value::text, t.metadata::text,
-  date_part('epoch', t.expires_at - ${NOW})::text AS seconds`;
-
 /** As a difference, or the planner might reach one key through the index of expiries. */
 const IS_LIVE = `t.expires_at - ${NOW} > interval '0'`;
 
 const LAPSED = `t.expires_at <= ${later(RETAIN_MS)}`;
 
-/** @param {string} table A checked identifier. */
-const schemaSql = (table) => `CREATE TABLE IF NOT EXISTS ${table} (
-  key TEXT PRIMARY KEY,
-  state TEXT NOT NULL CHECK (state IN ('in_flight', 'completed')),
-  token TEXT,
-  value JSONB,
-  metadata JSONB,
-  expires_at TIMESTAMPTZ NOT NULL,
-  created_at TIMESTAMPTZ NOT NULL DEFAULT now()
-);
-CREATE INDEX IF NOT EXISTS ${table.replace('.', '_')}_expires_at_idx ON ${table} (expires_at);`;
+/**
+ * `IF NOT EXISTS` alone fails when two processes race, and for an index it first takes a lock that
+ * waits for VACUUM and stops every write meanwhile.
+ * @param {string} table A checked identifier.
+ */
+function schemaSql(table) {
+  const index = `${table.replace('.', '_')}_expires_at_idx`;
+  const schema = table.includes('.') ? `'${table.split('.')[0]}'` : 'quote_ident(current_schema())';
+  const isMissing = (/** @type {string} */ name) => `to_regclass(${schema} || '.${name}') IS NULL`;
+  return `DO $$
+BEGIN
+  PERFORM pg_advisory_xact_lock(${SCHEMA_LOCK});
+  IF ${isMissing(table.slice(table.indexOf('.') + 1))} THEN
+    CREATE TABLE IF NOT EXISTS ${table} (
+      key TEXT PRIMARY KEY,
+      state TEXT NOT NULL CHECK (state IN ('in_flight', 'completed')),
+      token TEXT,
+      value JSONB,
+      metadata JSONB,
+      expires_at TIMESTAMPTZ NOT NULL,
+      created_at TIMESTAMPTZ NOT NULL DEFAULT now()
+    );
+  END IF;
+  IF ${isMissing(index)} THEN
+    CREATE INDEX IF NOT EXISTS ${index} ON ${table} (expires_at);
+  END IF;
+END
+$$;`;
+}
 
-/** @param {string} table A checked identifier. */
-function statements(table) {
+/**
+ * A statement whose name ends in `One` does for a lone call what its namesake does for a batch,
+ * since planning a batch takes longer than running one call.
+ * @param {string} table A checked identifier.
+ * @param {boolean} [mayLimitLockWait] False if a statement may run in a transaction of the app's.
+ */
+function statements(table, mayLimitLockWait = true) {
   /**
-   * The calls whose token still owns their row, with those rows locked.
+   * The calls whose row meets `condition`, with those rows locked.
    * @param {string} arrays
    * @param {string} names
+   * @param {string} condition
    */
-  const owned = (arrays, names, owns = `t.state = 'in_flight' AND t.token = c.token`) => `owned AS (
-    SELECT * FROM (
-      SELECT * FROM unnest($1::text[], $2::text[]${arrays})
-        WITH ORDINALITY AS c (key, token${names}, at) ${IN_ORDER}
-    ) c, LATERAL (
+  const matched = (arrays, names, condition) => `matched AS (
+    SELECT * FROM unnest($1::text[], $2::text[]${arrays}) WITH ORDINALITY AS c (key, token${names}, at),
+    LATERAL (
       SELECT t.metadata ->> 'recovered' AS recovered FROM ${table} t
-      WHERE t.key = c.key AND (${owns}) FOR UPDATE
+      WHERE t.key = c.key AND (${condition}) ${SKIP_LOCKED}
     ) locked)`;
-  const IS_OWNED = 't.key = ANY ($1) AND t.key = owned.key';
-  const saveOne = `UPDATE ${table} SET state = 'completed', token = $3, value = to_jsonb($4::text),
-      metadata = NULL, expires_at = ${later('$5::float8')}
-    WHERE key = $1 AND (state = 'in_flight' AND token = $2 OR token = $3)`;
-  const INSERT = `INSERT INTO ${table} AS t (key, state, token, value, metadata, expires_at)`;
+  const IS_MATCHED = 't.key = ANY ($1) AND t.key = matched.key';
+  const IS_OWNED = `t.state = 'in_flight' AND t.token = c.token`;
+
   /**
-   * Leaves out the rows in sight, or the batch would wait for any transaction that is saving one.
-   * @param {string} isHeld
+   * Changes one row, and says how many matched, so that a locked row is told from a missing one.
+   * @param {string} change
+   * @param {string} condition
    */
-  const insertUnless = (isHeld) => `${INSERT}
-    SELECT key, 'in_flight', token, to_jsonb(record), jsonb_build_object('retainMs', retain),
-      ${later('lease + retain')}
-    FROM unnest($1::text[], $2::text[], $3::text[], $4::float8[], $5::float8[])
-      AS c (key, token, record, lease, retain)
-    WHERE key NOT IN (SELECT key FROM ${table} t WHERE key = ANY ($1) AND ${isHeld}) ${IN_ORDER}`;
+  const unlessLocked = (change, condition) => `WITH changed AS (
+      ${change} WHERE key = (SELECT key FROM ${table} t WHERE key = $1 AND ${condition} ${SKIP_LOCKED})
+      RETURNING 1
+    )
+    SELECT (SELECT count(*)::text FROM changed) AS changed, count(*)::text AS matched
+    FROM ${table} t WHERE key = $1 AND ${condition}`;
+
+  const SAVE = `UPDATE ${table} SET state = 'completed', token = $3, value = to_jsonb($4::text),
+    metadata = NULL, expires_at = ${later('$5::float8')}`;
+  const MAY_SAVE = `key = $1 AND (state = 'in_flight' AND token = $2 OR token = $3)`;
+  const INSERT = `INSERT INTO ${table} (key, state, token, value, metadata, expires_at)`;
+  // An insert skips existing keys, so as not to wait for their locks. That leaves a row that another
+  // transaction has inserted and not committed, which only a time limit can skip.
+  const LIMIT_LOCK_WAIT = mayLimitLockWait
+    ? `AND set_config('lock_timeout', '250ms', true) IS NOT NULL`
+    : '';
+  const STORED_BYTES = 'coalesce(pg_column_size(t.value), 0)';
 
   return {
-    insertNew: `${insertUnless('true')} ON CONFLICT (key) DO NOTHING RETURNING key`,
+    insert: `${INSERT}
+      SELECT key, 'in_flight', token, to_jsonb(record), jsonb_build_object('retainMs', retain),
+        ${later('lease + retain')}
+      FROM unnest($1::text[], $2::text[], $3::text[], $4::float8[], $5::float8[])
+        AS c (key, token, record, lease, retain)
+      WHERE key NOT IN (SELECT key FROM ${table} WHERE key = ANY ($1)) ${LIMIT_LOCK_WAIT}
+      ORDER BY key COLLATE "C" ON CONFLICT (key) DO NOTHING RETURNING key`,
 
-    insertOne: `${INSERT} VALUES ($1, 'in_flight', $2, $3, $4, ${later('$5::float8')})
+    insertOne: `${INSERT} SELECT $1, 'in_flight', $2, $3, $4, ${later('$5::float8')}
+      WHERE NOT EXISTS (SELECT FROM ${table} WHERE key = $1) ${LIMIT_LOCK_WAIT}
       ON CONFLICT (key) DO NOTHING`,
 
-    insertOverExpired: `${insertUnless(IS_LIVE)}
-      ON CONFLICT (key) DO UPDATE SET state = 'in_flight', token = excluded.token,
-        value = excluded.value, metadata = excluded.metadata, expires_at = excluded.expires_at,
-        created_at = ${NOW}
-      WHERE t.expires_at <= ${NOW} RETURNING key`,
+    // All text, so that the pool's own type parsers change nothing. Expired rows come without value.
+    read: `SELECT t.key, t.state, t.token, t.metadata::text, ${STORED_BYTES}::text AS bytes,
+        CASE WHEN ${STORED_BYTES} <= $2 AND ${IS_LIVE} THEN t.value::text END AS value,
+        date_part('epoch', t.expires_at - ${NOW})::text AS seconds
+      FROM ${table} t WHERE key = ANY ($1::text[])`,
 
-    takeOver: `UPDATE ${table} t SET token = $2, value = to_jsonb($3::text),
-        metadata = jsonb_build_object('retainMs', $5::float8, 'recovered', true),
-        expires_at = ${later('$4::float8 + $5::float8')}
-      WHERE key = $1 AND state = 'in_flight' AND (token = $2 OR token = $6 AND ${LAPSED})
-      RETURNING 1`,
+    takeOver: `WITH ${matched(
+      ', $3::text[], $4::float8[], $5::float8[], $6::text[]',
+      ', record, lease, retain, replacing',
+      `NOT ${IS_LIVE} OR t.state = 'in_flight' AND t.token = c.replacing AND ${LAPSED}`,
+    )}
+      UPDATE ${table} t SET state = 'in_flight', token = matched.token,
+        value = to_jsonb(matched.record), expires_at = ${later('matched.lease + matched.retain')},
+        metadata = jsonb_strip_nulls(jsonb_build_object('retainMs', matched.retain,
+          'recovered', nullif(${IS_LIVE}, false))),
+        created_at = CASE WHEN ${IS_LIVE} THEN t.created_at ELSE ${NOW} END
+      FROM matched WHERE ${IS_MATCHED}
+      RETURNING matched.at::text, t.metadata ->> 'recovered' AS recovered`,
 
-    complete: `WITH ${owned(
+    complete: `WITH ${matched(
       ', $3::text[], $4::text[], $5::float8[]',
       ', receipt, record, ttl',
-      `t.state = 'in_flight' AND t.token = c.token OR t.token = c.receipt`,
+      `${IS_OWNED} OR t.token = c.receipt`,
     )}
-      UPDATE ${table} t SET state = 'completed', token = owned.receipt,
-        value = to_jsonb(owned.record), metadata = NULL, expires_at = ${later('owned.ttl')}
-      FROM owned WHERE ${IS_OWNED} RETURNING owned.at::text`,
+      UPDATE ${table} t SET state = 'completed', token = matched.receipt,
+        value = to_jsonb(matched.record), metadata = NULL, expires_at = ${later('matched.ttl')}
+      FROM matched WHERE ${IS_MATCHED} RETURNING matched.at::text`,
 
-    // Planning a batch takes longer than running a lone save.
-    completeOne: saveOne,
+    completeOne: `${SAVE} WHERE key = (SELECT key FROM ${table} WHERE ${MAY_SAVE} ${SKIP_LOCKED})`,
 
-    renew: `WITH ${owned(', $3::float8[]', ', lease')}
-      UPDATE ${table} t SET expires_at = ${later(`owned.lease + ${RETAIN_MS}`)}
-      FROM owned WHERE ${IS_OWNED} RETURNING owned.at::text`,
+    renew: `WITH ${matched(', $3::float8[]', ', lease', IS_OWNED)}
+      UPDATE ${table} t SET expires_at = ${later(`matched.lease + ${RETAIN_MS}`)}
+      FROM matched WHERE ${IS_MATCHED} RETURNING matched.at::text`,
 
-    release: `WITH ${owned('', '')}, freed AS (
-        DELETE FROM ${table} t USING owned WHERE ${IS_OWNED} AND owned.recovered IS NULL
-        RETURNING owned.at::text
+    release: `WITH ${matched('', '', IS_OWNED)}, freed AS (
+        DELETE FROM ${table} t USING matched WHERE ${IS_MATCHED} AND matched.recovered IS NULL
+        RETURNING matched.at::text
       ), abandoned AS (
         UPDATE ${table} t SET token = '~' || t.token, expires_at = ${later(RETAIN_MS)}
-        FROM owned WHERE ${IS_OWNED} AND owned.recovered IS NOT NULL RETURNING owned.at::text
+        FROM matched WHERE ${IS_MATCHED} AND matched.recovered IS NOT NULL
+        RETURNING matched.at::text
       )
       SELECT * FROM freed UNION ALL SELECT * FROM abandoned`,
 
-    read: `SELECT ${HELD} FROM ${table} t WHERE key = ANY ($1::text[]) AND ${IS_LIVE}`,
+    // Expired or not, since a late owner may still save.
+    owners: `SELECT key, state, token FROM ${table} WHERE key = ANY ($1::text[])`,
 
-    // Expired or not, as in a save.
-    isOwner: `SELECT 1 FROM ${table} WHERE key = $1 AND token = $2`,
+    forget: unlessLocked(
+      `DELETE FROM ${table}`,
+      `${IS_LIVE} AND (state = 'completed' OR ${LAPSED})`,
+    ),
 
-    forget: `DELETE FROM ${table} t
-      WHERE key = $1 AND ${IS_LIVE} AND (state = 'completed' OR ${LAPSED}) RETURNING 1`,
+    replace: unlessLocked(
+      `UPDATE ${table} SET value = to_jsonb($3::text), token = coalesce(token, 'resealed'),
+        metadata = CASE WHEN state = 'in_flight' THEN metadata END`,
+      `${RECORD} = $2`,
+    ),
 
-    sweep: `WITH swept AS (
-        DELETE FROM ${table} WHERE key = ANY (ARRAY(SELECT key FROM ${table}
-          WHERE expires_at <= ${NOW} ORDER BY expires_at LIMIT $1 FOR UPDATE SKIP LOCKED))
+    // Up to $1 rows, and no more once they pass $2 bytes.
+    sweep: `WITH expired AS (
+        SELECT key, ${STORED_BYTES} AS bytes FROM ${table} t
+        WHERE expires_at <= ${NOW} ORDER BY expires_at LIMIT $1 ${SKIP_LOCKED}
+      ), swept AS (
+        DELETE FROM ${table} WHERE key = ANY (ARRAY(
+          SELECT key FROM (
+            SELECT key, sum(bytes) OVER (ROWS UNBOUNDED PRECEDING) - bytes AS before FROM expired
+          ) sized WHERE before < $2))
         RETURNING 1
       )
-      SELECT count(*)::text FROM swept`,
+      SELECT count(*)::text AS removed, (SELECT count(*)::text FROM expired) AS found FROM swept`,
 
     scan: `SELECT key, ${RECORD} AS record FROM ${table} t
       WHERE key > $1 AND ${IS_LIVE} ORDER BY key LIMIT $2`,
 
-    replace: `UPDATE ${table} t SET value = to_jsonb($3::text), token = coalesce(token, 'resealed'),
-        metadata = CASE WHEN state = 'in_flight' THEN metadata END
-      WHERE key = $1 AND ${RECORD} = $2 RETURNING 1`,
-
-    // The mark is gone if the handler ended the transaction itself. The timeout frees the row if
-    // this process stalls before its COMMIT.
+    // `SET LOCAL` resets when the transaction ends, so `oncekey.open` shows whether the handler
+    // ended it. The timeout frees the row if this process stalls before its COMMIT.
     completeInTransaction: `WITH saved AS (
-        ${saveOne} AND current_setting('oncekey.open', true) = 'yes'
+        ${SAVE} WHERE ${MAY_SAVE} AND current_setting('oncekey.open', true) = 'yes'
         RETURNING 1
       )
       SELECT (SELECT count(*)::text FROM saved) AS saved,
@@ -148,4 +201,14 @@ const BEGIN = `BEGIN; SET LOCAL oncekey.open = 'yes'`;
 
 const READ_MARK = `SELECT current_setting('oncekey.open', true) AS open`;
 
-module.exports = { BEGIN, READ_MARK, schemaSql, statements };
+const SHOW_ISOLATION = `SELECT current_setting('default_transaction_isolation') AS level`;
+
+/**
+ * The server's limit is the shorter, so that it answers before the client gives up.
+ * @param {number} limitMs A whole number.
+ */
+const beginGuarded = (limitMs) => `BEGIN ISOLATION LEVEL READ COMMITTED;
+  SET LOCAL statement_timeout = ${Math.ceil(limitMs * 0.9)};
+  SET LOCAL idle_in_transaction_session_timeout = ${limitMs}`;
+
+module.exports = { BEGIN, READ_MARK, SHOW_ISOLATION, beginGuarded, schemaSql, statements };

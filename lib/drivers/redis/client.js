@@ -3,89 +3,149 @@
 // What differs between ioredis and node-redis.
 
 const { failure } = require('../../base/errors');
+const { ignore } = require('../../base/events');
 const { PAGE_ROWS } = require('../contract');
-const { SCRIPT, SCRIPT_SHA } = require('./script');
 
 /**
- * @typedef {object} Dialect
- * @property {(keys: string[], args: string[]) => Promise<unknown[]>} bySource
- * @property {(keys: string[], args: string[]) => Promise<unknown[]>} [byDigest]
+ * @typedef {object} Client
+ * @property {(script: string, keys: string[], args: string[]) => Promise<any>} eval
+ * @property {Client['eval']} [evalSha]
  * @property {boolean} isCluster
  * @property {string} keyPrefix What the client puts before each key, but not before a pattern.
- * @property {() => Promise<any[]>} primaries
- * @property {(node: any, command: string[]) => Promise<any>} send
+ * @property {() => Promise<Array<(cursor: string, match: string) => Promise<[unknown, unknown[]]>>>}
+ *   scanners One for each primary.
+ * @property {() => boolean} looksConnected False if it has been closed, or knows that it is cut off.
+ * @property {() => Duplicate} [duplicate]
+ */
+
+/**
+ * A second connection with the same settings.
+ * @typedef {object} Duplicate
+ * @property {Client} client
+ * @property {Promise<unknown>} connected
+ * @property {boolean} hasSameDatabase False if that is not known.
+ * @property {() => void} close
  */
 
 /**
  * @param {any} client
- * @returns {Dialect}
+ * @returns {Client}
  */
 const ioredis = (client) => ({
-  bySource: (keys, args) => client.eval(SCRIPT, keys.length, ...keys, ...args),
-  byDigest:
-    client.evalsha && ((keys, args) => client.evalsha(SCRIPT_SHA, keys.length, ...keys, ...args)),
+  eval: (script, keys, args) => client.eval(script, keys.length, ...keys, ...args),
+  evalSha:
+    client.evalsha && ((sha, keys, args) => client.evalsha(sha, keys.length, ...keys, ...args)),
   isCluster: client.isCluster === true,
   keyPrefix: client.options?.keyPrefix ?? '',
-  // Until it is ready, a Cluster knows only the nodes that it was given.
-  primaries: async () =>
-    client.isCluster ? client.ping().then(() => client.nodes('master')) : [client],
-  send: (node, [name, ...args]) => node[name](...args),
+  async scanners() {
+    // Until it is ready, a Cluster knows only the nodes that it was given.
+    const nodes = client.isCluster
+      ? await client.ping().then(() => client.nodes('master'))
+      : [client];
+    return nodes.map(
+      (/** @type {any} */ node) => (/** @type {string} */ cursor, /** @type {string} */ match) =>
+        node.scan(cursor, 'MATCH', match, 'COUNT', PAGE_ROWS),
+    );
+  },
+  looksConnected: () => client.status === 'ready' || client.status === 'connect',
+  duplicate: client.duplicate && (() => duplicateIoredis(client)),
 });
 
 /**
  * @param {any} client
- * @returns {Dialect}
+ * @returns {Duplicate}
  */
-const nodeRedis = (client) => ({
-  bySource: (keys, args) => client.eval(SCRIPT, { keys, arguments: args }),
-  byDigest: (keys, args) => client.evalSha(SCRIPT_SHA, { keys, arguments: args }),
-  isCluster: 'masters' in client,
-  keyPrefix: String(client._keyPrefix ?? ''),
-  primaries: () =>
-    Promise.all(
-      client.masters?.map((/** @type {unknown} */ node) => client.nodeClient(node)) ?? [client],
-    ),
-  send: (node, command) => node.sendCommand(command),
-});
-
-/** @param {any} client */
-const dialectOf = (client) => (typeof client.evalSha === 'function' ? nodeRedis : ioredis)(client);
+function duplicateIoredis(client) {
+  const copy = client.isCluster
+    ? client.duplicate([], { lazyConnect: true })
+    : client.duplicate({ lazyConnect: true, db: client.condition?.select ?? client.options.db });
+  copy.on('error', ignore);
+  const close = () => copy.disconnect();
+  return { client: ioredis(copy), connected: copy.connect(), hasSameDatabase: true, close };
+}
 
 /**
- * Runs the script, sending its source if the server does not have it.
- * @param {Dialect} dialect
- * @param {string[]} keys
- * @param {string[]} args
+ * @param {any} client
+ * @returns {Client}
  */
-async function evaluate({ bySource, byDigest = bySource }, keys, args) {
-  try {
-    return await byDigest(keys, args).catch((error) =>
-      String(error).includes('NOSCRIPT') ? bySource(keys, args) : Promise.reject(error),
-    );
-  } catch (error) {
-    // ioredis attaches the command, which holds the keys and results of the whole batch.
-    const { message, code = /^[A-Z]+(?= )/.exec(message)?.[0] } = Object(error);
-    throw failure(message, code);
-  }
+function nodeRedis(client) {
+  const isCluster = 'masters' in client;
+  const keyPrefix = String(client._keyPrefix ?? '');
+  const commands = client.options?.legacyMode ? client.v4 : client;
+  /** @type {(method: 'eval' | 'evalSha') => Client['eval']} */
+  const run = (method) => (script, keys, args) => {
+    if (!isCluster) return commands[method](script, { keys, arguments: args });
+    // node-redis 4 sends a script to any node unless it is told the key.
+    const named = keys.map((key) => keyPrefix + key);
+    const command = [method.toUpperCase(), script, String(keys.length), ...named, ...args];
+    return client.sendCommand(named[0], false, command);
+  };
+  return {
+    eval: run('eval'),
+    evalSha: run('evalSha'),
+    isCluster,
+    keyPrefix,
+    async scanners() {
+      const nodes = client.masters?.map((/** @type {unknown} */ node) => client.nodeClient(node));
+      return (await Promise.all(nodes ?? [commands])).map((node) => async (cursor, match) => {
+        const page = await node.scan(cursor, { MATCH: match, COUNT: PAGE_ROWS });
+        return [page.cursor, page.keys];
+      });
+    },
+    looksConnected: () => client.isOpen,
+    duplicate: client.duplicate && (() => duplicateNodeRedis(client, isCluster)),
+  };
+}
+
+/**
+ * @param {any} client
+ * @param {boolean} isCluster
+ * @returns {Duplicate}
+ */
+function duplicateNodeRedis(client, isCluster) {
+  const copy = client.duplicate().on('error', ignore);
+  const connected = copy.connect();
+  const destroy = async () => (copy.destroy ? copy.destroy() : copy.disconnect());
+  // A connection that is still being made outlives the first call.
+  const close = () =>
+    void destroy()
+      .catch(ignore)
+      .then(() => connected)
+      .then(destroy)
+      .catch(ignore);
+  // The copy does not repeat a SELECT that the app sent by hand.
+  return { client: nodeRedis(copy), connected, hasSameDatabase: isCluster, close };
+}
+
+/** @param {any} client */
+const clientOf = (client) => (typeof client.evalSha === 'function' ? nodeRedis : ioredis)(client);
+
+/**
+ * A client's error without what ioredis attaches: the command, with a whole batch's keys and results.
+ * @param {unknown} error
+ */
+function withoutCommand(error) {
+  const { message, code = /^[A-Z]+(?= )/.exec(message)?.[0] } = Object(error);
+  return failure(message, code);
 }
 
 /**
  * Every key that starts with `prefix`, without it.
- * @param {Dialect} dialect
+ * @param {Client} client
  * @param {string} prefix
  * @returns {AsyncIterable<string[]>}
  */
-async function* scanKeys(dialect, prefix) {
-  const start = dialect.keyPrefix + prefix;
-  const match = ['MATCH', `${start.replace(/[\\*?[\]]/g, '\\$&')}*`, 'COUNT', String(PAGE_ROWS)];
-  for (const node of await dialect.primaries()) {
+async function* scanKeys(client, prefix) {
+  const start = client.keyPrefix + prefix;
+  const match = `${start.replace(/[\\*?[\]]/g, '\\$&')}*`;
+  for (const scan of await client.scanners()) {
     let cursor = '0';
     do {
-      const [next, keys] = await dialect.send(node, ['scan', cursor, ...match]);
-      yield keys.map((/** @type {unknown} */ key) => String(key).slice(start.length));
+      const [next, keys] = await scan(cursor, match);
+      yield keys.map((key) => String(key).slice(start.length));
       cursor = String(next);
     } while (cursor !== '0');
   }
 }
 
-module.exports = { dialectOf, evaluate, scanKeys };
+module.exports = { clientOf, scanKeys, withoutCommand };

@@ -1,107 +1,122 @@
 'use strict';
 
-const { checkArgument, checkOptions, is, withMethods } = require('../../base/options');
-const { Batcher } = require('../batcher');
-const { BuiltInAdapter } = require('../../api/built-in-adapter');
+const { misuse } = require('../../base/errors');
+const { Batcher, ONE_BY_ONE } = require('../batcher');
 const { surviveErrorEvents } = require('../client-errors');
-const { dialectOf, evaluate, scanKeys } = require('./client');
+const { MessageDriver, newToken } = require('../contract');
+const { DEFAULT_PATIENCE_MS } = require('../retry');
+const { clientOf, scanKeys } = require('./client');
+const { Connection } = require('./connection');
 const { argumentsOf, replyOf } = require('./script');
+const { Sharding } = require('./sharding');
 
 /** @import { RedisAdapterOptions } from '../../../index' */
 /** @import { Layout } from '../../base/format' */
-/** @import { Driver, Op, Row } from '../contract' */
-/** @typedef {Extract<Op, { key: string }>} KeyOp */
+/** @import { Call } from '../batcher' */
+/** @import { Driver, Listing, Row } from '../contract' */
 
 /** A storage key or its hash. Other keys under the prefix are someone else's. */
 const ROW_KEY = /^[^:]*::|^[0-9a-f]{128}$/;
 
 /** @implements {Driver} */
-class RedisDriver {
+class RedisDriver extends MessageDriver {
   hasReceipts = true;
-  holdsTenantRecords = true;
-  /** @type {Batcher<KeyOp>} */
-  #batcher = new Batcher((ops) => this.#sendBatch(ops));
-  #dialect;
+  mayHoldLegacyRecords = true;
+  #batcher = new Batcher({
+    send: (calls, largest) => this.#sendBatch(calls, largest),
+    // An ACL refuses a whole script for one key that it does not allow.
+    isCallFault: (error) => String(error).includes('NOPERM'),
+  });
+  #client;
+  #connection;
+  #sharding;
   #prefix;
-  #hasSlots;
 
   /**
    * @param {object} client
    * @param {RedisAdapterOptions} options
    */
   constructor(client, { keyPrefix = 'idempotency:', hashKeys = false }) {
+    super();
     /** @type {Layout} */
     this.layout = { table: keyPrefix, naming: hashKeys ? 'hashed' : 'joined' };
-    this.#dialect = dialectOf(client);
+    this.#client = clientOf(client);
+    this.#connection = new Connection(this.#client, keyPrefix + newToken());
+    this.#sharding = new Sharding(this.#client, keyPrefix);
     this.#prefix = keyPrefix;
-    this.#hasSlots = this.#dialect.isCluster;
-    this.pages = 'scan' in client ? this.#pages : undefined;
+    /** @type {Listing} */
+    const listing = {
+      pages: (timeoutMs) => this.#pages(timeoutMs),
+      replace: (call) => this.send('replace', call),
+    };
+    this.listing = 'scan' in client || this.#client.isCluster ? listing : undefined;
     // ioredis logs such errors instead, and a listener would silence that.
     if ('evalSha' in client) surviveErrorEvents(client);
   }
 
-  /** @param {Op} op */
-  run(op) {
-    return this.#batcher.add(/** @type {KeyOp} */ (op));
+  /** @type {MessageDriver['send']} */
+  send(op, args) {
+    return this.#batcher.add(op, args);
   }
 
   /**
-   * @param {KeyOp[]} ops
-   * @returns {Promise<unknown[]>}
+   * @param {Call[]} calls
+   * @param {number | undefined} largest
    */
-  async #sendBatch(ops) {
-    // A script's keys must share a Cluster slot, so there each call goes by itself.
-    if (this.#hasSlots) return ops.map((op) => this.#sendAlone(op));
+  async #sendBatch(calls, largest) {
+    const timeoutMs = calls[0].args.timeoutMs ?? DEFAULT_PATIENCE_MS;
+    let mayShare = calls.length === 1 || this.#sharding.mayShareScript(timeoutMs / 10);
+    if (typeof mayShare !== 'boolean') mayShare = await mayShare;
     try {
-      return await this.#send(ops);
+      if (mayShare) return await this.#run(calls, largest);
     } catch (error) {
-      if (!String(error).includes('CROSSSLOT')) throw error;
-      this.#hasSlots = true;
-      return this.#sendBatch(ops);
+      if (calls.length === 1 || !String(error).includes('CROSSSLOT')) throw error;
+      this.#sharding.noteCluster();
     }
+    return ONE_BY_ONE;
   }
 
-  /** @param {KeyOp} op */
-  async #sendAlone(op) {
-    const [reply] = await this.#send([op]);
-    if (reply instanceof Error) throw reply;
-    return reply;
+  /**
+   * @param {Call[]} calls
+   * @param {number | undefined} largest
+   */
+  async #run(calls, largest = 0) {
+    const keys = calls.map(({ args }) => this.#prefix + args.key);
+    const values = [];
+    for (const { op, args } of calls) values.push(op, ...argumentsOf(op, args));
+    values.push(String(largest));
+    const [{ op, args }] = calls;
+    const replies = await this.#connection.run(keys, values, args.timeoutMs ?? DEFAULT_PATIENCE_MS);
+    if ((op === 'reserve' || op === 'complete') && Number(replies[0]) === 1) {
+      this.#connection.noteWrite(op, keys[0], args.receipt ?? args.token);
+    }
+    return calls.map((call, at) => replyOf(call.op, replies[at]));
   }
 
-  /** @param {KeyOp[]} ops */
-  async #send(ops) {
-    const keys = ops.map((op) => this.#prefix + op.key);
-    const args = [];
-    for (const op of ops) args.push(op.op, ...argumentsOf(op));
-    const replies = await evaluate(this.#dialect, keys, args);
-    return ops.map((op, at) => replyOf(op, replies[at]));
-  }
-
-  /** @returns {AsyncIterable<Row[]>} */
-  async *#pages() {
+  /**
+   * @param {number} timeoutMs
+   * @returns {AsyncIterable<Row[]>}
+   */
+  async *#pages(timeoutMs) {
+    // twemproxy closes the connection at a command that it does not know.
+    if (await this.#sharding.isBehindProxy()) {
+      throw misuse('reseal() needs SCAN, which a sharding proxy lacks. Run it on each shard');
+    }
     /** @param {string} key */
     const read = async (key) => {
-      const held = await this.run({ op: 'read', key }).catch((error) => {
+      const held = await this.read({ key, timeoutMs }).catch((error) => {
         if (!String(error).includes('WRONGTYPE')) throw error;
       });
       return held ? [{ key, record: held.record }] : [];
     };
-    for await (const keys of scanKeys(this.#dialect, this.#prefix)) {
+    for await (const keys of scanKeys(this.#client, this.#prefix)) {
       yield (await Promise.all(keys.filter((key) => ROW_KEY.test(key)).map(read))).flat();
     }
   }
-}
 
-class RedisAdapter extends BuiltInAdapter {
-  /**
-   * @param {object} client
-   * @param {RedisAdapterOptions} [options]
-   */
-  constructor(client, options = {}) {
-    checkArgument('RedisAdapter: the client', client, withMethods('eval'));
-    checkOptions('RedisAdapter', options, { keyPrefix: is.string, hashKeys: is.boolean });
-    super(new RedisDriver(client, options));
+  async close() {
+    this.#connection.close();
   }
 }
 
-module.exports = { RedisAdapter };
+module.exports = { RedisDriver };

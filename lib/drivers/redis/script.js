@@ -7,14 +7,27 @@
 
 const { createHash } = require('node:crypto');
 const { failure } = require('../../base/errors');
+const { SendAlone } = require('../batcher');
 const { heldReservation } = require('../contract');
 
 /** @import { Held, Op, Reserved } from '../contract' */
 
-/** Each call is one key and four arguments: a verb, what to match, milliseconds and a value. */
+/**
+ * Each call is one key and four arguments: a verb, what to match, milliseconds and a value. The last
+ * argument is the size of the largest value to give, or 0 for any.
+ *
+ * A call that fails among others asks to be sent alone. It then fails as a Redis error, which is
+ * what a client's hooks (`reconnectOnError`) look for.
+ */
 const SCRIPT = String.raw`
 local call, match, sub, find = redis.call, string.match, string.sub, string.find
 local LEASE = '^p1 (%S+) (%d+) (%a)\n'
+local largest, hasMetLarge = tonumber(ARGV[#ARGV]), false
+
+local function sendAlone(bytes)
+  hasMetLarge = hasMetLarge or bytes > 0
+  return { '', bytes, 'alone' }
+end
 
 local function put(key, value, ms)
   if ms ~= '0' then call('SET', key, value, 'PX', ms) else call('DEL', key) end
@@ -22,8 +35,14 @@ local function put(key, value, ms)
 end
 
 local function apply(key, verb, given, ms, value)
+  local isLimited = largest > 0 and (verb == 'reserve' or verb == 'read')
+  if isLimited and hasMetLarge then
+    local bytes = call('STRLEN', key)
+    if bytes > largest then return sendAlone(bytes) end
+  end
   local held = call('GET', key)
   if not held then return verb == 'reserve' and put(key, value, ms) or 0 end
+  if isLimited and #held > largest then return sendAlone(#held) end
   local owner, retain, origin = match(held, LEASE)
 
   if verb == 'reserve' then
@@ -63,8 +82,10 @@ end
 local replies = {}
 for at = 1, #KEYS do
   local ok, reply = pcall(apply, KEYS[at], unpack(ARGV, at * 4 - 3, at * 4))
-  if not ok then reply = { '', 0, type(reply) == 'table' and reply.err or tostring(reply) } end
-  replies[at] = reply
+  if not ok and #KEYS == 1 then
+    return { err = type(reply) == 'table' and reply.err or tostring(reply) }
+  end
+  replies[at] = ok and reply or sendAlone(0)
 end
 return replies
 `;
@@ -74,22 +95,23 @@ const RECOVERED = 2;
 
 /**
  * @param {Op} op
+ * @param {any} call
  * @returns {[given: string, ms: string, value: string]}
  */
-function argumentsOf(op) {
-  switch (op.op) {
+function argumentsOf(op, call) {
+  switch (op) {
     case 'reserve': {
-      const value = `p1 ${op.token} ${op.retainMs} n\n${op.record}`;
-      return [op.replacing ?? '', String(op.leaseMs + op.retainMs), value];
+      const value = `p1 ${call.token} ${call.retainMs} n\n${call.record}`;
+      return [call.replacing ?? '', String(call.leaseMs + call.retainMs), value];
     }
     case 'complete':
-      return [op.token, String(op.ttlMs), `d1 ${op.receipt}\n${op.record}`];
+      return [call.token, String(call.ttlMs), `d1 ${call.receipt}\n${call.record}`];
     case 'renew':
-      return [op.token, String(op.leaseMs), ''];
+      return [call.token, String(call.leaseMs), ''];
     case 'release':
-      return [op.token, '', ''];
+      return [call.token, '', ''];
     case 'replace':
-      return [op.from, '', op.to];
+      return [call.from, '', call.to];
     default:
       return ['', '', ''];
   }
@@ -112,17 +134,16 @@ function heldOf(value, remainingMs) {
 /**
  * @param {Op} op
  * @param {unknown} reply Clients can be set to give numbers as strings, and strings as Buffers.
- * @returns {Reserved | Held | Error | boolean | null}
+ * @returns {Reserved | Held | SendAlone | Error | boolean | null}
  */
 function replyOf(op, reply) {
   if (Array.isArray(reply)) {
-    if (reply.length < 3) return heldOf(String(reply[0]), Number(reply[1] ?? 0));
-    const message = String(reply[2]);
-    return failure(message, message.split(' ')[0]);
+    const number = Number(reply[1] ?? 0);
+    return reply.length < 3 ? heldOf(String(reply[0]), number) : new SendAlone(number);
   }
   const flag = Number(reply);
-  if (op.op === 'read') return null;
-  if (op.op !== 'reserve') return flag === 1;
+  if (op === 'read') return null;
+  if (op !== 'reserve') return flag === 1;
   if (flag === 1 || flag === RECOVERED) return { state: 'reserved', recovered: flag === RECOVERED };
   return failure('the Redis client gave an unexpected reply', 'ADAPTER_REPLY');
 }

@@ -3,55 +3,45 @@
 const path = require('node:path');
 const native = require('../../base/native');
 const { translated } = require('../../base/errors');
-const { checkOptions, is, oneOf, rule } = require('../../base/options');
 const { Batcher } = require('../batcher');
-const { BuiltInAdapter, driverOf } = require('../../api/built-in-adapter');
-const { fromCore, pagesByKey } = require('../contract');
-const { TABLE_RULES, describeTable } = require('./table');
+const { fromCore } = require('../core-reply');
+const { TableDriver } = require('./table');
 
 /** @import { SqliteAdapterOptions } from '../../../index' */
-/** @import { Driver, Op } from '../contract' */
+/** @import { Call } from '../batcher' */
 
-const FILE = rule(
-  'the path of a file (for memory, use MemoryAdapter)',
-  (value) => is.text.accepts(value) && value !== ':memory:',
-);
+const SWEEP_ROWS = 500;
 
-/** @implements {Driver} */
-class SqliteDriver {
-  sweepBatch = 500;
+/** A file on the bundled SQLite, which the core serves from a thread of its own. */
+class SqliteDriver extends TableDriver {
   /** @type {ReturnType<typeof native.openSqlite> | undefined} */
   #worker;
   #open;
-  #batcher = new Batcher((ops) => this.#send(ops));
+  #batcher = new Batcher({ send: (calls, largest) => this.#sendBatch(calls, largest) });
 
   /** @param {SqliteAdapterOptions} options */
   constructor(options) {
-    const { layout, table } = describeTable(options);
+    super(options, SWEEP_ROWS);
     const file = path.resolve(options.path);
     const synchronous = JSON.stringify(options.synchronous ?? 'full');
-    this.layout = layout;
-    this.expectsSecret = options.seal !== false;
-    this.onEvent = options.onEvent;
-    this.#open = () => native.openSqlite(file, synchronous, table);
+    this.#open = () => native.openSqlite(file, synchronous, this.tableOptions);
     this.#worker = translated(this.#open);
   }
 
-  /** @param {Op} op */
-  run(op) {
-    return this.#batcher.add(op);
+  /** @type {TableDriver['send']} */
+  send(op, args) {
+    return this.#batcher.add(op, args);
   }
 
-  pages() {
-    return pagesByKey(this);
-  }
-
-  /** @param {Op[]} ops */
-  async #send(ops) {
+  /**
+   * @param {Call[]} calls
+   * @param {number | undefined} largest
+   */
+  async #sendBatch(calls, largest) {
     // A handler that outlives close() must still be able to save.
     this.#worker ??= this.#open();
-    const json = await native.sqliteApply(this.#worker, JSON.stringify(ops));
-    const replies = fromCore(JSON.parse(json));
+    const batch = JSON.stringify({ ops: calls.map(({ op, args }) => ({ op, args })), largest });
+    const replies = fromCore(JSON.parse(await native.sqliteApply(this.#worker, batch)));
     if (replies instanceof Error) throw replies;
     return replies.map(fromCore);
   }
@@ -64,17 +54,4 @@ class SqliteDriver {
   }
 }
 
-class SqliteAdapter extends BuiltInAdapter {
-  /** @param {SqliteAdapterOptions} options */
-  constructor(options) {
-    const rules = { ...TABLE_RULES, path: FILE, synchronous: oneOf('full', 'normal') };
-    checkOptions('SqliteAdapter', options, rules, ['path']);
-    super(new SqliteDriver(options));
-  }
-
-  async close() {
-    await driverOf(this).close?.();
-  }
-}
-
-module.exports = { SqliteAdapter };
+module.exports = { SqliteDriver };

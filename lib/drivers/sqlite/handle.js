@@ -1,29 +1,25 @@
 'use strict';
 
 const { performance } = require('node:perf_hooks');
-const { setTimeout: sleep } = require('node:timers/promises');
 const native = require('../../base/native');
-const { failure, translated } = require('../../base/errors');
-const { createFormat } = require('../../base/format');
-const { checkOptions, withMethods } = require('../../base/options');
-const { UNSUPPORTED, resealNow } = require('../../engine/reseal');
-const { vaultSecret } = require('../../api/vault');
-const { attachedDriver, pagesByKey } = require('../contract');
-const { recordStore } = require('../../api/record-store');
-const { TABLE_RULES, describeTable } = require('./table');
+const { failure } = require('../../base/errors');
+const { noEffect } = require('../contract');
+const { DEFAULT_PATIENCE_MS, retryWhileLocked } = require('../retry');
+const { TableDriver } = require('./table');
 
-/** @import { DbStore, DbStoreOptions, ResealResult, SqliteLikeDatabase } from '../../../index' */
-/** @import { Driver, Op } from '../contract' */
+/** @import { DbStoreOptions, Secret, SqliteLikeDatabase } from '../../../index' */
+/** @import { Op } from '../contract' */
 
-/** How long a call keeps trying a locked database. `node:sqlite` does not wait by default. */
-const BUSY_MS = 5000;
+/** Few, because these statements run on the event loop. */
+const SWEEP_ROWS = 100;
 const SQLITE_BUSY = 5;
 
-/** @param {any} error */
-const isBusy = (error) =>
-  String(error?.code).startsWith('SQLITE_BUSY') || (error?.errcode & 0xff) === SQLITE_BUSY;
-
-const busyPauseMs = () => 1 + Math.random() * 4;
+/** `node:sqlite` does not wait for a lock by default. Longer pauses would starve on a busy file. */
+const BUSY_POLICY = {
+  isLocked: (/** @type {any} */ error) =>
+    String(error?.code).startsWith('SQLITE_BUSY') || (error?.errcode & 0xff) === SQLITE_BUSY,
+  longestPauseMs: 5,
+};
 
 /**
  * For the calls that have to be synchronous.
@@ -31,23 +27,19 @@ const busyPauseMs = () => 1 + Math.random() * 4;
  * @param {() => T} call
  */
 function blockWhileBusy(call) {
-  for (const giveUpAt = performance.now() + BUSY_MS; ;) {
+  for (const giveUpAt = performance.now() + DEFAULT_PATIENCE_MS; ;) {
     try {
       return call();
     } catch (error) {
-      if (!isBusy(error) || performance.now() >= giveUpAt) throw error;
-      Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, busyPauseMs());
+      if (!BUSY_POLICY.isLocked(error) || performance.now() >= giveUpAt) throw error;
+      const pauseMs = 1 + Math.random() * (BUSY_POLICY.longestPauseMs - 1);
+      Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, pauseMs);
     }
   }
 }
 
-/**
- * Lends the user's handle to the core, which has the statements.
- * @implements {Driver}
- */
-class HandleDriver {
-  // Small, because these statements run on the event loop.
-  sweepBatch = 100;
+/** Lends the user's SQLite handle to the core, which has the statements. */
+class HandleDriver extends TableDriver {
   /** @type {Map<string, ReturnType<SqliteLikeDatabase['prepare']>>} */
   #statements = new Map();
   /** @type {unknown} */
@@ -55,15 +47,23 @@ class HandleDriver {
   #db;
   #table;
 
-  /** @param {DbStoreOptions} options */
-  constructor(options) {
-    const { layout, table } = describeTable(options);
-    this.layout = { ...layout, secret: layout.secret ?? vaultSecret() };
-    this.expectsSecret = options.seal !== false;
-    this.onEvent = options.onEvent;
+  /**
+   * @param {DbStoreOptions} options
+   * @param {Secret | undefined} secret
+   */
+  constructor(options, secret) {
+    super(options, SWEEP_ROWS);
+    this.layout.secret = secret;
     this.#db = options.db;
-    this.#table = native.createTable(table);
+    this.#table = native.createTable(this.tableOptions);
     blockWhileBusy(() => this.#inCore(() => native.tablePrepare(this.#table, this.#execute)));
+  }
+
+  /** @param {string} sql */
+  #statement(sql) {
+    const statement = this.#statements.get(sql) ?? this.#db.prepare(sql);
+    this.#statements.set(sql, statement);
+    return statement;
   }
 
   /**
@@ -73,8 +73,7 @@ class HandleDriver {
    */
   #execute = (method, sql, params) => {
     try {
-      const statement = this.#statements.get(sql) ?? this.#db.prepare(sql);
-      this.#statements.set(sql, statement);
+      const statement = this.#statement(sql);
       if (method === 'run') return String(statement.run(...JSON.parse(params)).changes);
       const cell = (/** @type {unknown} */ it) => (typeof it === 'bigint' ? Number(it) : it);
       const rows = statement.all(...JSON.parse(params));
@@ -98,58 +97,46 @@ class HandleDriver {
     }
   }
 
-  /** @param {Op} op */
-  #apply(op) {
-    const json = JSON.stringify(op);
+  /**
+   * @param {Op} op
+   * @param {object} args
+   */
+  #apply(op, args) {
+    const json = JSON.stringify({ op, args });
     return JSON.parse(this.#inCore(() => native.tableApply(this.#table, this.#execute, json)));
+  }
+
+  /** Not every handle says so (`node:sqlite` before 22.16), but SQLite refuses a nested BEGIN. */
+  #isInTransaction() {
+    const { inTransaction, isTransaction } = Object(this.#db);
+    const flag = inTransaction ?? isTransaction;
+    if (typeof flag === 'boolean') return flag;
+    try {
+      this.#statement('BEGIN').run();
+    } catch (error) {
+      return /within a transaction/.test(String(error));
+    }
+    this.#statement('COMMIT').run();
+    return false;
+  }
+
+  /** @type {TableDriver['send']} */
+  send(op, args) {
+    const attempt = async () => {
+      // Someone else's ROLLBACK would take this write with it.
+      if (this.#isInTransaction()) {
+        throw noEffect(failure('a transaction is open on the db handle', 'SQLITE_BUSY'));
+      }
+      return this.#apply(op, args);
+    };
+    return retryWhileLocked(attempt, BUSY_POLICY, args.timeoutMs);
   }
 
   /**
    * @param {Op} op
-   * @param {boolean} [isTimed]
+   * @param {object} args
    */
-  async run(op, isTimed) {
-    const pause = () => sleep(busyPauseMs(), undefined, { ref: !isTimed });
-    for (const giveUpAt = performance.now() + BUSY_MS; ; await pause()) {
-      try {
-        // Someone else's ROLLBACK would take this write with it.
-        const { inTransaction, isTransaction } = Object(this.#db);
-        if (inTransaction === true || isTransaction === true) {
-          throw failure('a transaction is open on the db handle', 'SQLITE_BUSY');
-        }
-        return this.#apply(op);
-      } catch (error) {
-        if (!isBusy(error) || performance.now() >= giveUpAt) throw error;
-      }
-    }
-  }
-
-  /** @param {Op} op */
-  runNow = (op) => blockWhileBusy(() => this.#apply(op));
-
-  pages() {
-    return pagesByKey(this);
-  }
+  sendNow = (op, args) => blockWhileBusy(() => this.#apply(op, args));
 }
 
-/**
- * @param {DbStoreOptions} options
- * @returns {DbStore}
- */
-function dbStore(options) {
-  checkOptions('dbStore', options, { ...TABLE_RULES, db: withMethods('prepare') }, ['db']);
-  const driver = translated(() => new HandleDriver(options));
-  return recordStore(driver, driver.runNow);
-}
-
-/**
- * @param {unknown} store
- * @returns {ResealResult}
- */
-function resealMigrate(store) {
-  const driver = attachedDriver(Object(store));
-  if (!(driver instanceof HandleDriver)) return { ...UNSUPPORTED };
-  return translated(() => resealNow(driver.layout, createFormat(driver.layout), driver.runNow));
-}
-
-module.exports = { dbStore, resealMigrate };
+module.exports = { HandleDriver };

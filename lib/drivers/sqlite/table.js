@@ -1,42 +1,58 @@
 'use strict';
 
-const { is, rule } = require('../../base/options');
+const { MessageDriver, listingByKey } = require('../contract');
 
 /** @import { SqliteTableOptions } from '../../../index' */
 /** @import { Layout } from '../../base/format' */
+/** @import { Driver, Timed } from '../contract' */
 
-/** The options that both SQLite forms take. */
-const TABLE_RULES = {
-  tableName: rule(
-    'an SQL identifier',
-    (value) => typeof value === 'string' && /^[A-Za-z_]\w{0,62}$/.test(value),
-  ),
-  init: is.boolean,
-  hashKeys: is.boolean,
-  seal: is.boolean,
-  aad: is.boolean,
-  fingerprintSeal: is.boolean,
-  secret: is.secret,
-  requireSealed: is.boolean,
-  onEvent: is.function,
-};
+/**
+ * What both SQLite forms share. The statements are in `src/store/sqlite/table.rs`.
+ * @implements {Driver}
+ */
+class TableDriver extends MessageDriver {
+  needsSweeping = true;
+  listing = listingByKey(
+    (call) => this.send('scan', call),
+    (call) => this.send('replace', call),
+  );
+  #sweepRows;
 
-/** @param {SqliteTableOptions} options */
-function describeTable(options) {
-  const { tableName = 'blamejs_idempotency_keys', init = true, hashKeys = true } = options;
-  const { secret, seal, aad, fingerprintSeal, requireSealed } = options;
-  /** @type {Layout} */
-  const layout = {
-    // SQLite takes names in any letter case, so a seal must too.
-    table: tableName.toLowerCase(),
-    naming: hashKeys ? 'hashed' : 'bare',
-    secret,
-    seal,
-    aad,
-    fingerprintSeal,
-    requireSealed,
-  };
-  return { layout, table: JSON.stringify({ name: tableName, init, hashKeys }) };
+  /**
+   * @param {SqliteTableOptions} options
+   * @param {number} sweepRows
+   */
+  constructor(options, sweepRows) {
+    super();
+    const { tableName = 'blamejs_idempotency_keys', init = true, hashKeys = true } = options;
+    const { secret, seal, aad, fingerprintSeal, requireSealed } = options;
+    /** @type {Layout} */
+    this.layout = {
+      // SQLite takes names in any letter case, so a seal must too.
+      table: tableName.toLowerCase(),
+      naming: hashKeys ? 'hashed' : 'bare',
+      secret,
+      seal,
+      aad,
+      fingerprintSeal,
+      requireSealed,
+    };
+    this.tableOptions = JSON.stringify({ name: tableName, init, hashKeys });
+    this.expectsSecret = seal !== false;
+    this.onEvent = options.onEvent;
+    this.#sweepRows = sweepRows;
+  }
+
+  /** @param {Timed} call */
+  sweep({ timeoutMs }) {
+    const call = { limit: this.#sweepRows, timeoutMs };
+    return this.send('sweep', call);
+  }
+
+  /** @param {any} error */
+  isFull(error) {
+    return /^SQLITE_(FULL|IOERR)/.test(error?.code) || /disk is full/.test(error?.message);
+  }
 }
 
-module.exports = { TABLE_RULES, describeTable };
+module.exports = { TableDriver };

@@ -8,7 +8,7 @@ const { holdOutput } = require('./hold');
 const { Recording } = require('./recording');
 
 /** @import { IncomingMessage, ServerResponse } from 'node:http' */
-/** @import { Answer } from '../../engine/backend' */
+/** @import { Answer } from '../../engine/records' */
 /** @import { Hold } from './hold' */
 
 /**

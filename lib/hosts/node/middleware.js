@@ -3,20 +3,17 @@
 const native = require('../../base/native');
 const { IN_FLIGHT_MESSAGE, IdempotencyError, misuse, translated } = require('../../base/errors');
 const { warn } = require('../../base/events');
-const { Claim, Context, WANTS_RESPONSE } = require('../../engine/claim');
-const { scopeText } = require('../../engine/refs');
-const { isInFlight } = require('../../engine/waiting');
-const { Capture } = require('./capture');
+const { scopeText } = require('../../base/options');
+const { RequestContext } = require('../../engine/context');
 const { isProblem, sendProblem } = require('../../http/problems');
 const { sendReplay } = require('./replay');
 const { hasBody, ofGiven, ofHookResult, ofRequest } = require('./request');
+const { watchResponse } = require('./watch');
 
 /** @import { ServerResponse } from 'node:http' */
-/** @import { Finding } from '../../../native/binding' */
 /** @import { Events } from '../../base/events' */
 /** @import { Digest } from '../../base/fingerprint' */
-/** @import { Answer } from '../../engine/backend' */
-/** @import { Engine } from '../../engine/engine' */
+/** @import { Engine, Request as Claim } from '../../engine/engine' */
 /** @import { Request } from './request' */
 
 /**
@@ -44,22 +41,6 @@ const IN_FLIGHT = { code: 'IDEMPOTENCY_IN_FLIGHT', message: IN_FLIGHT_MESSAGE };
 const UNSEEN_BODY =
   'The request has no body that can be compared. Send one, and mount a body parser before ' +
   'the idempotency middleware';
-
-/** `req.idempotency`. */
-class RequestContext extends Context {
-  #claim;
-
-  /** @param {Claim} claim */
-  constructor(claim) {
-    super(claim);
-    this.key = claim.key;
-    this.#claim = claim;
-  }
-
-  get release() {
-    return () => void (this.#claim.choice = 'release');
-  }
-}
 
 /** @param {any} value */
 const isThenable = (value) => typeof value?.then === 'function';
@@ -139,11 +120,14 @@ class Middleware {
         const digest = this.#fingerprint(req, res, claim);
         claim.fingerprint = typeof digest === 'string' ? digest : await digest;
       }
-      if (sent !== key) await this.#adoptTenantSpelling(claim, String(sent));
+      // tenant-idempotency filed a key under the header as it was sent, quotes and all.
+      if (sent !== key && String(sent).length <= 255) claim.legacyKey = sent;
       if (isOver(req, res)) return;
-      if (settings.waitMs > 0) this.#stopWaitingOnClose(res, claim);
-      found = this.#engine.acquire(claim, settings.waitMs);
+      if (settings.waitMs > 0) claim.signal = closeSignal(res);
+      found = this.#engine.begin(claim);
       if (found instanceof Promise) found = await found;
+      const starting = found.verdict === 'run' && !isOver(req, res) && found.start();
+      if (starting) await starting;
     } catch (error) {
       // `next()` with nothing, or with 'route', would run a handler.
       const thrown = Object(error) === error ? error : new Error(String(error));
@@ -152,11 +136,15 @@ class Middleware {
       return this.#refuse(res, error);
     }
 
-    if (typeof found === 'boolean') return this.#run(req, res, next, claim);
-    if (isInFlight(found)) return this.#refuse(res, IN_FLIGHT);
+    if (found.verdict === 'run') {
+      if (isOver(req, res)) return void found.release();
+      req.idempotency = found.context;
+      watchResponse(req, res, found, { maxBodyBytes: settings.maxBodyBytes, keeps: this.#keeps });
+      return proceed(res, next);
+    }
+    if (found.verdict === 'in_flight') return this.#refuse(res, IN_FLIGHT);
     if (!canAnswer(res)) return;
-    const response = /** @type {Finding} */ (found);
-    return sendReplay(req, res, response, settings.replayHeader).catch(() => void res.destroy());
+    return sendReplay(req, res, found, settings.replayHeader).catch(() => void res.destroy());
   };
 
   /**
@@ -190,6 +178,7 @@ class Middleware {
   /**
    * @param {unknown} given
    * @param {string} key
+   * @returns {Claim}
    */
   #claim(given, key) {
     const scope = scopeText(given);
@@ -198,8 +187,8 @@ class Middleware {
     } catch (error) {
       throw misuse(`The "scope" function gave a bad value. ${Object(error).message}`);
     }
-    const { ttlMs, events } = this.#settings;
-    return new Claim(scope, key, this.#engine.mode | WANTS_RESPONSE, ttlMs, events);
+    const { ttlMs, waitMs, events } = this.#settings;
+    return { scope, key, fingerprint: undefined, wantsResponse: true, ttlMs, waitMs, events };
   }
 
   /**
@@ -234,60 +223,23 @@ class Middleware {
     return ofGiven(req, '');
   }
 
-  /**
-   * tenant-idempotency filed a key under the header as it was sent, quotes and all.
-   * @param {Claim} claim
-   * @param {string} sent
-   */
-  async #adoptTenantSpelling(claim, sent) {
-    const engine = this.#engine;
-    if (!engine.backend.driver.holdsTenantRecords || sent.length > 255) return;
+  /** @param {number} status */
+  #keeps = (status) => {
     try {
-      if (await engine.backend.read(engine.claim(claim.scope, sent))) claim.key = sent;
-    } catch (error) {
-      throw engine.refusal(claim, error);
-    }
-  }
-
-  /**
-   * @param {ServerResponse} res
-   * @param {Claim} claim
-   */
-  #stopWaitingOnClose(res, claim) {
-    res.once('close', () => {
-      claim.isUnwanted = true;
-      claim.wake?.();
-    });
-  }
-
-  /**
-   * @param {Request} req
-   * @param {ServerResponse} res
-   * @param {(error?: unknown) => unknown} next
-   * @param {Claim} claim
-   */
-  #run(req, res, next, claim) {
-    if (isOver(req, res)) return void this.#engine.release(claim);
-    this.#engine.start(claim);
-    req.idempotency = new RequestContext(claim);
-    new Capture(req, res, this.#settings.maxBodyBytes, (answer) => this.#settle(claim, answer));
-    proceed(res, next);
-  }
-
-  /**
-   * @param {Claim} claim
-   * @param {Answer} answer
-   */
-  #settle(claim, answer) {
-    let isKept = true;
-    try {
-      isKept = claim.choice ? claim.choice === 'keep' : this.#settings.storeResponse(answer.status);
+      return this.#settings.storeResponse(status);
     } catch (error) {
       const message = '"storeResponse" threw, so the response is stored';
       warn('IDEMPOTENCY_STORE_RESPONSE_THREW', message, Object(error).stack);
+      return true;
     }
-    return isKept ? this.#engine.save(claim, answer) : this.#engine.release(claim);
-  }
+  };
+}
+
+/** @param {ServerResponse} res */
+function closeSignal(res) {
+  const controller = new AbortController();
+  res.once('close', () => controller.abort());
+  return controller.signal;
 }
 
 module.exports = { Middleware };

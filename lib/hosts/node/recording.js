@@ -5,7 +5,7 @@ const { Departure, isDisconnected, wasCutByServer } = require('./departure');
 const { Head } = require('./head');
 
 /** @import { IncomingMessage, ServerResponse } from 'node:http' */
-/** @import { Answer } from '../../engine/backend' */
+/** @import { Answer } from '../../engine/records' */
 /** @import { Fields } from './head' */
 
 /**

@@ -1,4 +1,4 @@
-//! The memory store. One JavaScript thread calls it, and a tokio task sweeps it alongside.
+//! The memory store. One JavaScript thread calls it, and one tokio task sweeps all stores.
 
 mod entry;
 mod fifo;
@@ -8,11 +8,10 @@ mod sweep;
 use std::hash::BuildHasherDefault;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
 use dashmap::{DashMap, Entry as Slot, OccupiedEntry};
-use tokio::sync::Notify;
 
 use super::Lease;
 use crate::error::{Error, Result};
@@ -20,6 +19,7 @@ use crate::record::{Codec, Kind, Record};
 use crate::replay::{self, Request, Verdict};
 use entry::{Content, Entry, StoredHash};
 use fifo::Fifo;
+pub use sweep::sweep_in_background;
 
 /// Enough that growing or sweeping one shard of a full store takes a few milliseconds.
 const SHARDS: usize = 256;
@@ -33,7 +33,8 @@ pub struct Memory {
     /// No entry expires before this.
     next_expiry: AtomicU64,
     sweeping: Mutex<()>,
-    sweep_wanted: Arc<Notify>,
+    /// When the background sweep may next visit.
+    rests_until: AtomicU64,
     opened: Instant,
 }
 
@@ -60,7 +61,7 @@ impl Memory {
             fifo: max_entries.map(|limit| Mutex::new(Fifo::new(limit))),
             next_expiry: AtomicU64::new(u64::MAX),
             sweeping: Mutex::default(),
-            sweep_wanted: Arc::default(),
+            rests_until: AtomicU64::new(0),
             opened: Instant::now(),
         }
     }
@@ -201,10 +202,6 @@ impl Memory {
             Some(evicted) if evicted.expires_at() > self.now() => Written::Evicted,
             _ => Written::Stored,
         }
-    }
-
-    pub fn clear(&self) {
-        self.remove_where(|_| true);
     }
 
     fn remove_where(&self, mut condition: impl FnMut(&Entry) -> bool) -> usize {

@@ -6,12 +6,13 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File, OpenOptions};
-use std::io::{self, Read};
+use std::io::{self, ErrorKind, Read};
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use fs4::FileExt;
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 
 use crate::error::{Error, Result};
@@ -22,6 +23,7 @@ const MAGIC: &[u8] = b"SQLite format 3\0";
 /// Under the default `storeTimeoutMs`, so that the error can name the lock.
 const LOCK_WAIT: Duration = Duration::from_secs(3);
 const LOCK_POLL: Duration = Duration::from_millis(1);
+const ALLOCATION_STEP: u64 = 4 << 20;
 
 #[derive(Clone, Copy, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -31,18 +33,18 @@ pub enum Synchronous {
 }
 
 /// Each open file's descriptor, and the number of connections on it.
-static OPEN_FILES: Mutex<BTreeMap<PathBuf, (File, usize)>> = Mutex::new(BTreeMap::new());
+static OPEN_FILES: Mutex<BTreeMap<PathBuf, (Arc<File>, usize)>> = Mutex::new(BTreeMap::new());
 
-struct FileInUse(PathBuf);
+struct FileInUse(PathBuf, Weak<File>);
 
 impl FileInUse {
     fn claim(path: &Path) -> Result<Self> {
         let mut open_files = OPEN_FILES.lock().unwrap_or_else(PoisonError::into_inner);
         if let Ok(path) = fs::canonicalize(path)
-            && let Some((_, connections)) = open_files.get_mut(&path)
+            && let Some((file, connections)) = open_files.get_mut(&path)
         {
             *connections += 1;
-            return Ok(Self(path));
+            return Ok(Self(path, Arc::downgrade(file)));
         }
 
         let mut options = OpenOptions::new();
@@ -61,8 +63,10 @@ impl FileInUse {
             return Err(foreign());
         }
         let path = fs::canonicalize(path).map_err(cannot_open)?;
-        open_files.insert(path.clone(), (file, 1));
-        Ok(Self(path))
+        let file = Arc::new(file);
+        let in_use = Self(path.clone(), Arc::downgrade(&file));
+        open_files.insert(path, (file, 1));
+        Ok(in_use)
     }
 }
 
@@ -80,7 +84,7 @@ impl Drop for FileInUse {
 
 fn cannot_open(error: io::Error) -> Error {
     match error.kind() {
-        io::ErrorKind::PermissionDenied | io::ErrorKind::ReadOnlyFilesystem => {
+        ErrorKind::PermissionDenied | ErrorKind::ReadOnlyFilesystem => {
             Error::store("SQLITE_READONLY", format!("the database is read-only: {error}"))
         }
         _ => Error::store("SQLITE_CANTOPEN", format!("the database cannot be opened: {error}")),
@@ -96,7 +100,7 @@ fn foreign() -> Error {
 pub struct OpenFile {
     pub connection: Connection,
     /// Declared last, so it is dropped after the connection.
-    _in_use: FileInUse,
+    in_use: FileInUse,
 }
 
 impl OpenFile {
@@ -125,7 +129,42 @@ impl OpenFile {
              PRAGMA cache_size = -32768; PRAGMA wal_autocheckpoint = 8192; \
              PRAGMA journal_size_limit = 67108864;"
         ))?;
-        Ok(Self { connection, _in_use: in_use })
+        Ok(Self { connection, in_use })
+    }
+
+    /// Takes the disk space that the open transaction's pages will need in the main file. If only
+    /// the WAL held them, a full disk would stop every checkpoint, and with that every delete.
+    pub fn allocate_for_checkpoint(&self) -> Result<()> {
+        let pragma = |sql| self.connection.prepare_cached(sql)?.query_row([], |row| row.get(0));
+        let (pages, page_size): (u32, u32) =
+            (pragma("PRAGMA page_count")?, pragma("PRAGMA page_size")?);
+        let needed = u64::from(pages) * u64::from(page_size);
+        let Some(file) = self.in_use.1.upgrade() else { return Ok(()) };
+        if file.metadata().is_ok_and(|it| it.len() >= needed) {
+            return Ok(());
+        }
+        let ahead = FileExt::allocate(&*file, needed.next_multiple_of(ALLOCATION_STEP));
+        match ahead.or_else(|_| FileExt::allocate(&*file, needed)).map_err(|error| error.kind()) {
+            Err(ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::FileTooLarge) => {
+                Err(Error::store("SQLITE_FULL", "the database's disk is full"))
+            }
+            // Not every file system can allocate.
+            _ => Ok(()),
+        }
+    }
+
+    /// Moves the WAL's pages to the main file, so that the next write needs no more disk.
+    pub fn reuse_wal(&self) {
+        // If this fails, so does that write, which reports it.
+        let _ = self.connection.query_row("PRAGMA wal_checkpoint(RESTART)", [], |_| Ok(()));
+    }
+
+    /// Overwriting what is deleted takes as much room in the WAL as the row had.
+    pub fn without_overwriting<T>(&self, action: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.connection.execute_batch("PRAGMA secure_delete = FAST")?;
+        let outcome = action();
+        self.connection.execute_batch("PRAGMA secure_delete = ON")?;
+        outcome
     }
 }
 

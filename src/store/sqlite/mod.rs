@@ -2,6 +2,7 @@
 //! (`file`, `worker`) or on the user's own handle.
 
 mod file;
+mod group;
 mod row;
 mod schema;
 mod table;

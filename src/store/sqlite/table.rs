@@ -13,6 +13,10 @@ use crate::store::{Held, Lease, Op, Reply, Reserve, Stored};
 
 /// How often a call starts over when another process changes its row between two statements.
 const ATTEMPTS: usize = 16;
+/// Deleting a row writes as much as the row holds, so one step of a sweep stops at this many bytes.
+const SWEEP_BYTES: u64 = 4 << 20;
+/// How many expired rows are measured at once. Measuring one reads all of it.
+const SWEEP_LOOKAHEAD: u64 = 16;
 
 #[derive(serde::Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -33,6 +37,8 @@ pub struct Table {
     delete: String,
     forget: String,
     sweep: String,
+    expired_sizes: String,
+    size: String,
     scan: String,
 }
 
@@ -68,6 +74,10 @@ impl Table {
             sweep: format!(
                 "DELETE FROM {table} WHERE k IN (SELECT k FROM {table} WHERE expires_at <= ? LIMIT ?)"
             ),
+            expired_sizes: format!(
+                "SELECT length(body) FROM {table} WHERE expires_at <= ? LIMIT ?"
+            ),
+            size: format!("SELECT octet_length(body) FROM {table} WHERE k = ?"),
             scan: format!(
                 "SELECT {COLUMNS} FROM {table} WHERE k > ? AND expires_at > ? ORDER BY k LIMIT ?"
             ),
@@ -92,6 +102,12 @@ impl Table {
             }
         }
         Err(Error::store("SQLITE_BUSY", "a row kept changing under this call"))
+    }
+
+    /// The size of a key's answer, without reading it. It needs SQLite 3.43, as the bundled one is.
+    pub fn answer_bytes(&self, database: &mut impl Database, key: &str) -> Result<usize> {
+        let bytes = database.all(&self.size, &[Text(key)])?.pop().map_or(0, |it| size_in(&it));
+        Ok(bytes.try_into().unwrap_or(usize::MAX))
     }
 }
 
@@ -137,9 +153,7 @@ impl<D: Database> Call<'_, D> {
             }
             Op::Read { key } => Some(Reply::Held(self.read(key)?)),
             Op::Forget { key } => self.forget(key)?.map(Reply::Done),
-            Op::Sweep { limit } => Some(Reply::Count(
-                self.database.run(&table.sweep, &[Integer(now), Integer(*limit)])?,
-            )),
+            Op::Sweep { limit } => Some(self.sweep(*limit)?),
             Op::Scan { after, limit } => {
                 let rows = self
                     .database
@@ -204,6 +218,27 @@ impl<D: Database> Call<'_, D> {
         Ok(self.delete(&row)?.then_some(true))
     }
 
+    fn sweep(&mut self, limit: u64) -> Result<Reply> {
+        let (table, now) = (self.table, Integer(self.now));
+        let (mut rows, mut bytes, mut removed) = (0, 0, 0);
+        while rows < limit && bytes < SWEEP_BYTES {
+            let lookahead = Integer(SWEEP_LOOKAHEAD.min(limit - rows));
+            let mut count = 0;
+            for cells in self.database.all(&table.expired_sizes, &[now, lookahead])? {
+                if bytes < SWEEP_BYTES {
+                    bytes += size_in(&cells);
+                    count += 1;
+                }
+            }
+            if count == 0 {
+                return Ok(Reply::Swept { removed, has_more: false });
+            }
+            removed += self.database.run(&table.sweep, &[now, Integer(count)])?;
+            rows += count;
+        }
+        Ok(Reply::Swept { removed, has_more: removed > 0 })
+    }
+
     fn if_owned(
         &mut self,
         key: &str,
@@ -245,6 +280,13 @@ impl<D: Database> Call<'_, D> {
             Integer(expires_at),
         ];
         Ok(self.database.run(sql, &[&values, rest].concat())? > 0)
+    }
+}
+
+fn size_in(cells: &[Cell]) -> u64 {
+    match cells.first() {
+        Some(Cell::Integer(size)) => size.unsigned_abs(),
+        _ => 0,
     }
 }
 

@@ -1,16 +1,15 @@
 //! The thread that owns a connection. Whatever is queued when it wakes shares one commit.
 
 use std::path::Path;
-use std::thread;
+use std::{slice, thread};
 
-use rusqlite::types::{Assign, ValueRef};
-use rusqlite::{Connection, ToSql, params_from_iter};
 use tokio::sync::{mpsc, oneshot};
 
+use super::Table;
 use super::file::{OpenFile, Synchronous};
-use super::{Cell, Database, Param, Table};
+use super::group::Group;
 use crate::error::{Error, Result};
-use crate::store::{self, Op, Reply};
+use crate::store::{self, Op, Reply, Reserve};
 
 const QUEUED_BATCHES: usize = 1024;
 const BATCHES_PER_COMMIT: usize = 64;
@@ -20,13 +19,25 @@ enum Job {
     Close(oneshot::Sender<()>),
 }
 
+#[derive(serde::Deserialize)]
+struct Batch {
+    ops: Vec<Op>,
+    /// The size of the largest answer to give.
+    largest: Option<usize>,
+}
+
+struct Call {
+    op: Op,
+    largest: usize,
+}
+
 /// Dropping it ends the thread, once the queue is empty.
 pub struct Worker(mpsc::Sender<Job>);
 
 impl Worker {
     pub fn open(path: &Path, synchronous: Synchronous, table: Table) -> Result<Self> {
         let file = OpenFile::open(path, synchronous)?;
-        let mut setup = Group::new(&file.connection);
+        let mut setup = Group::new(&file);
         table.prepare(&mut setup)?;
         setup.commit()?;
 
@@ -38,7 +49,7 @@ impl Worker {
         Ok(Self(sender))
     }
 
-    /// Queues a JSON list of calls. The list of replies comes after their commit.
+    /// Queues a `Batch`, as JSON. The list of replies comes after their commit.
     pub fn submit(&self, ops: String) -> Result<oneshot::Receiver<String>> {
         let (reply, replied) = oneshot::channel();
         self.0.try_send(Job::Batch { ops, reply }).map_err(|_| {
@@ -62,14 +73,15 @@ impl Worker {
 fn serve(file: OpenFile, table: &Table, mut queue: mpsc::Receiver<Job>) {
     let (mut jobs, mut closers) = (Vec::new(), Vec::new());
     while queue.blocking_recv_many(&mut jobs, BATCHES_PER_COMMIT) > 0 {
-        let (mut ops, mut callers) = (Vec::new(), Vec::new());
+        let (mut calls, mut callers) = (Vec::new(), Vec::new());
         for job in jobs.drain(..) {
             match job {
                 Job::Batch { ops: json, reply } => {
                     // A malformed batch loses its sender here, which fails its caller.
-                    if let Ok(batch) = store::parse::<Vec<Op>>(&json) {
-                        callers.push((batch.len(), reply));
-                        ops.extend(batch);
+                    if let Ok(Batch { ops, largest }) = store::parse(&json) {
+                        let largest = largest.unwrap_or(usize::MAX);
+                        callers.push((ops.len(), reply));
+                        calls.extend(ops.into_iter().map(|op| Call { op, largest }));
                     }
                 }
                 Job::Close(closer) => {
@@ -78,7 +90,7 @@ fn serve(file: OpenFile, table: &Table, mut queue: mpsc::Receiver<Job>) {
                 }
             }
         }
-        let mut replies = run_group(&file.connection, table, &ops).into_iter();
+        let mut replies = run(&file, table, &calls).into_iter();
         for (count, caller) in callers {
             let _ = caller.send(store::to_json(&replies.by_ref().take(count).collect::<Vec<_>>()));
         }
@@ -87,109 +99,58 @@ fn serve(file: OpenFile, table: &Table, mut queue: mpsc::Receiver<Job>) {
     drop(closers);
 }
 
-fn run_group(connection: &Connection, table: &Table, ops: &[Op]) -> Vec<Reply> {
-    let mut group = Group::new(connection);
-    let apply = |op| table.apply(&mut group, op).unwrap_or_else(Reply::from);
-    let replies = ops.iter().map(apply).collect();
-    match group.commit() {
-        Ok(()) => replies,
-        Err(error) if ops.len() == 1 => vec![error.into()],
+fn run(file: &OpenFile, table: &Table, calls: &[Call]) -> Vec<Reply> {
+    match run_together(file, table, calls) {
+        Ok(replies) => replies,
         // One call may have sunk the rest, such as a record that no longer fits on the disk.
-        Err(_) => ops.chunks(1).flat_map(|op| run_group(connection, table, op)).collect(),
+        Err(_) => calls.iter().map(|call| run_alone(file, table, call)).collect(),
     }
 }
 
-/// A transaction that begins at its first write, so that replays wait for no lock.
-struct Group<'a> {
-    connection: &'a Connection,
-    state: State,
+fn run_alone(file: &OpenFile, table: &Table, call: &Call) -> Reply {
+    let attempt = |call: &Call| Ok(run_together(file, table, slice::from_ref(call))?.remove(0));
+    let mut outcome: Result<Reply> = attempt(call);
+    if outcome.as_ref().is_err_and(is_out_of_space) {
+        file.reuse_wal();
+        outcome = attempt(call);
+    }
+    if outcome.as_ref().is_err_and(is_out_of_space) && matches!(call.op, Op::Sweep { .. }) {
+        // Only a sweep can make room, so it goes on by the step that needs the least.
+        let least = Call { op: Op::Sweep { limit: 1 }, largest: call.largest };
+        outcome = attempt(&least).or_else(|_| file.without_overwriting(|| attempt(&least)));
+    }
+    outcome.unwrap_or_else(Reply::from)
 }
 
-enum State {
-    Reading,
-    Writing,
-    /// The write lock was not to be had. Reads stand, and no further write waits for it.
-    LockedOut(Error),
-    /// SQLite rolled everything back.
-    Lost(Error),
+fn is_out_of_space(error: &Error) -> bool {
+    matches!(error.code(), "SQLITE_FULL" | "SQLITE_IOERR")
 }
 
-impl<'a> Group<'a> {
-    fn new(connection: &'a Connection) -> Self {
-        Self { connection, state: State::Reading }
+fn run_together(file: &OpenFile, table: &Table, calls: &[Call]) -> Result<Vec<Reply>> {
+    let mut group = Group::new(file);
+    let mut replies = Vec::with_capacity(calls.len());
+    let mut has_met_large = false;
+    for call in calls {
+        let reply = match apply(&mut group, table, call, has_met_large) {
+            Err(error) if is_out_of_space(&error) => return Err(error),
+            outcome => outcome.unwrap_or_else(Reply::from),
+        };
+        has_met_large |= matches!(reply, Reply::Large { .. });
+        replies.push(reply);
     }
+    group.commit()?;
+    Ok(replies)
+}
 
-    fn begin(&mut self) -> Result<()> {
-        if matches!(self.state, State::Reading) {
-            self.state = match self.connection.execute_batch("BEGIN IMMEDIATE") {
-                Ok(()) => State::Writing,
-                Err(error) => State::LockedOut(error.into()),
-            };
-        }
-        match &self.state {
-            State::LockedOut(error) | State::Lost(error) => Err(error.clone()),
-            State::Reading | State::Writing => Ok(()),
-        }
-    }
-
-    fn checked<T>(&mut self, outcome: rusqlite::Result<T>) -> Result<T> {
-        let outcome = outcome.map_err(Error::from);
-        if let (Err(error), State::Writing) = (&outcome, &self.state)
-            && self.connection.is_autocommit()
-        {
-            self.state = State::Lost(error.clone());
-        }
-        outcome
-    }
-
-    fn commit(self) -> Result<()> {
-        match &self.state {
-            State::Writing => Ok(self.connection.execute_batch("COMMIT")?),
-            State::Lost(error) => Err(error.clone()),
-            State::Reading | State::LockedOut(_) => Ok(()),
+/// Measuring costs a statement, so it is done only in a group that has met a large answer.
+fn apply(group: &mut Group, table: &Table, call: &Call, measures_first: bool) -> Result<Reply> {
+    if measures_first && let Op::Reserve(Reserve { key, .. }) | Op::Read { key } = &call.op {
+        let bytes = table.answer_bytes(group, key)?;
+        if bytes > call.largest {
+            return Ok(Reply::Large { too_large: bytes });
         }
     }
-}
-
-impl Drop for Group<'_> {
-    fn drop(&mut self) {
-        if !self.connection.is_autocommit() {
-            let _ = self.connection.execute_batch("ROLLBACK");
-        }
-    }
-}
-
-impl Database for Group<'_> {
-    fn run(&mut self, sql: &str, params: &[Param]) -> Result<usize> {
-        self.begin()?;
-        let statement = self.connection.prepare_cached(sql);
-        self.checked(statement.and_then(|mut it| it.execute(params_from_iter(params))))
-    }
-
-    fn all(&mut self, sql: &str, params: &[Param]) -> Result<Vec<Vec<Cell>>> {
-        let rows = self.connection.prepare_cached(sql).and_then(|mut statement| {
-            let columns = statement.column_count();
-            let read =
-                |row: &rusqlite::Row| (0..columns).map(|at| row.get_ref(at).map(cell)).collect();
-            statement.query_map(params_from_iter(params), read)?.collect()
-        });
-        self.checked(rows)
-    }
-}
-
-fn cell(value: ValueRef) -> Cell {
-    match value {
-        ValueRef::Integer(integer) => Cell::Integer(integer),
-        ValueRef::Text(text) => Cell::Text(String::from_utf8_lossy(text).into_owned()),
-        _ => Cell::Other(serde::de::IgnoredAny),
-    }
-}
-
-impl ToSql for Param<'_> {
-    fn to_sql(&self, target: Assign) -> rusqlite::Result<()> {
-        match *self {
-            Param::Integer(integer) => i64::try_from(integer).unwrap_or(i64::MAX).to_sql(target),
-            Param::Text(text) => text.to_sql(target),
-        }
-    }
+    let reply = table.apply(group, &call.op)?;
+    let bytes = reply.answer_bytes();
+    Ok(if bytes > call.largest { Reply::Large { too_large: bytes } } else { reply })
 }

@@ -5,11 +5,13 @@ const native = require('../base/native');
 const { misuse, resultUnavailable, translate } = require('../base/errors');
 const { BLANK_RESERVATION, Sealer } = require('../base/format');
 const { checkArgument, is } = require('../base/options');
+const { toEntry } = require('../base/plain-records');
+const { dateIn, newToken } = require('../drivers/contract');
 const { sweep } = require('../engine/sweeper');
-const { attachDriver, attachedDriver, dateIn, newToken } = require('../drivers/contract');
+const { attachDriver, attachedDriver } = require('./attached-driver');
 
 /** @import { AdapterInspection, Recovery, ReserveResult, ResultMetadata } from '../../index' */
-/** @import { Driver, Held, Reserve, Reserved } from '../drivers/contract' */
+/** @import { Driver, Reserve } from '../drivers/contract' */
 
 const SEALER = Symbol('oncekey.sealer');
 
@@ -46,12 +48,6 @@ const driverOf = (/** @type {BuiltInAdapter} */ adapter) =>
 
 const formatOf = (/** @type {BuiltInAdapter} */ adapter) => adapter[SEALER].format;
 
-/**
- * @param {string} record
- * @returns {{ value: unknown, metadata?: ResultMetadata }}
- */
-const entryOf = (record) => JSON.parse(native.toEntry(record));
-
 /** The public `StorageAdapter` methods, on any driver. A store skips them and calls the driver. */
 class BuiltInAdapter {
   /** @param {Driver} driver */
@@ -70,8 +66,7 @@ class BuiltInAdapter {
     return onRow(this, storageKey, async (driver, key, sealer) => {
       const token = newToken();
       /** @type {Reserve} */
-      const op = {
-        op: 'reserve',
+      const call = {
         key,
         token,
         record: recovery ? sealer.seal(key, recovery.note) : BLANK_RESERVATION,
@@ -79,17 +74,16 @@ class BuiltInAdapter {
         retainMs: recovery?.retainMs ?? 0,
         replacing: recovery?.replacing,
       };
-      /** @type {Reserved | Held} */
-      let held = await driver.run(op);
+      let held = await driver.reserve(call);
       // A caller that knows nothing of recovery expects a lapsed lease to be free.
       if (!recovery && held.state === 'abandoned') {
-        held = await driver.run({ ...op, replacing: held.token });
+        held = await driver.reserve({ ...call, replacing: held.token });
       }
       if (held.state === 'reserved') {
         return { outcome: 'reserved', token, ...(recovery && { recovered: held.recovered }) };
       }
       const record = sealer.unseal(key, held.record);
-      if (held.state === 'completed') return { outcome: 'completed', ...entryOf(record) };
+      if (held.state === 'completed') return { outcome: 'completed', ...toEntry(record) };
       if (!recovery) return { outcome: 'in_flight' };
       const lapsed = held.state === 'abandoned' && { lapsedToken: held.token };
       return { outcome: 'in_flight', note: record, ...lapsed };
@@ -113,7 +107,7 @@ class BuiltInAdapter {
       }
       const record = sealer.seal(key, native.fromEntry(entry));
       const save = { key, token: checked(token), record, ttlMs: msUntil(expiresAt) };
-      return Boolean(await driver.run({ op: 'complete', ...save, receipt: newToken() }));
+      return Boolean(await driver.complete({ ...save, receipt: newToken() }));
     });
   }
 
@@ -123,9 +117,7 @@ class BuiltInAdapter {
    * @returns {Promise<boolean>}
    */
   release(storageKey, token) {
-    return onRow(this, storageKey, (driver, key) =>
-      driver.run({ op: 'release', key, token: checked(token) }),
-    );
+    return onRow(this, storageKey, (driver, key) => driver.release({ key, token: checked(token) }));
   }
 
   /**
@@ -136,7 +128,7 @@ class BuiltInAdapter {
    */
   renew(storageKey, token, inFlightExpiresAt) {
     return onRow(this, storageKey, (driver, key) =>
-      driver.run({ op: 'renew', key, token: checked(token), leaseMs: msUntil(inFlightExpiresAt) }),
+      driver.renew({ key, token: checked(token), leaseMs: msUntil(inFlightExpiresAt) }),
     );
   }
 
@@ -146,10 +138,9 @@ class BuiltInAdapter {
    */
   inspect(storageKey) {
     return onRow(this, storageKey, async (driver, key, sealer) => {
-      /** @type {Held | null} */
-      const held = await driver.run({ op: 'read', key });
+      const held = await driver.read({ key });
       if (!held) return { state: 'absent' };
-      const entry = held.state === 'completed' && entryOf(sealer.unseal(key, held.record));
+      const entry = held.state === 'completed' && toEntry(sealer.unseal(key, held.record));
       const expiresAt = dateIn(held.remainingMs ?? 0);
       return { state: held.state, expiresAt, ...entry };
     });
@@ -160,7 +151,7 @@ class BuiltInAdapter {
    * @returns {Promise<boolean>}
    */
   forget(storageKey) {
-    return onRow(this, storageKey, (driver, key) => driver.run({ op: 'forget', key }));
+    return onRow(this, storageKey, (driver, key) => driver.forget({ key }));
   }
 
   cleanup() {
@@ -168,4 +159,4 @@ class BuiltInAdapter {
   }
 }
 
-module.exports = { BuiltInAdapter, driverOf, entryOf, formatOf };
+module.exports = { BuiltInAdapter, driverOf, formatOf };

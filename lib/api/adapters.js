@@ -1,0 +1,109 @@
+'use strict';
+
+// The public adapter classes. Each checks its options and hands them to its driver.
+
+const { checkArgument, checkOptions, is, oneOf, rule, withMethods } = require('../base/options');
+const { MemoryDriver } = require('../drivers/memory/driver');
+const { PostgresDriver } = require('../drivers/postgres/driver');
+const { schemaSql } = require('../drivers/postgres/sql');
+const { RedisDriver } = require('../drivers/redis/driver');
+const { SqliteDriver } = require('../drivers/sqlite/driver');
+const { BuiltInAdapter, driverOf } = require('./adapter-methods');
+
+/** @import { MemoryAdapterOptions, PostgresAdapterOptions, PostgresLikeClient } from '../../index' */
+/** @import { RedisAdapterOptions, SqliteAdapterOptions } from '../../index' */
+
+const DEFAULT_POSTGRES_TABLE = 'idempotency_keys';
+
+const POSTGRES_TABLE = rule(
+  'an SQL identifier, with or without a schema',
+  (value) => typeof value === 'string' && /^[A-Za-z_]\w*(\.[A-Za-z_]\w*)?$/.test(value),
+);
+
+const SQLITE_FILE = rule(
+  'the path of a file (for memory, use MemoryAdapter)',
+  (value) => is.text.accepts(value) && value !== ':memory:',
+);
+
+/** The options that both SQLite forms take. */
+const SQLITE_TABLE_RULES = {
+  tableName: rule(
+    'an SQL identifier',
+    (value) => typeof value === 'string' && /^[A-Za-z_]\w{0,62}$/.test(value),
+  ),
+  init: is.boolean,
+  hashKeys: is.boolean,
+  seal: is.boolean,
+  aad: is.boolean,
+  fingerprintSeal: is.boolean,
+  secret: is.secret,
+  requireSealed: is.boolean,
+  onEvent: is.function,
+};
+
+class MemoryAdapter extends BuiltInAdapter {
+  /** @param {MemoryAdapterOptions} [options] */
+  constructor(options = {}) {
+    checkOptions('MemoryAdapter', options, { maxBytes: is.count });
+    super(new MemoryDriver(options));
+  }
+
+  get size() {
+    return /** @type {MemoryDriver} */ (driverOf(this)).size;
+  }
+}
+
+class SqliteAdapter extends BuiltInAdapter {
+  /** @param {SqliteAdapterOptions} options */
+  constructor(options) {
+    const rules = {
+      ...SQLITE_TABLE_RULES,
+      path: SQLITE_FILE,
+      synchronous: oneOf('full', 'normal'),
+    };
+    checkOptions('SqliteAdapter', options, rules, ['path']);
+    super(new SqliteDriver(options));
+  }
+
+  async close() {
+    await driverOf(this).close?.();
+  }
+}
+
+class RedisAdapter extends BuiltInAdapter {
+  /**
+   * @param {object} client
+   * @param {RedisAdapterOptions} [options]
+   */
+  constructor(client, options = {}) {
+    checkArgument('RedisAdapter: the client', client, withMethods('eval'));
+    checkOptions('RedisAdapter', options, { keyPrefix: is.string, hashKeys: is.boolean });
+    super(new RedisDriver(client, options));
+  }
+}
+
+class PostgresAdapter extends BuiltInAdapter {
+  /**
+   * @param {PostgresLikeClient} pool
+   * @param {PostgresAdapterOptions} [options]
+   */
+  constructor(pool, options = {}) {
+    checkArgument('PostgresAdapter: the pool', pool, withMethods('query'));
+    checkOptions('PostgresAdapter', options, { table: POSTGRES_TABLE, hashKeys: is.boolean });
+    const { table = DEFAULT_POSTGRES_TABLE, hashKeys = false } = options;
+    super(new PostgresDriver(pool, { table, hashKeys }));
+  }
+
+  static schemaSql(table = DEFAULT_POSTGRES_TABLE) {
+    checkArgument('PostgresAdapter.schemaSql: the table', table, POSTGRES_TABLE);
+    return schemaSql(table);
+  }
+}
+
+module.exports = {
+  MemoryAdapter,
+  PostgresAdapter,
+  RedisAdapter,
+  SQLITE_TABLE_RULES,
+  SqliteAdapter,
+};

@@ -1,0 +1,122 @@
+'use strict';
+
+// `idempotencyKey.memoryStore` and `idempotencyKey.dbStore`.
+
+const native = require('../base/native');
+const { misuse, translate, translated } = require('../base/errors');
+const { Events } = require('../base/events');
+const { PLAIN, createFormat } = require('../base/format');
+const { DAY_MS, checkArgument, checkOptions, is, withMethods } = require('../base/options');
+const { fromKeyValue, toKeyValue } = require('../base/plain-records');
+const { EVICTED, MemoryDriver } = require('../drivers/memory/driver');
+const { HandleDriver } = require('../drivers/sqlite/handle');
+const { UNSUPPORTED, resealNow } = require('../engine/reseal');
+const { BuiltInAdapter, formatOf } = require('./adapter-methods');
+const { SQLITE_TABLE_RULES } = require('./adapters');
+const { attachDriver, attachedDriver } = require('./attached-driver');
+const { vaultSecret } = require('./vault');
+
+/** @import { DbStore, DbStoreOptions, MemoryStore, MemoryStoreOptions } from '../../index' */
+/** @import { ResealResult } from '../../index' */
+/** @import { Driver, Held, Op } from '../drivers/contract' */
+
+const DEFAULT_MAX_ENTRIES = 10_000;
+
+/**
+ * A store with synchronous `get`, `set` and `delete` that is also an adapter. Its methods need no
+ * `this`.
+ * @param {Driver & { sendNow: (op: Op, args: object) => any }} driver
+ * @returns {DbStore}
+ */
+function recordStore(driver) {
+  const { sendNow } = driver;
+  const adapter = new BuiltInAdapter(driver);
+  const format = formatOf(adapter);
+  const events = new Events(driver.onEvent);
+  const rowKeyOf = (/** @type {string} */ key) => translated(() => native.rowKey(format, '', key));
+  let owesWarning = driver.expectsSecret && driver.layout.secret === undefined;
+
+  /** @type {DbStore} */
+  const store = {
+    reserve: adapter.reserve.bind(adapter),
+    complete: adapter.complete.bind(adapter),
+    release: adapter.release.bind(adapter),
+    renew: adapter.renew.bind(adapter),
+    inspect: adapter.inspect.bind(adapter),
+    forget: adapter.forget.bind(adapter),
+    cleanup: adapter.cleanup.bind(adapter),
+
+    get(key) {
+      const rowKey = rowKeyOf(key);
+      try {
+        /** @type {Held | null} */
+        const held = sendNow('read', { key: rowKey });
+        if (held?.state !== 'completed') return null;
+        return toKeyValue(native.transcode(format, PLAIN, rowKey, held.record));
+      } catch (cause) {
+        const error = translate(cause);
+        if (error.code === 'IDEMPOTENCY_RECORD_UNREADABLE') {
+          events.emit('idempotency.unseal_failed', { scope: '', key });
+        }
+        throw error;
+      }
+    },
+
+    set(key, value, ttlMs = driver.ttlMs ?? DAY_MS) {
+      const rowKey = rowKeyOf(key);
+      checkArgument('set: ttlMs', ttlMs, is.duration);
+      let record;
+      try {
+        record = native.transcode(PLAIN, format, rowKey, fromKeyValue(value));
+      } catch {
+        throw misuse('set: the record must be { fingerprint, statusCode, headers, body (base64) }');
+      }
+      if (owesWarning) events.alert('idempotency.plaintext_fallback');
+      owesWarning = false;
+      const written = translated(() =>
+        sendNow('put', { key: rowKey, record, ttlMs: Math.ceil(ttlMs) }),
+      );
+      if (written === EVICTED) events.emit('idempotency.evicted');
+    },
+
+    delete(key) {
+      translated(() => sendNow('forget', { key: rowKeyOf(key) }));
+    },
+  };
+  attachDriver(store, driver, { ...store });
+  return store;
+}
+
+/**
+ * @param {MemoryStoreOptions} [options]
+ * @returns {MemoryStore}
+ */
+function memoryStore(options = {}) {
+  const rules = { maxEntries: is.count, ttlMs: is.duration, onEvent: is.function };
+  checkOptions('memoryStore', options, rules);
+  const { maxEntries = DEFAULT_MAX_ENTRIES, ttlMs, onEvent } = options;
+  const driver = new MemoryDriver({ maxEntries, ttlMs, onEvent });
+  return Object.assign(recordStore(driver), { _resetForTest: () => driver.free() });
+}
+
+/**
+ * @param {DbStoreOptions} options
+ * @returns {DbStore}
+ */
+function dbStore(options) {
+  checkOptions('dbStore', options, { ...SQLITE_TABLE_RULES, db: withMethods('prepare') }, ['db']);
+  const secret = options.secret ?? vaultSecret();
+  return recordStore(translated(() => new HandleDriver(options, secret)));
+}
+
+/**
+ * @param {unknown} store
+ * @returns {ResealResult}
+ */
+function resealMigrate(store) {
+  const driver = attachedDriver(Object(store));
+  if (!(driver instanceof HandleDriver)) return { ...UNSUPPORTED };
+  return translated(() => resealNow(driver.layout, createFormat(driver.layout), driver.sendNow));
+}
+
+module.exports = { dbStore, memoryStore, resealMigrate };

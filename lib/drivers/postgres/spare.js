@@ -1,0 +1,126 @@
+'use strict';
+
+const { performance } = require('node:perf_hooks');
+const { clearInterval, setInterval } = require('node:timers');
+const { ignore } = require('../../base/events');
+
+const IDLE_MS = 1000;
+const CHECK_MS = 50;
+/** An attempt may hang for as long as the network is away, so a new one does not wait for it. */
+const ATTEMPT_PAUSE_MS = 1000;
+const CONNECT_TIMEOUT_MS = 5000;
+
+/**
+ * Runs `action` with other pool options, which pg reads as `connect` or `query` is called.
+ * @template T
+ * @param {any} pool
+ * @param {Record<string, number>} options
+ * @param {() => T} action
+ */
+function withPoolOptions(pool, options, action) {
+  const before = Object.keys(options).map((name) => [name, pool.options[name]]);
+  Object.assign(pool.options, options);
+  try {
+    return action();
+  } finally {
+    for (const [name, value] of before) {
+      if (value === undefined) delete pool.options[name];
+      else pool.options[name] = value;
+    }
+  }
+}
+
+/**
+ * One connection beyond the size of a pool that the app has used up, so that leases are still
+ * renewed. The pool itself makes it: it then has the password and the `connect` hooks that set a
+ * role or `search_path`, and `pool.end()` waits for it.
+ */
+class Spare {
+  /** @type {any} */
+  #client;
+  #isBusy = false;
+  #lastUsedAt = 0;
+  #nextAttemptAt = 0;
+  /** @type {NodeJS.Timeout | undefined} */
+  #timer;
+  /** Whether the latest attempt to connect failed, as at the server's connection limit. */
+  hasFailed = false;
+  #pool;
+  #onChange;
+
+  /**
+   * @param {any} pool
+   * @param {() => void} onChange
+   */
+  constructor(pool, onChange) {
+    this.#pool = pool;
+    this.#onChange = onChange;
+  }
+
+  get isFree() {
+    return this.#client !== undefined && !this.#isBusy;
+  }
+
+  async open() {
+    const pool = this.#pool;
+    if (this.#client || pool.idleCount > 0 || performance.now() < this.#nextAttemptAt) return;
+    this.#nextAttemptAt = performance.now() + ATTEMPT_PAUSE_MS;
+    const options = {
+      max: pool.totalCount + 1,
+      connectionTimeoutMillis: pool.options.connectionTimeoutMillis || CONNECT_TIMEOUT_MS,
+    };
+    try {
+      this.#adopt(await withPoolOptions(pool, options, () => pool.connect()));
+      this.#nextAttemptAt = 0;
+      this.hasFailed = false;
+    } catch {
+      this.hasFailed = true;
+    }
+    this.#onChange();
+  }
+
+  /** @param {any} client */
+  #adopt(client) {
+    if (this.#client) return void client.on('error', ignore).release(true);
+    this.#client = client.on('error', this.#onBroken);
+    this.#lastUsedAt = performance.now();
+    this.#timer = setInterval(this.#closeIfUnneeded, CHECK_MS).unref();
+  }
+
+  /** Gives the connection, and the function to call when done with it. */
+  take() {
+    const client = this.#client;
+    this.#isBusy = true;
+    /** @param {boolean} isBroken */
+    const release = (isBroken) => {
+      if (client !== this.#client) return;
+      this.#isBusy = false;
+      this.#lastUsedAt = performance.now();
+      if (isBroken) this.#close(true);
+      else this.#closeIfUnneeded();
+    };
+    return { client, release };
+  }
+
+  #onBroken = () => this.#close(true);
+
+  #closeIfUnneeded = () => {
+    if (!this.isFree) return;
+    const pool = this.#pool;
+    // Once another connection has gone, this one fills a place that the app may be waiting for.
+    if (pool.totalCount <= pool.options.max) this.#close(false);
+    else if (pool.ending || performance.now() - this.#lastUsedAt >= IDLE_MS) this.#close(true);
+  };
+
+  /** @param {boolean} isDestroyed Otherwise the pool keeps it. */
+  #close(isDestroyed) {
+    const client = this.#client;
+    this.#client = undefined;
+    this.#isBusy = false;
+    clearInterval(this.#timer);
+    client.off('error', this.#onBroken);
+    client.release(isDestroyed);
+  }
+}
+
+module.exports = { Spare, withPoolOptions };

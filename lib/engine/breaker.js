@@ -1,0 +1,60 @@
+'use strict';
+
+const { performance } = require('node:perf_hooks');
+const { timedOut } = require('../base/deadline');
+
+const MAX_UNANSWERED = 1000;
+const PROBE_PAUSE_MS = 250;
+/** Unanswered probes stay in the client's queue, so the pause grows with their number. */
+const PROBES_PER_STEP = 120;
+
+/**
+ * A circuit breaker. Each reserve that a store leaves unanswered stays in its client's memory, and
+ * must be given back later. So once many have gone unanswered for a whole deadline, new ones are
+ * refused at once, but for one now and then. The first reply ends that.
+ */
+class Breaker {
+  #unanswered = 0;
+  #silentSince = 0;
+  #probes = 0;
+  #nextProbeAt = 0;
+  /** @type {unknown} */
+  #lastFailure;
+  #timeoutMs;
+
+  /** @param {number} timeoutMs */
+  constructor(timeoutMs) {
+    this.#timeoutMs = timeoutMs;
+  }
+
+  /** Throws if a reserve is not to be sent. */
+  admit() {
+    if (this.#unanswered === 0) this.#silentSince = performance.now();
+    else if (this.#unanswered >= MAX_UNANSWERED) this.#admitProbe(performance.now());
+    this.#unanswered++;
+  }
+
+  /** @param {number} now */
+  #admitProbe(now) {
+    if (now - this.#silentSince < this.#timeoutMs) return;
+    if (now < this.#nextProbeAt) throw (this.#lastFailure ??= timedOut());
+    this.#nextProbeAt = now + PROBE_PAUSE_MS * Math.ceil(++this.#probes / PROBES_PER_STEP);
+  }
+
+  noteReply() {
+    this.#unanswered = 0;
+    this.#probes = 0;
+    this.#lastFailure = undefined;
+  }
+
+  /**
+   * @param {unknown} error
+   * @param {boolean} leftNothing Whether it failed in time and with nothing to give back.
+   */
+  noteFailure(error, leftNothing) {
+    this.#lastFailure = error;
+    if (leftNothing && this.#unanswered > 0) this.#unanswered--;
+  }
+}
+
+module.exports = { Breaker };

@@ -1,0 +1,49 @@
+'use strict';
+
+/** @import { HandlerContext } from '../../index' */
+/** @import { Run } from './run' */
+
+/**
+ * What a handler sees of its run. The members are getters, so unused ones cost nothing, and the
+ * functions need no `this`, so they can be destructured.
+ * @implements {HandlerContext}
+ */
+class Context {
+  #run;
+
+  /** @param {Run} run */
+  constructor(run) {
+    this.recovered = run.recovered;
+    this.#run = run;
+  }
+
+  get signal() {
+    return this.#run.signal;
+  }
+
+  get keep() {
+    return () => void (this.#run.choice = 'keep');
+  }
+
+  get abandon() {
+    return () => this.#run.abandon();
+  }
+}
+
+/** `req.idempotency`. */
+class RequestContext extends Context {
+  #run;
+
+  /** @param {Run} run */
+  constructor(run) {
+    super(run);
+    this.key = run.request.key;
+    this.#run = run;
+  }
+
+  get release() {
+    return () => void (this.#run.choice = 'release');
+  }
+}
+
+module.exports = { Context, RequestContext };

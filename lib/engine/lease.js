@@ -1,0 +1,131 @@
+'use strict';
+
+const { performance } = require('node:perf_hooks');
+const { clearInterval, setInterval } = require('node:timers');
+const { doubled } = require('../base/deadline');
+const { reasonOf } = require('../base/errors');
+
+/** @import { Records } from './records' */
+/** @import { Run } from './run' */
+
+const TICKS_PER_LEASE = 8;
+const LONGEST_TICK_MS = 1000;
+
+/** The state of renewing one run's reservation. */
+class Lease {
+  /** Its index among the held leases, or -1. */
+  index = -1;
+  /** Renewals sent since the last one that the store answered or refused. */
+  unanswered = 0;
+  nextRenewalAt = 0;
+
+  /**
+   * @param {Run} run
+   * @param {number} renewsUntil
+   */
+  constructor(run, renewsUntil) {
+    this.run = run;
+    this.renewsUntil = renewsUntil;
+  }
+
+  get isHeld() {
+    return this.index >= 0;
+  }
+}
+
+/** Renews the leases of running handlers from one timer, and tells a run when its lease expires. */
+class Leases {
+  /** @type {Lease[]} An array, since adding to a Set would cost a tenth of a call to memory. */
+  #held = [];
+  /** @type {NodeJS.Timeout | undefined} */
+  #timer;
+  #records;
+
+  /** @param {Records} records */
+  constructor(records) {
+    this.#records = records;
+  }
+
+  /** @param {Lease} lease */
+  hold(lease) {
+    if (lease.isHeld) return;
+    lease.index = this.#held.push(lease) - 1;
+    if (this.#timer !== undefined) return;
+    const tickMs = Math.min(this.#records.leaseMs / TICKS_PER_LEASE, LONGEST_TICK_MS);
+    this.#timer = setInterval(this.#tick, tickMs).unref();
+  }
+
+  /** @param {Lease} lease */
+  drop(lease) {
+    if (!lease.isHeld) return;
+    const last = /** @type {Lease} */ (this.#held.pop());
+    if (last !== lease) {
+      this.#held[lease.index] = last;
+      last.index = lease.index;
+    }
+    lease.index = -1;
+  }
+
+  /** The timer would otherwise keep a closed store in memory until its next tick. */
+  stopIfIdle() {
+    if (this.#held.length > 0) return;
+    clearInterval(this.#timer);
+    this.#timer = undefined;
+  }
+
+  #tick = () => {
+    this.stopIfIdle();
+    const now = performance.now();
+    for (const lease of [...this.#held]) if (lease.isHeld) this.#tend(lease, now);
+  };
+
+  /**
+   * @param {Lease} lease
+   * @param {number} now
+   */
+  #tend(lease, now) {
+    const { driver, leaseMs } = this.#records;
+    const { leaseEndsAt } = lease.run.reservation;
+    const endsAt = Math.min(now + leaseMs, lease.renewsUntil);
+    const canExtend = !driver.lacks?.renew && endsAt >= Math.max(now, leaseEndsAt) + 1;
+    if (now >= leaseEndsAt) {
+      // If it can be, it is still renewed: until someone takes over, that keeps duplicates out.
+      if (!canExtend) this.drop(lease);
+      lease.run.onLeaseLapsed();
+    }
+    // A third of the way through, which leaves time to try again.
+    const isDue = leaseEndsAt - now <= (leaseMs * 2) / 3 && now >= lease.nextRenewalAt;
+    if (canExtend && isDue && lease.isHeld) this.#extend(lease, now, endsAt);
+  }
+
+  /**
+   * A renewal may be stuck on a dead connection, so an overdue one is followed by another. The
+   * gaps double, or they would pile up in the client of a store that is away.
+   * @param {Lease} lease
+   * @param {number} now
+   * @param {number} endsAt
+   */
+  async #extend(lease, now, endsAt) {
+    const records = this.#records;
+    const { run } = lease;
+    const { reservation, request } = run;
+    const timeoutMs = doubled(records.timeoutMs, lease.unanswered);
+    lease.nextRenewalAt = now + Math.min(doubled(records.leaseMs / 4, lease.unanswered), timeoutMs);
+    lease.unanswered++;
+    try {
+      if (await records.renew(reservation, Math.ceil(endsAt - now), timeoutMs, true)) {
+        reservation.leaseEndsAt = Math.max(reservation.leaseEndsAt, endsAt);
+      } else if (lease.isHeld) {
+        this.drop(lease);
+        run.onRenewalRefused();
+      }
+    } catch (error) {
+      if (lease.isHeld) request.events.emit('idempotency.store_failure', request, reasonOf(error));
+      if (reasonOf(error) === 'TIMEOUT') return;
+    }
+    lease.unanswered = 0;
+    lease.nextRenewalAt = 0;
+  }
+}
+
+module.exports = { Lease, Leases };

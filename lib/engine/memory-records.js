@@ -1,0 +1,90 @@
+'use strict';
+
+const { randomInt } = require('node:crypto');
+const { performance } = require('node:perf_hooks');
+const native = require('../base/native');
+const { createFormat } = require('../base/format');
+const { EVICTED, FENCED } = require('../drivers/memory/driver');
+const { Records } = require('./records');
+const { asFinding } = require('./reserver');
+
+/** @import { Finding } from '../../native/binding' */
+/** @import { MemoryDriver } from '../drivers/memory/driver' */
+/** @import { Request } from './engine' */
+/** @import { Answer, Reservation, Settings } from './records' */
+
+// From a random start, so that a token of another process or store owns nothing here.
+let lastToken = randomInt(2 ** 47);
+
+/** The core holds this store, so reserving, saving and releasing are one synchronous call each. */
+class MemoryRecords extends Records {
+  #driver;
+
+  /**
+   * @param {MemoryDriver} driver
+   * @param {Settings} settings
+   */
+  constructor(driver, settings) {
+    // Memory seals nothing, but options that no other store would take are still refused.
+    createFormat(settings.layout);
+    super(driver, { ...settings, layout: driver.layout });
+    this.#driver = driver;
+  }
+
+  /**
+   * @param {Request} request
+   * @returns {Reservation | Finding}
+   */
+  reserve(request) {
+    const { scope, key, ttlMs, fingerprint } = request;
+    const { id } = this.#driver;
+    const { leaseMs } = this;
+    const token = ++lastToken;
+    const mode = this.modeOf(request);
+    const found = native.memoryAcquire(id, scope, key, token, leaseMs, ttlMs, mode, fingerprint);
+    if (typeof found !== 'boolean') return asFinding(found);
+    const leaseEndsAt = performance.now() + leaseMs;
+    return { verdict: 'reserved', request, rowKey: '', token, recovered: found, leaseEndsAt };
+  }
+
+  /**
+   * @param {Reservation} reservation
+   * @param {Answer} answer
+   * @param {(isRefused: boolean) => void} onEnd
+   */
+  save(reservation, { body, head, status }, onEnd) {
+    const { scope, key, ttlMs, fingerprint, events } = reservation.request;
+    const { id } = this.#driver;
+    const token = Number(reservation.token) || -1;
+    const written = native.memoryComplete(
+      id,
+      scope,
+      key,
+      token,
+      ttlMs,
+      fingerprint,
+      body,
+      head,
+      status,
+    );
+    if (written === EVICTED) events.emit('idempotency.evicted');
+    onEnd(written === FENCED);
+    return written !== FENCED;
+  }
+
+  /**
+   * @param {Reservation} reservation
+   * @param {(isRefused: boolean) => void} onEnd
+   */
+  release(reservation, onEnd) {
+    const wasFreed = Boolean(this.#driver.sendNow('release', this.ownerOf(reservation)));
+    onEnd(!wasFreed);
+    return wasFreed;
+  }
+
+  freeMemory() {
+    if (!this.#driver.isShared) this.#driver.free();
+  }
+}
+
+module.exports = { MemoryRecords };

@@ -1,0 +1,275 @@
+'use strict';
+
+const { performance } = require('node:perf_hooks');
+const native = require('../base/native');
+const { withDeadline } = require('../base/deadline');
+const { resultUnavailable } = require('../base/errors');
+const { createFormat } = require('../base/format');
+const { dateIn, newToken } = require('../drivers/contract');
+const { reseal } = require('./reseal');
+const { Reserver } = require('./reserver');
+const { Sweeper, sweep } = require('./sweeper');
+const { Writes } = require('./writes');
+
+/** @import { Finding } from '../../native/binding' */
+/** @import { Inspection } from '../../index' */
+/** @import { Layout } from '../base/format' */
+/** @import { Complete, Driver } from '../drivers/contract' */
+/** @import { Request } from './engine' */
+
+/**
+ * @typedef {object} Reservation
+ * @property {'reserved'} verdict
+ * @property {Request} request
+ * @property {string} rowKey Empty on the memory store, which is called with the scope and key.
+ * @property {string | number} token A number only on the memory store, where that is cheaper.
+ * @property {boolean} recovered
+ * @property {number} leaseEndsAt On this process's monotonic clock. Never later than in the store.
+ */
+
+/**
+ * Whether the token owned its key, or the error if the write goes on in the background.
+ * @typedef {boolean | Error} Written
+ */
+
+/**
+ * A value's JSON with its metadata, a response's bytes with its headers, or no body if the answer
+ * is lost. An `error` says why a value is lost.
+ * @typedef {{ body?: string | Uint8Array, head?: string, status: number, error?: Error }} Answer
+ */
+
+/** @typedef {{ layout: Layout, leaseMs: number, timeoutMs: number, takesOver: boolean }} Settings */
+
+/** @type {Answer} The work ran, and its answer is lost. */
+const UNAVAILABLE = { body: undefined, head: undefined, status: 0 };
+
+// The bits of a request's mode, as `src/node/arguments.rs` reads them.
+const WANTS_RESPONSE = 1;
+const TAKES_OVER = 2;
+
+/** Joins the core, which knows what records mean, to a driver, which moves them. */
+class Records {
+  #layout;
+  #reserver;
+  #writes;
+  #sweeper;
+
+  /**
+   * @param {Driver} driver
+   * @param {Settings} settings
+   */
+  constructor(driver, { layout, leaseMs, timeoutMs, takesOver }) {
+    this.driver = driver;
+    this.leaseMs = leaseMs;
+    this.timeoutMs = timeoutMs;
+    this.takesOver = takesOver;
+    this.format = createFormat(layout);
+    this.#layout = layout;
+    this.#writes = new Writes(this);
+    this.#sweeper = driver.needsSweeping ? new Sweeper(() => this.cleanup(true)) : undefined;
+    this.#reserver = new Reserver(this, this.#writes, {
+      lacksSecret: Boolean(driver.expectsSecret) && layout.secret === undefined,
+      onFailure: (error) => driver.isFull?.(error) && this.#sweeper?.sweepSoon(),
+    });
+  }
+
+  /** @param {{ scope: string, key: string }} request */
+  rowKeyOf({ scope, key }) {
+    return native.rowKey(this.format, scope, key);
+  }
+
+  /** @param {Request} request */
+  modeOf(request) {
+    return (request.wantsResponse ? WANTS_RESPONSE : 0) | (this.takesOver ? TAKES_OVER : 0);
+  }
+
+  /**
+   * @param {Request} request
+   * @returns {Reservation | Finding | Promise<Reservation | Finding>}
+   */
+  reserve(request) {
+    return this.#reserver.reserve(request, this.rowKeyOf(request), this.leaseMs);
+  }
+
+  /**
+   * @param {Request} request
+   * @param {string} token
+   * @returns {Reservation}
+   */
+  reservationOf(request, token) {
+    const rowKey = this.rowKeyOf(request);
+    return { verdict: 'reserved', request, rowKey, token, recovered: false, leaseEndsAt: 0 };
+  }
+
+  /**
+   * How a driver names a reservation.
+   * @param {Reservation} reservation
+   */
+  ownerOf({ request, rowKey, token }) {
+    return { key: rowKey || this.rowKeyOf(request), token: String(token) };
+  }
+
+  /**
+   * @param {Reservation} reservation
+   * @param {number} leaseMs
+   * @param {number} [timeoutMs]
+   * @param {boolean} [isBackground]
+   */
+  async renew(reservation, leaseMs, timeoutMs = this.timeoutMs, isBackground = false) {
+    const renewing = this.driver.renew({ ...this.ownerOf(reservation), leaseMs, timeoutMs });
+    return Boolean(await withDeadline(renewing, timeoutMs, isBackground));
+  }
+
+  /**
+   * Gives the reservation a lease that is live when this resolves. False if it has lost its key.
+   * @param {Reservation} reservation
+   */
+  async refresh(reservation) {
+    // The reply to a renewal can be late too, so each further one asks for that much longer.
+    for (let delayMs = 0; ;) {
+      const sentAt = performance.now();
+      const leaseMs = this.leaseMs + Math.ceil(delayMs);
+      const isOwner = this.driver.lacks?.renew
+        ? await this.#reserveAgain(reservation, leaseMs)
+        : await this.renew(reservation, leaseMs);
+      if (!isOwner) return false;
+      reservation.leaseEndsAt = sentAt + leaseMs;
+      delayMs = performance.now() - sentAt;
+      if (leaseMs - delayMs > this.leaseMs / 2) return true;
+    }
+  }
+
+  /**
+   * @param {Reservation} reservation
+   * @param {number} leaseMs
+   */
+  async #reserveAgain(reservation, leaseMs) {
+    this.giveBack(reservation);
+    const found = await this.#reserver.reserve(reservation.request, reservation.rowKey, leaseMs);
+    if (found.verdict !== 'reserved') return false;
+    reservation.token = found.token;
+    reservation.recovered ||= found.recovered;
+    return true;
+  }
+
+  /**
+   * Frees, in the background, a key whose handler never started.
+   * @param {Reservation} reservation
+   */
+  giveBack(reservation) {
+    this.#reserver.giveBacks.add(this.ownerOf(reservation), reservation.request.ttlMs, true);
+  }
+
+  /**
+   * An answer that cannot be encoded is saved as lost, and is given an `error`.
+   * @param {Reservation} reservation
+   * @param {Answer} answer
+   * @returns {Complete}
+   */
+  prepareSave(reservation, answer) {
+    const { fingerprint, ttlMs } = reservation.request;
+    const { key, token } = this.ownerOf(reservation);
+    const encode = (/** @type {Answer} */ { body, head, status }) =>
+      native.encodeAnswer(this.format, key, fingerprint, body, head, status);
+    let record;
+    try {
+      record = encode(answer);
+    } catch (cause) {
+      record = encode(UNAVAILABLE);
+      answer.error = resultUnavailable(cause);
+    }
+    this.#sweeper?.expect(ttlMs);
+    return { key, token, record, ttlMs, receipt: newToken(), timeoutMs: this.timeoutMs };
+  }
+
+  /** @param {Reservation} reservation */
+  prepareLostAnswer(reservation) {
+    return this.prepareSave(reservation, UNAVAILABLE);
+  }
+
+  /**
+   * @param {Reservation} reservation
+   * @param {Answer} answer
+   * @param {(isRefused: boolean) => void} onEnd Called when the write is over, retries and all.
+   * @returns {Written | Promise<Written>}
+   */
+  save(reservation, answer, onEnd) {
+    return this.#writes.send(reservation, this.prepareSave(reservation, answer), onEnd);
+  }
+
+  /**
+   * @param {Reservation} reservation
+   * @param {(isRefused: boolean) => void} onEnd
+   * @returns {Written | Promise<Written>}
+   */
+  release(reservation, onEnd) {
+    const { key, token } = this.ownerOf(reservation);
+    // Work that succeeded never frees its key, even if its caller takes a failed save for failure.
+    if (this.#writes.hasUnsavedAnswer(key, token)) return false;
+    return this.#writes.send(reservation, { key, token, timeoutMs: this.timeoutMs }, onEnd);
+  }
+
+  /** @param {Request} request */
+  read(request) {
+    const { timeoutMs } = this;
+    return withDeadline(this.driver.read({ key: this.rowKeyOf(request), timeoutMs }), timeoutMs);
+  }
+
+  /**
+   * @param {Request} request
+   * @returns {Promise<Inspection>}
+   */
+  async inspect(request) {
+    const held = await this.read(request);
+    if (!held) return { state: 'absent' };
+    const isLost =
+      held.state === 'completed' &&
+      native.isUnavailable(this.format, this.rowKeyOf(request), held.record);
+    const state = isLost ? 'unavailable' : held.state;
+    const { remainingMs = -1 } = held;
+    return remainingMs < 0 ? { state } : { state, expiresAt: dateIn(remainingMs) };
+  }
+
+  /** @param {Request} request */
+  async forget(request) {
+    const { timeoutMs } = this;
+    const forgetting = this.driver.forget({ key: this.rowKeyOf(request), timeoutMs });
+    return Boolean(await withDeadline(forgetting, timeoutMs));
+  }
+
+  /** @param {boolean} [isBackground] */
+  cleanup(isBackground) {
+    return sweep(this.driver, this.timeoutMs, isBackground);
+  }
+
+  reseal() {
+    return reseal(this.#layout, this.format, this.driver, this.timeoutMs);
+  }
+
+  /** The number of answers that the store has yet to take. */
+  get unsaved() {
+    return this.#writes.unsaved;
+  }
+
+  /** Whether no save is pending, and no key may yet have to be freed. */
+  get isIdle() {
+    return this.#writes.isIdle && this.#reserver.isIdle;
+  }
+
+  /** Sends at once whatever waits for its next attempt. */
+  hurry() {
+    this.#writes.hurry();
+    this.#reserver.giveBacks.hurry();
+  }
+
+  async close() {
+    this.#sweeper?.stop();
+    this.#reserver.giveBacks.stop();
+    await this.driver.close?.();
+  }
+
+  /** Drops the records that nothing but this store can reach. */
+  freeMemory() {}
+}
+
+module.exports = { Records, UNAVAILABLE };

@@ -1,0 +1,86 @@
+'use strict';
+
+const { withDeadline } = require('../base/deadline');
+const { reasonOf } = require('../base/errors');
+const { newToken } = require('../drivers/contract');
+
+/** @import { Records, Reservation } from './records' */
+
+/** Failures that say nothing about the answer. */
+const PASSING = new Set(['TIMEOUT', 'ROW_LOCKED', 'SQLITE_BUSY']);
+/** About a second and a half of attempts. */
+const FAILURES_BEFORE_DOUBT = 6;
+const PROOFS_NEEDED = 2;
+const SCRATCH_TTL_MS = 1000;
+
+/**
+ * Tells a store that will never take this answer (its encoding, a size limit, a constraint) from
+ * one that is failing for now. Retried for ever, such a save would leave its key to run again after
+ * a restart. So the key is saved as result-unavailable instead.
+ */
+class RefusedAnswer {
+  #failures = 0;
+  /** How often in a row the store took a small record between two failures of the answer. */
+  #proofs = 0;
+  #records;
+  #reservation;
+
+  /**
+   * @param {Records} records
+   * @param {Reservation} reservation
+   */
+  constructor(records, reservation) {
+    this.#records = records;
+    this.#reservation = reservation;
+  }
+
+  /** @param {unknown} error Of the latest attempt to save the answer. */
+  isLikely(error) {
+    if (PASSING.has(reasonOf(error))) return false;
+    return ++this.#failures >= FAILURES_BEFORE_DOUBT || this.#isCertain(error);
+  }
+
+  /**
+   * Gives whether it did. It never rejects.
+   * @param {unknown} error
+   * @param {number} timeoutMs
+   */
+  async saveAsLost(error, timeoutMs) {
+    try {
+      if (this.#isCertain(error) || this.#proofs >= PROOFS_NEEDED) {
+        this.#proofs = 0;
+        const save = this.#records.prepareLostAnswer(this.#reservation);
+        return await withDeadline(this.#records.driver.complete(save), timeoutMs, true);
+      }
+      const isTaken = await withDeadline(this.#saveScratchRecord(), timeoutMs, true);
+      this.#proofs = isTaken ? this.#proofs + 1 : 0;
+    } catch {
+      // The store is failing as a whole, so there is no need to ask again soon.
+      this.#proofs = 0;
+      this.#failures = 0;
+    }
+    return false;
+  }
+
+  /** @param {unknown} error */
+  #isCertain(error) {
+    return Boolean(this.#records.driver.isValueRefused?.(error));
+  }
+
+  /** Under another key: on its own, it would replace the answer just as the store came back. */
+  async #saveScratchRecord() {
+    const records = this.#records;
+    const key = `oncekey-probe-${newToken()}`;
+    const request = { ...this.#reservation.request, key, ttlMs: SCRATCH_TTL_MS };
+    const found = await records.reserve(request);
+    if (found.verdict !== 'reserved') return false;
+    try {
+      return await records.driver.complete(records.prepareLostAnswer(found));
+    } catch (error) {
+      records.giveBack(found);
+      throw error;
+    }
+  }
+}
+
+module.exports = { RefusedAnswer };

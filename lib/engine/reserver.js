@@ -1,0 +1,196 @@
+'use strict';
+
+const { performance } = require('node:perf_hooks');
+const { clearTimeout, setTimeout } = require('node:timers');
+const native = require('../base/native');
+const { timedOut } = require('../base/deadline');
+const { failure } = require('../base/errors');
+const { BLANK_RESERVATION } = require('../base/format');
+const { hadNoEffect, newToken } = require('../drivers/contract');
+const { Breaker } = require('./breaker');
+const { GiveBacks } = require('./give-backs');
+
+/** @import { Finding } from '../../native/binding' */
+/** @import { Reserved } from '../drivers/contract' */
+/** @import { Request } from './engine' */
+/** @import { Records, Reservation } from './records' */
+/** @import { Writes } from './writes' */
+
+/**
+ * One call of `reserve`. It outlives its deadline for as long as the driver holds it, so it has
+ * only what is needed to give the key back.
+ * @typedef {object} Attempt
+ * @property {Request} request
+ * @property {string} key
+ * @property {number} leaseMs
+ * @property {string | undefined} token Set while the store has a reserve that it has not answered.
+ * @property {boolean} callerGaveUp
+ */
+
+/** @type {Finding} */
+const IN_FLIGHT = { verdict: 'in_flight' };
+const TAKEOVER_ATTEMPTS = 4;
+
+/**
+ * A value with no metadata crosses from the core as its JSON alone.
+ * @param {string | Finding} found
+ * @returns {Finding}
+ */
+const asFinding = (found) =>
+  typeof found === 'string' ? { verdict: 'value', json: found } : found;
+
+/** Reserves keys through a driver, and sees that one whose caller has left is freed again. */
+class Reserver {
+  /** Calls that the driver has not answered, those past their deadline included. */
+  #pending = 0;
+  #records;
+  #writes;
+  #breaker;
+  #owesWarning;
+  #onFailure;
+
+  /**
+   * @param {Records} records
+   * @param {Writes} writes
+   * @param {{ lacksSecret: boolean, onFailure: (error: unknown) => void }} options
+   */
+  constructor(records, writes, { lacksSecret, onFailure }) {
+    this.#records = records;
+    this.#writes = writes;
+    this.#owesWarning = lacksSecret;
+    this.#onFailure = onFailure;
+    this.#breaker = new Breaker(records.timeoutMs);
+    this.giveBacks = new GiveBacks(records.driver, records, () => this.#breaker.noteReply());
+  }
+
+  get isIdle() {
+    return this.#pending === 0 && this.giveBacks.isIdle;
+  }
+
+  /**
+   * @param {Request} request
+   * @param {string} key
+   * @param {number} leaseMs
+   * @returns {Promise<Reservation | Finding>}
+   */
+  reserve(request, key, leaseMs) {
+    this.giveBacks.checkRoom();
+    this.#breaker.admit();
+    /** @type {Attempt} */
+    const attempt = { request, key, leaseMs, token: undefined, callerGaveUp: false };
+    this.#pending++;
+    return new Promise((resolve, reject) => {
+      const timer = setTimeout(() => {
+        attempt.callerGaveUp = true;
+        // It may have landed, and its reply may never come.
+        this.#giveBackUnanswered(attempt);
+        reject(timedOut());
+      }, this.#records.timeoutMs);
+      this.#reserve(attempt).then(
+        (found) => {
+          this.#pending--;
+          clearTimeout(timer);
+          resolve(found);
+        },
+        (error) => {
+          this.#pending--;
+          clearTimeout(timer);
+          reject(error);
+        },
+      );
+    });
+  }
+
+  /**
+   * @param {Attempt} attempt
+   * @returns {Promise<Reservation | Finding>}
+   */
+  async #reserve(attempt) {
+    const { request, key, leaseMs } = attempt;
+    const { fingerprint, ttlMs: retainMs } = request;
+    const { driver, format, timeoutMs } = this.#records;
+    // What this process still owes the key must land first: an answer, so that the key is not
+    // taken over, and a release, so that it is not taken for abandoned.
+    const writing = this.#writes.hurryKey(key);
+    if (writing) await writing;
+    const freeing = this.giveBacks.hurryKey(key);
+    if (freeing) await freeing;
+    const record = fingerprint
+      ? native.encodeReservation(format, key, fingerprint)
+      : BLANK_RESERVATION;
+
+    /** @type {string | undefined} */
+    let replacing;
+    for (let tries = 0; tries < TAKEOVER_ATTEMPTS && !attempt.callerGaveUp; tries++) {
+      const token = (attempt.token = newToken());
+      const leaseEndsAt = performance.now() + leaseMs;
+      let held;
+      try {
+        const call = { key, token, record, leaseMs, retainMs, replacing, timeoutMs };
+        held = await driver.reserve(call);
+      } catch (error) {
+        this.#afterFailure(attempt, error);
+        throw error;
+      }
+      this.#breaker.noteReply();
+      attempt.token = undefined;
+      if (held.state === 'reserved') return this.#accept(attempt, held, token, leaseEndsAt);
+      if (attempt.callerGaveUp) this.giveBacks.cancel({ key, token });
+
+      const isLapsed = held.state === 'abandoned';
+      const mode = this.#records.modeOf(request);
+      const found = asFinding(native.judge(format, key, held.record, isLapsed, fingerprint, mode));
+      if (held.state !== 'abandoned') return found;
+      if (this.#writes.hasUnsavedAnswer(key, held.token)) break;
+      replacing = held.token;
+    }
+    return IN_FLIGHT;
+  }
+
+  /**
+   * @param {Attempt} attempt
+   * @param {Reserved} reserved
+   * @param {string} sentToken
+   * @param {number} leaseEndsAt
+   * @returns {Reservation | Finding}
+   */
+  #accept({ request, key, callerGaveUp }, reserved, sentToken, leaseEndsAt) {
+    const { token = sentToken, recovered } = reserved;
+    const mayBeTakeover = recovered !== false && !this.#records.takesOver;
+    if (callerGaveUp || mayBeTakeover) {
+      this.giveBacks.add({ key, token }, request.ttlMs, true);
+      if (callerGaveUp) return IN_FLIGHT;
+      throw failure("the adapter's reserve() did not say that the key is new", 'ADAPTER_REPLY');
+    }
+    if (this.#owesWarning) request.events.alert('idempotency.plaintext_fallback');
+    this.#owesWarning = false;
+    return {
+      verdict: 'reserved',
+      request,
+      rowKey: key,
+      token,
+      recovered: recovered === true,
+      leaseEndsAt,
+    };
+  }
+
+  /**
+   * @param {Attempt} attempt
+   * @param {unknown} error
+   */
+  #afterFailure(attempt, error) {
+    const isOver = hadNoEffect(error) || Boolean(this.#records.driver.issuesTokens);
+    this.#breaker.noteFailure(error, isOver && !attempt.callerGaveUp);
+    if (isOver) this.giveBacks.cancel({ key: attempt.key, token: String(attempt.token) });
+    else this.#giveBackUnanswered(attempt);
+    this.#onFailure(error);
+  }
+
+  /** @param {Attempt} attempt */
+  #giveBackUnanswered({ request, key, token }) {
+    if (token === undefined || this.#records.driver.issuesTokens) return;
+    this.giveBacks.add({ key, token }, request.ttlMs, false);
+  }
+}
+
+module.exports = { Reserver, asFinding };
