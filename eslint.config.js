@@ -3,6 +3,21 @@
 const js = require('@eslint/js');
 const globals = require('globals');
 
+/** The folders of `lib/`. Each imports only from those after it. */
+const LAYERS = ['testing', 'api', 'hosts', 'http', 'engine', 'drivers', 'base'];
+
+/** Refuses a `require` of the folders above `layer`, and of the package's entry points. */
+function importRule(layer, at) {
+  // A selector's pattern cannot hold a slash, so that is \x2F.
+  const above = [...LAYERS.slice(0, at), 'testing', 'index', 'lib'].join('|');
+  const upwards = `/^(\\.\\.\\x2F)+((${above})(\\x2F|\\.js$|$)|\\.\\.$)/`;
+  const rule = {
+    selector: `CallExpression[callee.name="require"] > Literal[value=${upwards}]`,
+    message: `Imports in lib/ point one way: ${LAYERS.join(' > ')}.`,
+  };
+  return { files: [`lib/${layer}/**`], rules: { 'no-restricted-syntax': ['error', rule] } };
+}
+
 module.exports = [
   { ignores: ['native', 'target'] },
   js.configs.recommended,
@@ -15,5 +30,6 @@ module.exports = [
     },
   },
   { files: ['**/*.js'], languageOptions: { sourceType: 'commonjs' } },
+  ...LAYERS.map(importRule),
   { files: ['__test__/**'], languageOptions: { globals: globals.jest } },
 ];
