@@ -128,6 +128,11 @@ class Run {
     }
   }
 
+  /** False on an adapter that has no `renew`. */
+  get canRenew() {
+    return !this.#engine.records.driver.lacks?.renew;
+  }
+
   /** Renews past `maxRunMs`, until the run ends. */
   holdLease() {
     if (this.#lease === undefined || this.#state === 'ended') return;
