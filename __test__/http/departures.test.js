@@ -9,6 +9,7 @@ const compression = require('compression');
 const onFinished = require('on-finished');
 const { httpIdempotency } = require('../..');
 const { gate, never, times } = require('../support');
+const { MapAdapter } = require('../support/map-adapter');
 const { SETUPS, appOn, serve } = require('../support/http');
 
 const ROW = 'x'.repeat(1000);
@@ -167,5 +168,28 @@ describe.each(SETUPS)('on %s with %s', (_framework, _speed, express, create) => 
   test('sendFile after the client has left is recorded at once', async () => {
     const respond = afterwards((res) => res.sendFile(__filename, { dotfiles: 'allow' }));
     expect(await retryAfter(respond, { store: { inFlightTtlMs: 1000 } })).toMatchObject(LOST);
+  });
+
+  // The 2 s of silence are longer than these leases.
+  test('a response that goes silent is recorded as lost before its lease ends', async () => {
+    const silences = [
+      (res) => res.write('half'),
+      afterwards((res) => res.writeHead(200)),
+      afterwards((res) => res.write('')),
+      (res) => {
+        let isGone = false;
+        res.on('close', () => (isGone = true));
+        (function again() {
+          while (!isGone) if (!res.write(ROW)) return res.once('drain', again);
+        })();
+      },
+    ];
+    const options = { store: { inFlightTtlMs: 1000 }, maxBodyBytes: 2 ** 30 };
+    const unrenewable = { store: { adapter: new MapAdapter(), inFlightTtlMs: 1900 } };
+    const retries = await Promise.all([
+      ...silences.map((respond) => retryAfter(respond, options)),
+      retryAfter(silences[0], unrenewable),
+    ]);
+    expect(retries).toMatchObject(retries.map(() => LOST));
   });
 });

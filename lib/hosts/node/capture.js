@@ -51,9 +51,9 @@ class Capture {
    * @param {ServerResponse} res
    * @param {number} maxBodyBytes
    * @param {(answer: Answer) => unknown} settle Gives a promise if it is not done yet.
-   * @param {() => void} [onWait] As in `Recording`.
+   * @param {() => number} onWait As in `Recording`.
    */
-  constructor(req, res, maxBodyBytes, settle, onWait = () => {}) {
+  constructor(req, res, maxBodyBytes, settle, onWait) {
     const onAnswer = (/** @type {Answer} */ answer) => this.#holdUntil(settle(answer));
     const recording = new Recording(req, res, maxBodyBytes, { onAnswer, onWait });
     this.#recording = recording;

@@ -85,12 +85,15 @@ class Departure {
     return hasRoom;
   }
 
-  /** Starts the wait for silence, or starts it anew. */
-  expectMore() {
+  /**
+   * Starts the wait for silence, or starts it anew.
+   * @param {number} longestMs
+   */
+  expectMore(longestMs) {
     const now = performance.now();
     if (now > (this.#waitsUntil ??= now + WRITE_ON_MS)) return;
     clearTimeout(this.#silence);
-    this.#silence = setTimeout(this.#onSilence, SILENCE_MS).unref();
+    this.#silence = setTimeout(this.#onSilence, Math.min(SILENCE_MS, longestMs)).unref();
   }
 
   /** The answer is settled, so nothing is gained by keeping the handler going. */

@@ -11,7 +11,8 @@ const { Head } = require('./head');
 /**
  * @typedef {object} Listener
  * @property {(answer: Answer) => void} onAnswer Called once. A lost answer has no body.
- * @property {() => void} onWait The client has left a begun response, and the rest is awaited.
+ * @property {() => number} onWait The client has left a begun response, and the rest is awaited.
+ *   Gives the longest wait that is safe, in milliseconds.
  */
 
 /**
@@ -147,10 +148,7 @@ class Recording {
   }
 
   #expectMore() {
-    const { departure } = this;
-    if (!departure || this.isSettled) return;
-    this.#listener.onWait();
-    departure.expectMore();
+    if (!this.isSettled) this.departure?.expectMore(this.#listener.onWait());
   }
 
   /** The answer is lost. Its status still decides whether the key is freed. */
