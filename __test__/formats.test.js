@@ -3,11 +3,13 @@
 const { createHash } = require('node:crypto');
 const fs = require('node:fs');
 const path = require('node:path');
+const zlib = require('node:zlib');
 const Database = require('better-sqlite3');
 const express = require('express');
+const fileUpload = require('express-fileupload');
 const multer = require('multer');
 const oncekey = require('..');
-const { SECRET, defer, never, open, refused, tempDir } = require('./support');
+const { SECRET, defer, never, open, refused, tempDir, warnings } = require('./support');
 const { app, counter, serve } = require('./support/http');
 const { MapAdapter } = require('./support/map-adapter');
 
@@ -124,4 +126,66 @@ test.each([
   const post = await serve(app(...parsers, httpIdempotency(store), counter()));
   await post({ path: '/pay?a=1', body, headers: { 'Content-Type': type } });
   expect(adapter.get('key-1').fingerprint).toBe(fixture('fingerprints')[name]);
+});
+
+describe('the second digest and the caller', () => {
+  const added = (name) => require(`./fixtures/format-1-second-digest/${name}.json`);
+  const URLENCODED = 'application/x-www-form-urlencoded';
+  const sent = (type, body, headers) => ({ body, headers: { 'Content-Type': type, ...headers } });
+  const changing = (change) => (req, _res, next) => next(void change(req));
+  const signIn = changing((req) => (req.user = { id: req.headers.user }));
+  const keepRaw = { verify: (req, _res, bytes) => void (req.rawBody = bytes) };
+  const exotic = (req) => (req.body = { a: new Set([1n]), b: new Map([[NaN, new Date(0)]]) });
+
+  beforeEach(() => void warnings());
+
+  test.each([
+    ['a query', { path: '/pay?b=x+y&a[]=%FF&a=1' }, []],
+    ['a flat form', sent(URLENCODED, 'b=2&a=1&a=%C3%A9'), []],
+    ['a nested form', sent(URLENCODED, 'b[y]=2&b[x]=%FF'), []],
+    ['another charset', sent('text/plain; charset=latin1', 'é'), []],
+    ['gzip', sent('text/plain', zlib.gzipSync('hello'), { 'Content-Encoding': 'gzip' }), []],
+    ['bad gzip', sent('text/plain', 'hello', { 'Content-Encoding': 'gzip' }), []],
+    ['multipart', sent(MULTIPART, FORM), []],
+    ['an upload', sent(MULTIPART, FORM), [fileUpload()]],
+    ['JSON as text', {}, [express.text({ type: '*/*' })]],
+    ['rawBody', { body: '[9007199254740993]' }, [express.json(keepRaw)]],
+    ['a described value', {}, [express.json(), changing(exotic)]],
+    ['a caller', { headers: { user: 'ada' } }, []],
+  ])('never change for %s', async (name, request, parsers) => {
+    const adapter = new MapAdapter();
+    const { store } = await open('memory', { adapter });
+    await (
+      await serve(app(signIn, ...parsers, httpIdempotency(store), counter()))
+    )(request);
+    const packed = JSON.parse(adapter.records.get('::key-1').json).value.$oncekey;
+    const { request: digest, caller } = JSON.parse(packed.split('\n')[3])[':oncekey'];
+    expect({ request: digest, caller }).toEqual(added('fingerprints')[name]);
+  });
+
+  async function expectJudgedByThem(guard) {
+    const post = await serve(app(express.json(), signIn, guard, never));
+    const retry = (user, query) => post({ path: `/pay?${query}`, headers: { user } });
+    expect(await retry('ada', 'b=2&a=1')).toMatchObject({ text: 'run 1', isReplay: true });
+    expect((await retry('ada', 'a=1&b=3')).status).toBe(422);
+    expect((await retry('bob', 'a=1&b=2')).status).toBe(422);
+  }
+
+  test.each([
+    ['plain', { seal: false }],
+    ['sealed', { secret: SECRET }],
+    ['keyed', { secret: SECRET, seal: false }],
+  ])('open in a %s row', async (form, options) => {
+    const db = new Database(':memory:');
+    defer(() => db.close());
+    const store = idempotencyKey.dbStore({ db, ...options });
+    const values = '@k, @fingerprint, @status_code, @headers, @body, @expires_at';
+    db.prepare(`INSERT INTO blamejs_idempotency_keys VALUES (${values})`).run(added('rows')[form]);
+    await expectJudgedByThem(idempotencyKey({ store }));
+  });
+
+  test('open on a get/set/delete store', async () => {
+    const store = new Map(Object.entries(added('key-value')));
+    await expectJudgedByThem(idempotencyKey({ store }));
+  });
 });

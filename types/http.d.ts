@@ -21,6 +21,11 @@ export interface RequestIdempotency extends HandlerContext {
   readonly keep: () => void;
   /** Frees the key after this response, whatever its status. */
   readonly release: () => void;
+  /**
+   * Says that the work may or may not have happened. A response outside 2xx is then not stored,
+   * and the key stays held until its lease runs out.
+   */
+  readonly abandon: () => void;
 }
 
 declare global {
@@ -58,7 +63,10 @@ export type Middleware<Req> = (
 
 /** The options that both middlewares take. */
 export interface MiddlewareOptions<Req> {
-  /** Whose key this is. `false` says that all clients share keys. Default: shared, with a warning. */
+  /**
+   * Whose key this is. `false` says that all clients share keys. Default: shared, with a warning,
+   * and 422 for a retry from another caller.
+   */
   scope?: ((req: Req) => string | number | Promise<string | number>) | false;
   /** Default: all but OPTIONS. For `idempotencyKey`: POST, PUT, PATCH and DELETE. */
   methods?: readonly string[];
@@ -87,7 +95,7 @@ export interface HttpIdempotencyOptions<
   required?: boolean;
   /** If false, a key replays for any request. Default: true. */
   fingerprint?: boolean;
-  /** The limit for a body that the middleware reads itself. Default: 10 MiB. */
+  /** The limit for a body that the middleware reads or inflates itself. Default: 10 MiB. */
   maxRequestBytes?: number;
 }
 
@@ -100,6 +108,8 @@ export interface IdempotencyKeyOptions<
   Req extends HttpRequest = AnyRequest,
 > extends MiddlewareOptions<Req> {
   store: KeyValueStore | IdempotencyStore | StorageAdapter;
+  /** Another name for `scope`. */
+  scopeFn?: MiddlewareOptions<Req>['scope'];
   /** Default: `'idempotency-key'`. */
   headerName?: string;
   /** Default: false. */

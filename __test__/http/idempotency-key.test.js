@@ -180,3 +180,11 @@ test.each(SQLITES)(
     for (const secret of ['private', fingerprint, body]) expect(bytes.includes(secret)).toBe(false);
   },
 );
+
+test('a body of no stated length that is left out still reaches the handler', async () => {
+  const echo = async (req, res) => res.end(Buffer.concat(await req.toArray()));
+  const post = await route({ bodyFingerprintFallback: 'method-path-only' }, echo);
+  const answer = post({ body: 'a', isOpen: true, headers: { 'Content-Type': 'text/plain' } });
+  answer.request.end('b');
+  expect((await answer).text).toBe('ab');
+});

@@ -1,12 +1,14 @@
 'use strict';
 
-// The two public middlewares: one `Middleware`, under two sets of names and defaults.
+// The two public middlewares: one `Guard`, under two sets of names and defaults.
 
 const { misuse } = require('../base/errors');
+const { warn } = require('../base/events');
 const { checkOptions, either, is, oneOf, rule, withMethods } = require('../base/options');
 const { KeyValueDriver } = require('../drivers/custom/key-value');
 const { Engine } = require('../engine/engine');
-const { Middleware } = require('../hosts/node/middleware');
+const { middlewareOf } = require('../hosts/node/middleware');
+const { Guard } = require('../http/decision');
 const { driverFor, unalteredDriver } = require('./attached-driver');
 const { dbStore, memoryStore, resealMigrate } = require('./record-stores');
 const { engineOf } = require('./store');
@@ -15,6 +17,7 @@ const { engineOf } = require('./store');
 /** @import { MiddlewareOptions } from '../../index' */
 
 const MIB = 1024 * 1024;
+const MAX_REQUEST_BYTES = 10 * MIB;
 const HEADER = 'idempotency-key';
 const KEY_VALUE_METHODS = ['get', 'set', 'delete'];
 
@@ -48,10 +51,14 @@ function among(methods) {
 /**
  * @param {Engine} engine
  * @param {MiddlewareOptions<any>} options
+ * @param {object} store
  */
-function sharedSettings(engine, options) {
+function sharedSettings(engine, options, store) {
+  const given = Object.keys(options).filter((name) => Reflect.get(options, name) !== undefined);
   const { replayHeader = true, problemBaseUrl = '/problems' } = options;
   return {
+    stated: [...new Set(['store', ...given])],
+    store,
     scope: options.scope,
     bodyFingerprint: options.bodyFingerprint,
     ttlMs: Math.ceil(options.ttlMs ?? engine.ttlMs),
@@ -78,19 +85,28 @@ function httpIdempotency(store, options = {}) {
   if (options.fingerprint === false && options.bodyFingerprint) {
     throw misuse('httpIdempotency: option "bodyFingerprint" needs "fingerprint" left on');
   }
-  return new Middleware(engine, {
-    ...sharedSettings(engine, options),
+  const readsBody = options.fingerprint !== false && !options.bodyFingerprint;
+  if (!readsBody && options.maxRequestBytes !== undefined) {
+    const message =
+      'httpIdempotency: option "maxRequestBytes" limits no request, since with "bodyFingerprint" ' +
+      'or "fingerprint: false" the guard does not read the body. Set the limit on your parser.';
+    warn('IDEMPOTENCY_OPTION_IGNORED', message);
+  }
+  const guard = new Guard(engine, {
+    ...sharedSettings(engine, options, store),
     header: (options.header ?? HEADER).toLowerCase(),
     required: options.required ?? true,
     covers: options.methods ? among(options.methods) : (method) => method !== 'OPTIONS',
     fingerprint: options.fingerprint ?? true,
-    maxRequestBytes: options.maxRequestBytes ?? 10 * MIB,
+    readsBody,
+    maxRequestBytes: options.maxRequestBytes ?? MAX_REQUEST_BYTES,
     expectsBody: () => false,
     toleratesUnseenBody: false,
     storeResponse: options.storeResponse ?? ((status) => status >= 200 && status < 300),
     maxBodyBytes: options.maxBodyBytes ?? 8 * MIB,
     events: engine.events,
-  }).handle;
+  });
+  return middlewareOf(guard);
 }
 
 /** @param {IdempotencyKeyOptions<any>} options */
@@ -112,6 +128,7 @@ function idempotencyKey(options) {
   const rules = {
     ...SHARED_RULES,
     store: either(keyValueStore, ownStore, is.adapter),
+    scopeFn: SHARED_RULES.scope,
     headerName,
     requireIdempotencyKey: is.boolean,
     bodyFingerprintFallback: oneOf('deny', 'method-path-only'),
@@ -120,20 +137,30 @@ function idempotencyKey(options) {
     onEvent: is.function,
   };
   checkOptions('idempotencyKey', options, rules, ['store']);
+  const { store, scope, scopeFn, onEvent, secret, requireSealed } = options;
+  if (scope !== undefined && scopeFn !== undefined && scope !== scopeFn) {
+    throw misuse('idempotencyKey: "scope" and "scopeFn" are one option, so give only one of them');
+  }
   const engine = engineFor(options);
-  return new Middleware(engine, {
-    ...sharedSettings(engine, options),
+  const guard = new Guard(engine, {
+    ...sharedSettings(engine, options, store),
+    scope: scope ?? scopeFn,
     header: (options.headerName ?? HEADER).toLowerCase(),
     required: options.requireIdempotencyKey ?? false,
     covers: among(options.methods ?? ['POST', 'PUT', 'PATCH', 'DELETE']),
     fingerprint: true,
-    maxRequestBytes: undefined,
+    readsBody: false,
+    maxRequestBytes: MAX_REQUEST_BYTES,
     expectsBody: among(['POST', 'PUT', 'PATCH']),
     toleratesUnseenBody: options.bodyFingerprintFallback === 'method-path-only',
     storeResponse: options.storeResponse ?? ((status) => status < 500),
     maxBodyBytes: options.maxBodyBytes ?? MIB,
-    events: engine.events.and(options.onEvent),
-  }).handle;
+    events: engine.events.and(onEvent),
+    onEvent,
+    secret,
+    requireSealed,
+  });
+  return middlewareOf(guard);
 }
 
 module.exports = {

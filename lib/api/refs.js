@@ -2,13 +2,12 @@
 
 const { InvalidIdempotencyKeyError, misuse, translated } = require('../base/errors');
 const { warn } = require('../base/events');
-const { ofContent } = require('../base/fingerprint');
+const { ofRef } = require('../base/fingerprint');
 const { scopeText } = require('../base/options');
 
 /** @import { Ref } from '../../index' */
 /** @import { Engine, Request } from '../engine/engine' */
 
-const NO_TARGET = { method: '', url: '' };
 const FINGERPRINTED_TOKEN = /^fp\.([0-9a-f]{64})\.(.*)$/s;
 
 /** Turns the refs and tokens that callers hold into the engine's requests and runs. */
@@ -60,7 +59,7 @@ class Refs {
       request.fingerprint = digest;
       return this.#engine.begin(request);
     };
-    const digest = ofContent(NO_TARGET, '', content);
+    const digest = ofRef(content);
     return typeof digest === 'string' ? begin(digest) : digest.then(begin);
   }
 

@@ -107,20 +107,20 @@ function isPlain(value) {
 }
 
 /**
- * What an instance's getters give. They are the only view of its private fields.
+ * What an instance shows beside its enumerable members: its other properties, and its getters.
  * @param {any} value
  */
-function gettersOf(value) {
-  const read = (/** @type {string} */ name) => {
+function hiddenMembersOf(value) {
+  const getters = classesOf(value)
+    .flatMap((prototype) => Object.entries(Object.getOwnPropertyDescriptors(prototype)))
+    .flatMap(([name, { get }]) => (get ? [name] : []));
+  return [...Reflect.ownKeys(value), ...getters].flatMap((name) => {
     try {
-      return [[name, value[name]]];
+      return [[String(name), value[name]]];
     } catch {
       return [];
     }
-  };
-  return classesOf(value)
-    .flatMap((prototype) => Object.entries(Object.getOwnPropertyDescriptors(prototype)))
-    .flatMap(([name, { get }]) => (get ? read(name) : []));
+  });
 }
 
 /**
@@ -141,19 +141,22 @@ function contentsOf(value) {
   if (isConsumable || /^(Weak\w+|Promise|Blob|File)$/.test(tag)) return undefined;
 
   /** @type {any[][]} */
-  const members = Object.entries(value);
+  const members = [];
+  for (const name in value) members.push([name, value[name]]);
   if (isBoxedPrimitive(value)) return { items: [value.valueOf()], members };
   if (tag === 'RegExp' || isNativeError(value)) return { items: [String(value)], members };
   const items = typeof value[Symbol.iterator] === 'function' ? [...value] : undefined;
-  const isPrivate = hasPrivateFields(value);
   if (typeof value.toJSON === 'function') {
     // `toJSON` may mask a member. Libraries keep their caches under names like `_locale`.
     const own = members.filter(([name, it]) => !/^[_$]/.test(name) || Object(it) !== it);
     return { items: [value.toJSON(), ...(items ?? [])], members: own };
   }
   if (items) return { items, members };
-  if (isPrivate || members.length === 0) members.push(...gettersOf(value));
-  const shown = isPrivate && !String(value).startsWith('[object ') ? [String(value)] : [];
+  const isPrivate = hasPrivateFields(value);
+  if (!isPrivate && members.length > 0) return { items: [], members };
+  members.push(...hiddenMembersOf(value));
+  const text = typeof value.toString === 'function' ? String(value.toString()) : '[object ';
+  const shown = text.startsWith('[object ') ? [] : [text];
   return isPrivate && members.length + shown.length === 0 ? undefined : { items: shown, members };
 }
 

@@ -108,7 +108,4 @@ function ofRequest({ method, url, caller }, content) {
   );
 }
 
-/** @type {(target: unknown, contentType: string, value: unknown) => Digest} */
-const ofContent = (_target, _contentType, value) => ofRef(value);
-
-module.exports = { chunkOf, ofContent, ofRef, ofRequest };
+module.exports = { chunkOf, ofRef, ofRequest };

@@ -2,11 +2,10 @@
 
 // Turns what a host found of a request's body into the content that the core compares.
 
-const { promisify } = require('node:util');
-const zlib = require('node:zlib');
 const { describe, parsedJsonOf, strictJsonOf, tagOf } = require('../base/describe');
 const { misuse } = require('../base/errors');
 const { chunkOf } = require('../base/fingerprint');
+const { decoderOf } = require('./codings');
 
 /** @import { Chunk, Content } from '../base/fingerprint' */
 
@@ -29,15 +28,6 @@ const { chunkOf } = require('../base/fingerprint');
  * @typedef {Body | { onlyRaw: Chunk } | undefined} FoundBody
  */
 
-/** @type {Map<string, Function | undefined>} Node has zstd from 22.15. */
-const INFLATERS = new Map([
-  ['gzip', zlib.gunzip],
-  ['x-gzip', zlib.gunzip],
-  ['deflate', zlib.inflate],
-  ['br', zlib.brotliDecompress],
-  ['zstd', Reflect.get(zlib, 'zstdDecompress')],
-]);
-
 /**
  * @param {Chunk[]} chunks
  * @param {string} coding
@@ -45,11 +35,11 @@ const INFLATERS = new Map([
  * @returns {Promise<Buffer | undefined>} Undefined if they do not inflate, or pass the limit.
  */
 async function inflate(chunks, coding, limit) {
-  const inflater = INFLATERS.get(coding);
-  if (!inflater) return undefined;
+  const decode = decoderOf(coding);
+  if (!decode) return undefined;
   const bytes = Buffer.concat(chunks.map((it) => (typeof it === 'string' ? Buffer.from(it) : it)));
   const maxOutputLength = Math.min(limit, 2 ** 31 - 1);
-  return promisify(inflater)(bytes, { maxOutputLength }).catch(() => undefined);
+  return decode(bytes, { maxOutputLength }).catch(() => undefined);
 }
 
 /**

@@ -1,6 +1,8 @@
 'use strict';
 
-/** @import { ServerResponse } from 'node:http' */
+const { IdempotencyError } = require('../base/errors');
+
+/** @import { HttpResponse } from './decision' */
 
 /** @type {Record<string, [status: number, name: string, title: string] | undefined>} */
 const PROBLEMS = {
@@ -19,25 +21,32 @@ const PROBLEMS = {
 /** The cause's own message is for the operator: it may name hosts, files or tables. */
 const STORE_DETAIL = 'The request was not processed. Retry it with the same idempotency key';
 
-/** @param {any} error */
-const isProblem = (error) => Object.hasOwn(PROBLEMS, error?.code);
+/**
+ * Whether `error` is a refusal of the request, as opposed to a fault of the app.
+ * @param {unknown} error
+ * @returns {error is IdempotencyError}
+ */
+const isProblem = (error) =>
+  error instanceof IdempotencyError && Object.hasOwn(PROBLEMS, error.code);
 
 /**
- * Sends an RFC 9457 problem.
- * @param {ServerResponse} res
+ * An RFC 9457 problem.
  * @param {{ code: string, message: string }} error
  * @param {string} baseUrl With no closing slash.
+ * @returns {HttpResponse}
  */
-function sendProblem(res, { code, message }, baseUrl) {
+function problemOf({ code, message }, baseUrl) {
   const [status, name, title] = /** @type {[number, string, string]} */ (PROBLEMS[code]);
   const detail = status === 503 ? STORE_DETAIL : message;
   const type = `${baseUrl}/idempotency/${name}`;
-  res.statusCode = status;
-  res.setHeader('Content-Type', 'application/problem+json');
-  res.setHeader('Cache-Control', 'no-store');
-  if (status === 503 || name === 'in-flight') res.setHeader('Retry-After', '1');
+  const headers = {
+    'Content-Type': 'application/problem+json',
+    'Cache-Control': 'no-store',
+    ...((status === 503 || name === 'in-flight') && { 'Retry-After': '1' }),
+  };
   // Without `error`, stripe-node takes a 409 for a success.
-  res.end(JSON.stringify({ type, title, status, detail, code, error: detail }));
+  const body = Buffer.from(JSON.stringify({ type, title, status, detail, code, error: detail }));
+  return { status, headers, body };
 }
 
-module.exports = { isProblem, sendProblem };
+module.exports = { isProblem, problemOf };

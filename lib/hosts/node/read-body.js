@@ -1,9 +1,9 @@
 'use strict';
 
 const { IdempotencyError } = require('../../base/errors');
+const { http2StreamOf } = require('./departure');
 
 /** @import { IncomingMessage, ServerResponse } from 'node:http' */
-/** @import { Http2ServerRequest } from 'node:http2' */
 
 /** @param {number} limit */
 const tooLarge = (limit) =>
@@ -14,12 +14,6 @@ const tooLarge = (limit) =>
 
 const cutShort = () =>
   new IdempotencyError('The request body was cut short', 'IDEMPOTENCY_BODY_UNAVAILABLE');
-
-/**
- * @param {IncomingMessage} req
- * @returns {Http2ServerRequest['stream'] | undefined}
- */
-const http2StreamOf = (req) => (req.httpVersionMajor > 1 ? Object(req).stream : undefined);
 
 /**
  * Under a `checkContinue` listener the client holds its body back until it gets a 100. The app's
@@ -71,8 +65,8 @@ function readBody(req, res, limit) {
     if (declared > limit) throw tooLarge(limit);
     const stream = http2StreamOf(req);
     if (req.destroyed || stream?.destroyed) throw cutShort();
-    // Node discards a body that nobody has read, but not one that was read and put back.
-    res.once('finish', () => req.resume());
+    // HTTP/1 discards a body that nobody has read, but not one that was read and put back.
+    if (!stream) res.once('finish', () => req.resume());
     const encoding = req.readableEncoding ?? undefined;
     /** @type {any[]} Strings, if someone has set an encoding. */
     const chunks = [];
@@ -111,4 +105,19 @@ function readBody(req, res, limit) {
   });
 }
 
-module.exports = { http2StreamOf, readBody };
+/**
+ * Waits for the first byte of the body or for its end, and takes nothing from it.
+ * @param {IncomingMessage} req
+ * @returns {Promise<void>}
+ */
+function untilBodyStarts(req) {
+  return new Promise((resolve) => {
+    if (req.readableLength > 0 || req.complete || http2StreamOf(req)?.readableEnded)
+      return resolve();
+    const done = () => resolve(void req.off('readable', done).off('close', done));
+    req.read(0);
+    req.on('readable', done).on('close', done);
+  });
+}
+
+module.exports = { readBody, untilBodyStarts };

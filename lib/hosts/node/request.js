@@ -1,15 +1,17 @@
 'use strict';
 
-// Finds the body of a request, wherever earlier middleware has left it.
+// Describes a Node request for the decision. Most of that is finding the body, wherever earlier
+// middleware has left it.
 
 const { isUint8Array } = require('node:util').types;
-const { chunkOf, ofRequest: ofContent } = require('../../base/fingerprint');
-const { contentOf } = require('../../http/body');
-const { http2StreamOf, readBody } = require('./read-body');
+const { chunkOf } = require('../../base/fingerprint');
+const { http2StreamOf, isDisconnected } = require('./departure');
+const { readBody, untilBodyStarts } = require('./read-body');
 const { uploadsOf } = require('./uploads');
 
 /** @import { IncomingMessage, ServerResponse } from 'node:http' */
 /** @import { Body, FoundBody } from '../../http/body' */
+/** @import { HttpRequest } from '../../http/decision' */
 /**
  * @typedef {IncomingMessage & { originalUrl?: string, body?: any, _body?: boolean, _rawBody?: any,
  *   rawBody?: unknown, file?: unknown, files?: unknown, fields?: unknown, user?: any, auth?: any,
@@ -28,7 +30,10 @@ const contentTypeOf = (/** @type {Request} */ req) => req.headers['content-type'
 function hasBody(req) {
   const { 'content-length': length, 'transfer-encoding': encoding } = req.headers;
   if (length !== undefined) return Number(length) > 0;
-  return encoding !== undefined || http2StreamOf(req)?.endAfterHeaders === false;
+  const stream = http2StreamOf(req);
+  if (!stream) return encoding !== undefined;
+  const hasEndedEmpty = stream.readableEnded && !stream.readableDidRead;
+  return !stream.endAfterHeaders && !hasEndedEmpty;
 }
 
 /**
@@ -92,8 +97,10 @@ function findBody(req, res, maxBytes) {
   }
   // A middleware that is still reading has not finished `rawBody` either.
   if (req.readableDidRead || req.readableFlowing) return undefined;
-  if (maxBytes === undefined) return undefined;
-  return readBody(req, res, maxBytes).then((sent) => ({ sent }));
+  if (maxBytes !== undefined) return readBody(req, res, maxBytes).then((sent) => ({ sent }));
+  // On HTTP/2 a request with no body may say so only in its next frame, which `hasBody` must see.
+  const mayBeEmpty = http2StreamOf(req) && !req.headers['content-length'] && !req.headers.expect;
+  return mayBeEmpty ? untilBodyStarts(req).then(() => undefined) : undefined;
 }
 
 /**
@@ -108,38 +115,40 @@ function bodyGiven(req, given) {
   return req.readableEnded || !isPlaceholder(req) ? parsedBody(req) : undefined;
 }
 
-/** @type {(req: Request, body: FoundBody, limit?: number) => any} */
-function digestOf(req, body, limit = 10 * 2 ** 20) {
-  if (body === undefined) return undefined;
-  const target = {
-    method: req.method ?? '',
-    url: req.originalUrl ?? req.url ?? '',
-    caller: undefined,
-  };
-  const header = (/** @type {string} */ name) => req.headers[name]?.toString();
-  const content = contentOf(
-    'onlyRaw' in body ? { sent: [body.onlyRaw], isKept: true } : body,
-    header,
-    limit,
-  );
-  return content instanceof Promise
-    ? content.then((it) => ofContent(target, it))
-    : ofContent(target, content);
+/**
+ * Whether it is too late to answer: the client has left, or someone else has answered.
+ * @param {Request} req
+ * @param {ServerResponse} res
+ */
+const isOver = (req, res) => res.writableEnded || res.destroyed || isDisconnected(req);
+
+/** @param {ServerResponse} res */
+function closeSignal(res) {
+  const controller = new AbortController();
+  res.once('close', () => controller.abort());
+  return controller.signal;
 }
 
-/** @type {(req: Request, res: ServerResponse, limit: number | undefined) => any} */
-function ofRequest(req, res, limit) {
-  const body = findBody(req, res, limit);
-  return body instanceof Promise
-    ? body.then((it) => digestOf(req, it, limit))
-    : digestOf(req, body, limit);
-}
+/**
+ * @param {Request} req
+ * @param {ServerResponse} res
+ * @returns {HttpRequest}
+ */
+const requestOf = (req, res) => ({
+  method: req.method ?? '',
+  url: req.originalUrl ?? req.url ?? '',
+  header(name) {
+    const value = req.headers[name];
+    return Array.isArray(value) ? value.join(', ') : value?.toString();
+  },
+  hasBody: () => hasBody(req),
+  body: (maxBytes) => findBody(req, res, maxBytes),
+  bodyGiven: (given) => bodyGiven(req, given),
+  credentials: req,
+  subject: req,
+  context: req.idempotency,
+  isOver: () => isOver(req, res),
+  signal: () => closeSignal(res),
+});
 
-/** @type {(req: Request, given: unknown) => any} */
-const ofGiven = (req, given) => digestOf(req, { given });
-
-/** @type {(req: Request, given: unknown) => any} */
-const ofHookResult = (req, given) =>
-  given === undefined || given === null ? undefined : digestOf(req, bodyGiven(req, given));
-
-module.exports = { bodyGiven, findBody, hasBody, ofGiven, ofHookResult, ofRequest };
+module.exports = { requestOf };

@@ -1,0 +1,56 @@
+'use strict';
+
+// A server on the release in `directory`. It notes each run in a file, and reports its port.
+
+const fs = require('node:fs');
+const Database = require('better-sqlite3');
+const express = require('express');
+const multer = require('multer');
+const { ioredis, postgresPool } = require('../../harness/backends');
+const { childSettings } = require('../../harness/child');
+
+const { directory, place, secret, seal, ledger } = childSettings();
+const oncekey = require(directory);
+
+const adapter = {
+  sqlite: () => new oncekey.SqliteAdapter({ path: place.file, seal }),
+  'better-sqlite3': () => oncekey.idempotencyKey.dbStore({ db: new Database(place.file), seal }),
+  ioredis: () => new oncekey.RedisAdapter(ioredis(place.port), { keyPrefix: `${place.name}:` }),
+  postgres: () => new oncekey.PostgresAdapter(postgresPool(place.port), { table: place.name }),
+}[place.kind]();
+const store = oncekey.createIdempotencyStore({ adapter, secret, onEvent() {} });
+
+/** Handlers that were asked to hold on, until the parent sends a message. */
+const held = [];
+process.on('message', () => held.splice(0).forEach((answer) => answer()));
+
+function pay(req, res) {
+  fs.appendFileSync(ledger, `${req.idempotency.key}\n`);
+  const answer = () => res.status(201).json({ pid: process.pid });
+  if (!req.headers.hold) return answer();
+  held.push(answer);
+  process.send('holding');
+}
+
+function signIn(req, _res, next) {
+  if (req.headers.user) req.user = { id: req.headers.user };
+  next();
+}
+
+const keepRaw = { verify: (req, _res, bytes) => void (req.rawBody = bytes) };
+const parsers = [express.json(keepRaw), express.urlencoded(), express.text(), multer().any()];
+const toSet = (req, _res, next) => next(void (req.body.ids = new Set(req.body.ids)));
+const guard = oncekey.httpIdempotency(store);
+
+process.removeAllListeners('warning');
+const server = express()
+  .use(signIn)
+  .post('/unread', guard, pay)
+  .post('/parsed', parsers, guard, pay)
+  .post('/set', parsers, toSet, guard, pay)
+  .post('/any', oncekey.httpIdempotency(store, { fingerprint: false }), pay)
+  .post('/reserve', parsers, async (req, res) => res.json(await store.reserve(req.body)))
+  .post('/complete', parsers, async ({ body: { ref, token } }, res) => {
+    res.json(await store.complete(ref, token, 'done'));
+  })
+  .listen(0, '127.0.0.1', () => process.send(server.address().port));

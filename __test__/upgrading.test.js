@@ -1,0 +1,103 @@
+'use strict';
+
+// A rolling deploy: this release and the last one serve the same keys from one store.
+
+const fs = require('node:fs');
+const path = require('node:path');
+const zlib = require('node:zlib');
+const { lastRelease } = require('../harness/last-release');
+const { SECRET, newPlace, tempDir } = require('./support');
+const { send } = require('./support/http');
+const { start } = require('./support/programs');
+
+const FORM = 'application/x-www-form-urlencoded';
+const part = (text) =>
+  `--b\r\nContent-Disposition: form-data; name="f"; filename="a"\r\n\r\n${text}\r\n--b--\r\n`;
+
+/** Each gives a request, and a different one for another `n`. */
+const BODIES = {
+  json: (n) => ({ body: `{"b":${n},"a":12345678901234567891}` }),
+  form: (n) => ({ body: `b=${n}&a=x+y`, headers: { 'Content-Type': FORM } }),
+  text: (n) => ({ body: `é${n}`, headers: { 'Content-Type': 'text/plain; charset=latin1' } }),
+  gzip: (n) => ({ body: zlib.gzipSync(`[${n}]`), headers: { 'Content-Encoding': 'gzip' } }),
+  upload: (n) => ({
+    body: part(n),
+    headers: { 'Content-Type': 'multipart/form-data; boundary=b' },
+  }),
+};
+
+const STORES = [
+  ...['sqlite', 'better-sqlite3', 'ioredis', 'postgres'].flatMap((kind) => [
+    { kind, form: 'plain' },
+    { kind, form: 'sealed', secret: SECRET },
+  ]),
+  { kind: 'sqlite', form: 'keyed but not sealed', secret: SECRET, seal: false },
+];
+
+let last;
+beforeAll(() => void (last = lastRelease()), 20 * 60_000);
+
+async function deploy({ kind, secret, seal }) {
+  const [place, ledger] = [await newPlace(kind), path.join(tempDir(), 'ledger')];
+  const serverOn = async (directory) => {
+    const child = await start('release-server', { directory, place, secret, seal, ledger });
+    return Object.assign((options) => send(child.report, options), { child });
+  };
+  const runs = () => fs.readFileSync(ledger, 'utf8').trim().split('\n');
+  return { old: await serverOn(last), current: await serverOn(path.join(__dirname, '..')), runs };
+}
+
+const as = (user, request) => ({ ...request, headers: { ...request.headers, user } });
+
+test.each(STORES)('on $kind, $form, records cross in both directions', async (store) => {
+  const { old, current, runs } = await deploy(store);
+  const keys = [];
+  for (const [direction, writer, reader] of [
+    ['up', old, current],
+    ['down', current, old],
+  ]) {
+    const keyFor = (name) => keys[keys.push(`${direction} ${name}`) - 1];
+    const expectReplay = async (request) => {
+      const { text } = await writer(request);
+      expect(await reader(request)).toMatchObject({ status: 201, text, isReplay: true });
+    };
+
+    for (const route of ['/unread', '/parsed']) {
+      for (const [name, bodyOf] of Object.entries(BODIES)) {
+        const target = { key: keyFor(`${route} ${name}`), path: `${route}?z=1&a=x+y` };
+        await expectReplay(as('ada', { ...target, ...bodyOf(1) }));
+        expect((await reader(as('ada', { ...target, ...bodyOf(2) }))).status).toBe(422);
+      }
+    }
+    await expectReplay({ key: keyFor('set'), path: '/set', json: { ids: [1] } });
+    await expectReplay(as('ada', { key: keyFor('any'), path: '/any' }));
+
+    const slow = as('ada', { key: keyFor('slow'), path: '/parsed', headers: { hold: 1 } });
+    const first = writer(slow);
+    await writer.child.next();
+    expect((await reader(slow)).status).toBe(409);
+    expect((await reader({ ...slow, json: {} })).status).toBe(422);
+    writer.child.process.send('answer');
+    const { text } = await first;
+    expect(await reader(slow)).toMatchObject({ text, isReplay: true });
+
+    const ref = { key: `${direction} by hand`, fingerprint: { at: 1 } };
+    const call = async (server, path, json) => JSON.parse((await server({ path, json })).text);
+    const { token } = await call(writer, '/reserve', ref);
+    expect(await call(reader, '/complete', { ref, token })).toBe(true);
+    expect(await call(writer, '/reserve', ref)).toEqual({ outcome: 'completed', value: 'done' });
+  }
+  expect(runs()).toEqual(keys);
+});
+
+test('a record is judged by the rule of the release that wrote it', async () => {
+  const { old, current } = await deploy({ kind: 'better-sqlite3' });
+  const retries = async (writer, key) => {
+    await writer(as('ada', { key, path: '/unread?a=1&b=2' }));
+    const reordered = await current(as('ada', { key, path: '/unread?b=2&a=1' }));
+    const stranger = await current(as('bob', { key, path: '/unread?a=1&b=2' }));
+    return [reordered.status, stranger.status];
+  };
+  expect(await retries(old, 'old')).toEqual([422, 201]);
+  expect(await retries(current, 'new')).toEqual([201, 422]);
+});

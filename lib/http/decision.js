@@ -1,0 +1,223 @@
+'use strict';
+
+// What to do with one HTTP request: let it pass, answer it, or run its handler. It knows no
+// framework. A host describes the request, and carries the decision out.
+
+const native = require('../base/native');
+const { IN_FLIGHT_MESSAGE, IdempotencyError, misuse, translated } = require('../base/errors');
+const { warn } = require('../base/events');
+const { scopeText } = require('../base/options');
+const { andThen } = require('./and-then');
+const { callerOf, hasCredentials } = require('./caller');
+const { fingerprintOf } = require('./comparison');
+const { isProblem, problemOf } = require('./problems');
+const { replayOf } = require('./replay');
+const { overruledOptions } = require('./settings');
+
+/** @import { Engine, Outcome, Request as Attempt } from '../engine/engine' */
+/** @import { Run } from '../engine/run' */
+/** @import { FoundBody } from './body' */
+/** @import { Credentials } from './caller' */
+/** @import { Settings } from './settings' */
+
+/**
+ * A request, as a host describes it. What costs something to find out is a function.
+ * @typedef {object} HttpRequest
+ * @property {string} method
+ * @property {string} url The path and query as the client sent them.
+ * @property {(name: string) => string | undefined} header Repeated headers are joined by ", ".
+ * @property {() => boolean} hasBody Whether the client announced one.
+ * @property {(maxBytes: number | undefined) => FoundBody | Promise<FoundBody>} body It may read up
+ *   to `maxBytes` that no parser has, and reads nothing if that is undefined.
+ * @property {(given: unknown) => FoundBody} [bodyGiven] The body that a result of
+ *   `bodyFingerprint` stands for, if that can be more than the result itself.
+ * @property {Credentials} credentials
+ * @property {unknown} subject What `scope` and `bodyFingerprint` are called with.
+ * @property {unknown} context The `context` of an earlier guard's decision, if there was one.
+ * @property {() => boolean} isOver Whether the client has left, or someone else has answered.
+ * @property {() => AbortSignal} signal Aborts when the client leaves.
+ */
+
+/**
+ * Among the headers, `[]` removes one that outer middleware has set, and `['', text]` appends to it.
+ * @typedef {object} HttpResponse
+ * @property {number} status
+ * @property {Record<string, string | number | string[]>} headers
+ * @property {Buffer} body
+ */
+
+/**
+ * `pass` calls the handler unguarded, and `drop` does nothing, since nobody waits for an answer.
+ * After `run` the key is reserved, and the host must settle the run.
+ * @typedef {{ action: 'pass' } | { action: 'drop' } | { action: 'respond', response: HttpResponse }
+ *   | { action: 'run', run: Run, context: Run['context'] }} Decision
+ */
+
+/** @type {Decision} */
+const PASS = { action: 'pass' };
+/** @type {Decision} */
+const DROP = { action: 'drop' };
+const IN_FLIGHT = { code: 'IDEMPOTENCY_IN_FLIGHT', message: IN_FLIGHT_MESSAGE };
+
+/** @type {WeakMap<any, Settings>} The settings that each running request is guarded under. */
+const settingsOfContext = new WeakMap();
+
+/** @type {(response: HttpResponse) => Decision} */
+const respond = (response) => ({ action: 'respond', response });
+
+class Guard {
+  /** @type {Set<string>} The warnings that it has raised. */
+  #warned = new Set();
+  #engine;
+
+  /**
+   * @param {Engine} engine
+   * @param {Settings} settings
+   */
+  constructor(engine, settings) {
+    this.#engine = engine;
+    this.settings = settings;
+  }
+
+  /**
+   * It gives a promise only if it has to wait, which the memory store never makes it do. It throws
+   * or rejects only for a fault of the app, such as a `scope` function that fails.
+   * @param {HttpRequest} request
+   * @returns {Decision | Promise<Decision>}
+   */
+  decide(request) {
+    const { settings } = this;
+    if (!settings.covers(request.method)) return PASS;
+    const earlier = request.context !== undefined && settingsOfContext.get(request.context);
+    if (earlier) return this.#leaveTo(earlier);
+    const sent = request.header(settings.header);
+    if (sent === undefined && !settings.required) return PASS;
+    try {
+      const decision = this.#guard(request, sent);
+      return decision instanceof Promise ? decision.catch(this.#refuse) : decision;
+    } catch (error) {
+      return this.#refuse(error);
+    }
+  }
+
+  /**
+   * Whether a response is stored, if its handler did not say.
+   * @param {number} status
+   */
+  keeps = (status) => {
+    try {
+      return this.settings.storeResponse(status);
+    } catch (error) {
+      const message = '"storeResponse" threw, so the response is stored';
+      warn('IDEMPOTENCY_STORE_RESPONSE_THREW', message, Object(error).stack);
+      return true;
+    }
+  };
+
+  /** @param {unknown} error */
+  #refuse = (error) => {
+    if (!isProblem(error)) throw error;
+    return respond(problemOf(error, this.settings.problemBaseUrl));
+  };
+
+  /**
+   * @param {HttpRequest} request
+   * @param {string | undefined} sent The key's header.
+   */
+  #guard(request, sent) {
+    const { settings } = this;
+    if (sent === undefined) {
+      const message = `The ${settings.header} header is required`;
+      throw new IdempotencyError(message, 'IDEMPOTENCY_KEY_MISSING');
+    }
+    const key = translated(() => native.keyFromHeader(sent));
+    return andThen(settings.scope ? settings.scope(request.subject) : '', (given) => {
+      const scope = checkedScope(given);
+      const caller = scope === '' ? this.#unscopedCaller(request) : undefined;
+      return andThen(fingerprintOf(request, settings, { scope, key, caller }), (fingerprint) => {
+        if (request.isOver()) return DROP;
+        const { ttlMs, waitMs, events } = settings;
+        /** @type {Attempt} */
+        const attempt = { scope, key, fingerprint, wantsResponse: true, ttlMs, waitMs, events };
+        if (waitMs > 0) attempt.signal = request.signal();
+        // tenant-idempotency filed a key under the header as it was sent, quotes and all.
+        if (sent !== key && sent.length <= 255) attempt.legacyKey = sent;
+        return andThen(this.#engine.begin(attempt), (outcome) => this.#act(request, outcome));
+      });
+    });
+  }
+
+  /**
+   * @param {HttpRequest} request
+   * @param {Outcome} outcome
+   * @returns {Decision | Promise<Decision>}
+   */
+  #act(request, outcome) {
+    const { settings } = this;
+    if (outcome.verdict === 'in_flight') {
+      return respond(problemOf(IN_FLIGHT, settings.problemBaseUrl));
+    }
+    if (outcome.verdict !== 'run') {
+      return andThen(replayOf(outcome, request.header, settings.replayHeader), respond);
+    }
+    return andThen(request.isOver() ? undefined : outcome.start(), () => {
+      if (request.isOver()) {
+        outcome.release();
+        return DROP;
+      }
+      const { context } = outcome;
+      settingsOfContext.set(context, settings);
+      return { action: 'run', run: outcome, context };
+    });
+  }
+
+  /**
+   * @param {HttpRequest} request
+   * @returns {string | undefined} Undefined if the app means its users to share keys.
+   */
+  #unscopedCaller(request) {
+    if (this.settings.scope === false) return undefined;
+    if (hasCredentials(request)) {
+      const message =
+        "Authenticated users share idempotency keys, so one could be sent another's response. " +
+        'Pass a "scope" function that gives the user, or "scope: false" if that is meant.';
+      this.#warnOnce('IDEMPOTENCY_SCOPE_MISSING', message);
+    }
+    return callerOf(request.credentials);
+  }
+
+  /** @param {Settings} earlier Those of the guard that already holds this request's key. */
+  #leaveTo(earlier) {
+    const options = overruledOptions(earlier, this.settings);
+    if (options.length > 0) {
+      const message =
+        `An earlier guard handles this request, so a later one's "${options.join('", "')}" had ` +
+        'no effect. Mount only one of them on this route, or give them the same options.';
+      this.#warnOnce('IDEMPOTENCY_OPTION_IGNORED', message);
+    }
+    return PASS;
+  }
+
+  /**
+   * @param {string} code
+   * @param {string} message
+   */
+  #warnOnce(code, message) {
+    if (this.#warned.has(message)) return;
+    this.#warned.add(message);
+    warn(code, message);
+  }
+}
+
+/** @param {unknown} given What the `scope` function gave. */
+function checkedScope(given) {
+  const scope = scopeText(given);
+  try {
+    if (scope !== '') native.checkScope(scope);
+  } catch (error) {
+    throw misuse(`The "scope" function gave a bad value. ${Object(error).message}`);
+  }
+  return scope;
+}
+
+module.exports = { Guard };
