@@ -5,10 +5,17 @@ const http = require('node:http');
 const { setTimeout: sleep } = require('node:timers/promises');
 const { HOST } = require('../harness/servers');
 
+/** Open requests on even the least busy server, at which no new order is begun. */
+const BUSY = 16;
+
+const loadOf = (seat) => (seat.isListening ? seat.openRequests : Infinity);
+
 /** Sends requests to any server, and keeps what each key was answered. */
 class Clients {
   requests = 0;
   drops = 0;
+  /** How many requests got each status, or none. */
+  statuses = {};
   /** @type {Map<string, { mode: string, acknowledged: Set<string>, final?: object }>} */
   keys = new Map();
   /** Answers that no fault explains. */
@@ -21,11 +28,15 @@ class Clients {
     this.#hasPool = hasPool;
   }
 
+  #count(status) {
+    this.requests++;
+    this.statuses[status] = (this.statuses[status] ?? 0) + 1;
+  }
+
   /** The less busy of two, as a load balancer picks. A server that hangs still gets a share. */
   #pickSeat(random) {
     const { seats } = this.fleet;
     const [one, other] = [random(), random()].map((it) => seats[Math.floor(it * seats.length)]);
-    const loadOf = (seat) => (seat.isListening ? seat.openRequests : Infinity);
     return loadOf(one) <= loadOf(other) ? one : other;
   }
 
@@ -54,13 +65,13 @@ class Clients {
       request.on('error', () => {}).end('{"amount":1}');
       const [response] = await once(request, 'response');
       const answer = JSON.parse(Buffer.concat(await response.toArray()));
-      this.requests++;
+      this.#count(response.statusCode);
       if (![201, 409, 502, 503].includes(response.statusCode))
         this.surprises.push({ key, ...answer });
       return { ...answer, status: response.statusCode };
     } catch (error) {
       // A server that is not listening was sent nothing.
-      if (error.code !== 'ECONNREFUSED') this.requests++;
+      if (error.code !== 'ECONNREFUSED') this.#count('none');
       return {};
     } finally {
       seat.openRequests--;
@@ -86,6 +97,10 @@ class Clients {
   /** One customer after another. Some click twice, and ask again later. */
   async shop(name, random, isDone) {
     for (let order = 0; !isDone(); order++) {
+      // Left to themselves, the clients would take the CPU that the servers need to renew leases.
+      const pauseMs = 10 + random() * 150;
+      do await sleep(pauseMs);
+      while (this.fleet.seats.every((seat) => loadOf(seat) >= BUSY) && !isDone());
       const key = `${name}-${order}`;
       const history = { mode: this.modes[order % this.modes.length], acknowledged: new Set() };
       this.keys.set(key, history);
@@ -95,8 +110,6 @@ class Clients {
       };
       await Promise.all([pay(), random() < 0.3 && pay()]);
       if (random() < 0.3) await pay();
-      // Without a pause, the clients would take the CPU that the servers need to renew leases.
-      await sleep(random() * 200);
     }
   }
 

@@ -55,6 +55,7 @@ async function runOn(store, ledger, settings) {
     const shop = (_, at) => clients.shop(`c${at}`, randomFor(at), isDone);
     await Promise.all([fleet.harm(randomFor, isDone), ...Array.from({ length: customers }, shop)]);
     const made = { requests: clients.requests, ...fleet.faults, drops: clients.drops };
+    made.statuses = { ...clients.statuses };
     const isComplete = isEnough();
     // Handlers whose clients have left are still running.
     await sleep(leaseMs * 2);
