@@ -17,9 +17,12 @@ const note = (entry) => fs.writeSync(ledgerFile, `${JSON.stringify(entry)}\n`);
 let runs = 0;
 
 /** The side effect. A run that was told to fail does so before it. */
-async function charge({ key, run, arrivedAt, takesMs, fails }, { recovered, signal }) {
+async function charge(
+  { key, run, arrivedAt, at = Date.now(), takesMs, fails },
+  { recovered, signal },
+) {
   if (fails) throw Object.assign(new Error('declined'), { isPlanned: true });
-  note({ ran: run, key, recovered, server: id, arrivedAt, at: Date.now() });
+  note({ ran: run, key, recovered, server: id, arrivedAt, at });
   const tellOfLoss = () => note({ lostLease: run, key });
   if (signal.aborted) tellOfLoss();
   else signal.addEventListener('abort', tellOfLoss);
@@ -80,11 +83,13 @@ function routesOn({ adapter, client }) {
 
   async function order(job) {
     const { value } = await retry.transaction({ key: job.key }, async (tx, context) => {
+      // The run starts here, however long its first query then takes.
+      const at = Date.now();
       const insert = `INSERT INTO ${place.name}_orders VALUES ($1, $2)`;
       await tx.query(insert, [job.key, job.run]).catch((error) => {
         throw Object.assign(error, { isPlanned: true });
       });
-      return charge(job, context);
+      return charge({ ...job, at }, context);
     });
     return value;
   }
