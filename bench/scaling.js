@@ -14,10 +14,10 @@ async function printPlans({ port, name }) {
   const pool = postgresPool(port);
   const [keys, numbers] = [newKeys(64), Array(64).fill(1)];
   const calls = {
-    insertNew: [keys, keys, keys, numbers, numbers],
-    read: [keys],
+    insert: [keys, keys, keys, numbers, numbers],
+    read: [keys, 16384],
     complete: [keys, keys, keys, keys, numbers],
-    sweep: [1000],
+    sweep: [1000, 1 << 24],
   };
   const scan = new RegExp(`([A-Z]\\w+ )+Scan(?= (using|on) ${name})`, 'g');
   for (const [statement, values] of Object.entries(calls)) {

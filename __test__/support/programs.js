@@ -4,12 +4,13 @@ const { Child } = require('../../harness/child');
 const { defer } = require('.');
 
 /** Starts a program of `../programs`, and waits for its first message, which becomes `report`. */
-async function start(name, settings, { fileBlocks } = {}) {
+async function start(name, settings, { fileBlocks, heapMib } = {}) {
   const limited = fileBlocks && {
     execPath: '/bin/sh',
     execArgv: ['-c', `ulimit -f ${fileBlocks}; exec "$0" "$@"`, process.execPath],
   };
-  const options = { env: process.env, ...limited };
+  const execArgv = heapMib ? [`--max-old-space-size=${heapMib}`] : [];
+  const options = { env: process.env, execArgv, ...limited };
   const child = new Child(require.resolve(`../programs/${name}`), settings, options);
   defer(() => child.kill());
   return Object.assign(child, { report: await child.next() });

@@ -82,7 +82,7 @@ class BuiltInAdapter {
       if (held.state === 'reserved') {
         return { outcome: 'reserved', token, ...(recovery && { recovered: held.recovered }) };
       }
-      const record = sealer.unseal(key, held.record);
+      const record = sealer.unseal(key, storageKey, held.record);
       if (held.state === 'completed') return { outcome: 'completed', ...toEntry(record) };
       if (!recovery) return { outcome: 'in_flight' };
       const lapsed = held.state === 'abandoned' && { lapsedToken: held.token };
@@ -140,7 +140,8 @@ class BuiltInAdapter {
     return onRow(this, storageKey, async (driver, key, sealer) => {
       const held = await driver.read({ key });
       if (!held) return { state: 'absent' };
-      const entry = held.state === 'completed' && toEntry(sealer.unseal(key, held.record));
+      const entry =
+        held.state === 'completed' && toEntry(sealer.unseal(key, storageKey, held.record));
       const expiresAt = dateIn(held.remainingMs ?? 0);
       return { state: held.state, expiresAt, ...entry };
     });

@@ -5,7 +5,7 @@
 const native = require('../base/native');
 const { misuse, translate, translated } = require('../base/errors');
 const { Events } = require('../base/events');
-const { PLAIN, createFormat } = require('../base/format');
+const { PLAIN, createFormat, underEitherKey } = require('../base/format');
 const { DAY_MS, checkArgument, checkOptions, is, withMethods } = require('../base/options');
 const { fromKeyValue, toKeyValue } = require('../base/plain-records');
 const { EVICTED, MemoryDriver } = require('../drivers/memory/driver');
@@ -52,7 +52,8 @@ function recordStore(driver) {
         /** @type {Held | null} */
         const held = sendNow('read', { key: rowKey });
         if (held?.state !== 'completed') return null;
-        return toKeyValue(native.transcode(format, PLAIN, rowKey, held.record));
+        const open = (/** @type {string} */ it) => native.transcode(format, PLAIN, it, held.record);
+        return toKeyValue(underEitherKey(rowKey, () => native.rowKey(PLAIN, '', key), open));
       } catch (cause) {
         const error = translate(cause);
         if (error.code === 'IDEMPOTENCY_RECORD_UNREADABLE') {

@@ -10,6 +10,7 @@ const { misuse, translated } = require('./errors');
  * @typedef {object} Layout
  * @property {string} table What sealed cells are bound to.
  * @property {'joined' | 'indexed' | 'bare' | 'hashed'} naming
+ * @property {Layout['naming']} [otherNaming] See `underEitherKey`. Default: 'joined'.
  * @property {Secret} [secret]
  * @property {boolean} [seal]
  * @property {boolean} [aad]
@@ -44,6 +45,25 @@ const PLAIN = createFormat({ table: '', naming: 'joined' });
 /** A reservation with no fingerprint is the same for every key and secret. */
 const BLANK_RESERVATION = native.encodeReservation(PLAIN, '');
 
+/**
+ * A store binds a seal to the row's key. On a subclass of a built-in adapter it knows only the
+ * storage key, and binds it to that. Each reads what the other wrote.
+ * @template T
+ * @param {string} key
+ * @param {() => string} otherKey
+ * @param {(key: string) => T} open
+ */
+function underEitherKey(key, otherKey, open) {
+  try {
+    return open(key);
+  } catch (error) {
+    if (Object(error).code !== 'IDEMPOTENCY_RECORD_UNREADABLE') throw error;
+    const other = otherKey();
+    if (other === key) throw error;
+    return open(other);
+  }
+}
+
 /** Seals and unseals for an adapter that is called directly, with no store in front of it. */
 class Sealer {
   /** @param {Layout} layout */
@@ -62,11 +82,14 @@ class Sealer {
 
   /**
    * @param {string} rowKey
+   * @param {string} storageKey
    * @param {string} record
    */
-  unseal(rowKey, record) {
-    return this.hasSecret ? native.transcode(this.format, PLAIN, rowKey, record) : record;
+  unseal(rowKey, storageKey, record) {
+    if (!this.hasSecret) return record;
+    const open = (/** @type {string} */ key) => native.transcode(this.format, PLAIN, key, record);
+    return underEitherKey(rowKey, () => storageKey, open);
   }
 }
 
-module.exports = { BLANK_RESERVATION, PLAIN, Sealer, createFormat };
+module.exports = { BLANK_RESERVATION, PLAIN, Sealer, createFormat, underEitherKey };

@@ -4,7 +4,7 @@ const { performance } = require('node:perf_hooks');
 const native = require('../base/native');
 const { withDeadline } = require('../base/deadline');
 const { resultUnavailable } = require('../base/errors');
-const { createFormat } = require('../base/format');
+const { createFormat, underEitherKey } = require('../base/format');
 const { dateIn, newToken } = require('../drivers/contract');
 const { reseal } = require('./reseal');
 const { Reserver } = require('./reserver');
@@ -13,7 +13,7 @@ const { Writes } = require('./writes');
 
 /** @import { Finding } from '../../native/binding' */
 /** @import { Inspection } from '../../index' */
-/** @import { Layout } from '../base/format' */
+/** @import { Format, Layout } from '../base/format' */
 /** @import { Complete, Driver } from '../drivers/contract' */
 /** @import { Request } from './engine' */
 
@@ -50,6 +50,8 @@ const TAKES_OVER = 2;
 /** Joins the core, which knows what records mean, to a driver, which moves them. */
 class Records {
   #layout;
+  /** @type {Format | undefined} */
+  #otherFormat;
   #reserver;
   #writes;
   #sweeper;
@@ -76,6 +78,24 @@ class Records {
   /** @param {{ scope: string, key: string }} request */
   rowKeyOf({ scope, key }) {
     return native.rowKey(this.format, scope, key);
+  }
+
+  /**
+   * Has the core read a record of `request`, under whichever key its seal is bound to.
+   * @template T
+   * @param {Request} request
+   * @param {string} rowKey
+   * @param {(key: string) => T} read
+   */
+  open({ scope, key }, rowKey, read) {
+    const otherKey = () => {
+      this.#otherFormat ??= createFormat({
+        table: '',
+        naming: this.#layout.otherNaming ?? 'joined',
+      });
+      return native.rowKey(this.#otherFormat, scope, key);
+    };
+    return underEitherKey(rowKey, otherKey, read);
   }
 
   /** @param {Request} request */
@@ -222,9 +242,8 @@ class Records {
   async inspect(request) {
     const held = await this.read(request);
     if (!held) return { state: 'absent' };
-    const isLost =
-      held.state === 'completed' &&
-      native.isUnavailable(this.format, this.rowKeyOf(request), held.record);
+    const read = (/** @type {string} */ key) => native.isUnavailable(this.format, key, held.record);
+    const isLost = held.state === 'completed' && this.open(request, this.rowKeyOf(request), read);
     const state = isLost ? 'unavailable' : held.state;
     const { remainingMs = -1 } = held;
     return remainingMs < 0 ? { state } : { state, expiresAt: dateIn(remainingMs) };

@@ -11,14 +11,13 @@ const { Breaker } = require('./breaker');
 const { GiveBacks } = require('./give-backs');
 
 /** @import { Finding } from '../../native/binding' */
-/** @import { Reserved } from '../drivers/contract' */
+/** @import { Held, Reserved } from '../drivers/contract' */
 /** @import { Request } from './engine' */
 /** @import { Records, Reservation } from './records' */
 /** @import { Writes } from './writes' */
 
 /**
- * One call of `reserve`. It outlives its deadline for as long as the driver holds it, so it has
- * only what is needed to give the key back.
+ * One call of `reserve`. It outlives its deadline for as long as the driver holds it.
  * @typedef {object} Attempt
  * @property {Request} request
  * @property {string} key
@@ -137,14 +136,31 @@ class Reserver {
       if (held.state === 'reserved') return this.#accept(attempt, held, token, leaseEndsAt);
       if (attempt.callerGaveUp) this.giveBacks.cancel({ key, token });
 
-      const isLapsed = held.state === 'abandoned';
-      const mode = this.#records.modeOf(request);
-      const found = asFinding(native.judge(format, key, held.record, isLapsed, fingerprint, mode));
+      const found = this.#judge(attempt, held);
       if (held.state !== 'abandoned') return found;
       if (this.#writes.hasUnsavedAnswer(key, held.token)) break;
       replacing = held.token;
     }
     return IN_FLIGHT;
+  }
+
+  /**
+   * @param {Attempt} attempt
+   * @param {Held} held
+   */
+  #judge({ request, key }, { state, record }) {
+    const records = this.#records;
+    const mode = records.modeOf(request);
+    const judge = (/** @type {string} */ boundTo) =>
+      native.judge(
+        records.format,
+        boundTo,
+        record,
+        state === 'abandoned',
+        request.fingerprint,
+        mode,
+      );
+    return asFinding(records.open(request, key, judge));
   }
 
   /**

@@ -24,8 +24,9 @@ class CustomDriver {
    */
   constructor(adapter, inherited) {
     this.#adapter = /** @type {Required<StorageAdapter>} */ (adapter);
+    const { table = 'adapter', naming: otherNaming } = inherited?.layout ?? {};
     /** @type {Layout} */
-    this.layout = { table: inherited?.layout.table ?? 'adapter', naming: 'joined' };
+    this.layout = { table, naming: 'joined', otherNaming };
     this.close = inherited?.close?.bind(inherited);
     this.needsSweeping = inherited?.needsSweeping;
     this.isFull = (/** @type {any} */ error) => Boolean(inherited?.isFull?.(error?.cause));

@@ -1,0 +1,74 @@
+'use strict';
+
+const { PostgresAdapter } = require('../..');
+const { postgresPool } = require('../../harness/backends');
+const { Relay } = require('../../harness/relay');
+const { defer, gate, open, until } = require('.');
+
+async function relayTo(port) {
+  const relay = await Relay.to(port);
+  defer(() => relay.close());
+  return relay;
+}
+
+/** A store behind a relay, and `direct`, another on the same records with a sound connection. */
+async function openRelayed(kind, options) {
+  const { store: direct, place } = await open(kind, { onAbandoned: options?.onAbandoned });
+  const relay = await relayTo(place.port);
+  const opened = await open({ ...place, port: relay.port }, options);
+  defer(() => (relay.resume(), relay.up()));
+  await until(() => opened.store.execute({ key: 'warm' }, () => 1).catch(() => false));
+  opened.events.length = 0;
+  return { ...opened, relay, direct };
+}
+
+/** A store on a Postgres place, through a pool with options of its own. */
+async function openOnPool(place, poolOptions, options) {
+  const pool = postgresPool(place.port, poolOptions);
+  defer(() => pool.ending || pool.end());
+  const adapter = new PostgresAdapter(pool, { table: place.name });
+  return { ...(await open(place, { adapter, ...options })), pool };
+}
+
+/** Runs `sql` in a transaction that stays open. Gives the function that rolls it back. */
+async function holdTransaction(place, sql) {
+  const pool = postgresPool(place.port);
+  const client = await pool.connect();
+  await client.query(`BEGIN; ${sql}`);
+  let ending;
+  const end = () =>
+    (ending ??= client.query('ROLLBACK').then(() => (client.release(), pool.end())));
+  defer(end);
+  return end;
+}
+
+/** Starts a handler for each key, and waits until all run. They end when `finish` is called. */
+async function startHandlers(store, keys, work) {
+  const finishing = gate();
+  defer(finishing.open);
+  let started = 0;
+  const handlerOf = (key) => async () => {
+    started++;
+    await (work ? work(finishing) : finishing);
+    return key;
+  };
+  const calls = keys.map((key) => store.execute({ key }, handlerOf(key)));
+  await until(() => started === keys.length);
+  return { calls, finish: () => (finishing.open(), Promise.all(calls)) };
+}
+
+/** Waits until the key's lease has been renewed past where it ends now. */
+async function untilRenewedPastLease(observer, ref) {
+  const { expiresAt } = await observer.inspect(ref);
+  await until(() => Date.now() > expiresAt);
+  await until(async () => (await observer.inspect(ref)).state === 'in_flight');
+}
+
+module.exports = {
+  holdTransaction,
+  openOnPool,
+  openRelayed,
+  relayTo,
+  startHandlers,
+  untilRenewedPastLease,
+};
