@@ -120,7 +120,10 @@ export class RedisAdapter extends BuiltInAdapter {
   constructor(client: RedisLikeClient | NodeRedisLikeClient, options?: RedisAdapterOptions);
 }
 
-/** A `pg` Pool. Anything with `query` will do for all but `store.transaction`. */
+/**
+ * A `pg` Pool, which the app may share. Anything with `query` will do for all but
+ * `store.transaction`. A lone `Client` warns, since a ROLLBACK on it would undo records.
+ */
 export interface PostgresLikeClient {
   query(
     text: string,
@@ -137,7 +140,7 @@ export interface PostgresAdapterOptions {
 
 export class PostgresAdapter extends BuiltInAdapter {
   constructor(pool: PostgresLikeClient, options?: PostgresAdapterOptions);
-  /** The SQL that creates the table and its index, if they are missing. */
+  /** The SQL that creates the table and its index, if they are missing. Safe to run at every boot. */
   static schemaSql(table?: string): string;
 }
 
@@ -145,6 +148,7 @@ export class PostgresAdapter extends BuiltInAdapter {
 export interface StoredResponse {
   fingerprint: string;
   statusCode: number;
+  /** May have a member `":oncekey"`, which the store must give back unchanged. */
   headers: Record<string, string | number | string[]>;
   /** Base64. */
   body: string;

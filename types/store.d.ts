@@ -164,10 +164,11 @@ export interface IdempotencyStore {
   reseal(): Promise<ResealResult>;
   /**
    * Refuses new keys, waits up to `drainMs` (default 0) for running handlers, and then up to
-   * `storeTimeoutMs` for pending writes. `unsaved` counts the handlers and saves that are left.
-   * Your client stays open.
+   * `storeTimeoutMs` for pending writes and for reservations to give back. `unsaved` counts the
+   * handlers and saves that are left. Your client stays open.
    */
   close(options: { drainMs?: number } | undefined): Promise<{ unsaved: number }>;
+  /** As `close({ drainMs: 0 })`: running handlers are counted in `unsaved`, and not waited for. */
   close(): Promise<{ unsaved: number }>;
 }
 
