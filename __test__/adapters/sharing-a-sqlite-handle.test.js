@@ -109,9 +109,12 @@ test('a read-only or full database gives a coded error, and still replays', asyn
   expect((await store.execute({ key: 'k' }, never)).value).toBe(1);
 });
 
-test("someone else's rollback on the handle takes no answer with it", async () => {
+test.each([
+  ['says', (db) => db],
+  ['does not say', (db) => ({ prepare: (sql) => db.prepare(sql) })],
+])('a rollback takes no answer from a handle that %s it is in a transaction', async (_, lend) => {
   const db = newDb();
-  const store = createIdempotencyStore({ adapter: dbStore({ db, secret: SECRET }) });
+  const store = createIdempotencyStore({ adapter: dbStore({ db: lend(db), secret: SECRET }) });
   db.exec('BEGIN');
   await Promise.all([
     store.execute({ key: 'k' }, () => 1),

@@ -1,38 +1,37 @@
 'use strict';
 
-// Fills a SQLite file up to the process's file size limit, lets all expire, and writes again.
+// Fills a SQLite file with expired answers, up to the process's file size limit, and writes again.
 
 const { setTimeout: sleep } = require('node:timers/promises');
 const { SqliteAdapter, createIdempotencyStore } = require('../..');
 const { childSettings } = require('../../harness/child');
 
 const { file, answerBytes } = childSettings();
-const TTL_MS = 3000;
+const answer = 'x'.repeat(answerBytes);
 
-async function fill(store, prefix) {
-  for (let saved = 0; ; saved++) {
-    const ref = { key: `${prefix}-${saved}` };
-    const stored = await store
-      .execute(ref, () => 'x'.repeat(answerBytes))
-      .then(() => store.inspect(ref))
-      .catch(() => undefined);
-    if (stored?.state !== 'completed') return saved;
-  }
+/** Gives how many calls of `save` succeeded before the first that did not. */
+async function fill(save) {
+  let saved = 0;
+  while (await save(saved).catch(() => false)) saved++;
+  return saved;
 }
 
 async function main() {
   const adapter = new SqliteAdapter({ path: file, synchronous: 'normal' });
-  const open = (ttlMs) => createIdempotencyStore({ adapter, ttlMs, onEvent() {} });
+  // Through the adapter, which never sweeps.
+  const before = await fill(async (at) => {
+    const { token } = await adapter.reserve(`::before-${at}`, new Date(Date.now() + 60_000));
+    return adapter.complete(`::before-${at}`, token, answer, undefined, new Date());
+  });
   // A store that has only failed must sweep too, as after a restart on a full disk.
-  const first = open(TTL_MS);
-  const before = await fill(first, 'before');
-  await first.close();
-  await sleep(TTL_MS);
-  const second = open(60_000);
+  const store = createIdempotencyStore({ adapter, onEvent() {} });
   let after = 0;
-  for (let round = 0; round < 20 && after < before / 2; round++) {
-    after += await fill(second, `after-${round}`);
-    await sleep(250);
+  for (let round = 0; round < 20 && after < before / 2; round++, await sleep(250)) {
+    after += await fill(async (at) => {
+      const ref = { key: `after-${round}-${at}` };
+      await store.execute(ref, () => answer);
+      return (await store.inspect(ref)).state === 'completed';
+    });
   }
   process.send({ before, after });
 }

@@ -3,6 +3,7 @@
 const { AsyncLocalStorage } = require('node:async_hooks');
 const oncekey = require('../..');
 const { MAIN, gate, never, open, refused, sleep, times, untilState } = require('../support');
+const { warnings } = require('../support');
 
 const ref = { key: 'order-1', scope: 'acme' };
 
@@ -180,3 +181,15 @@ test('a large fingerprint compares like a small one', async () => {
   expect((await store.execute({ key: 'k', fingerprint: Buffer.from(text) }, never)).value).toBe(1);
   await refused(store.execute({ key: 'k', fingerprint: `${text}y` }, never), 'KEY_MISMATCH');
 });
+
+test.each([new Map([['a', 1]]), { list: [{ ids: new Set([1]) }] }])(
+  'a result that JSON would empty warns once: %p',
+  async (value) => {
+    const codes = warnings();
+    const { store } = await open('memory');
+    await store.execute({ key: 'plain' }, () => ({ empty: {}, at: new Date() }));
+    expect(codes()).toEqual([]);
+    for (const key of ['a', 'b']) await store.execute({ key }, () => value);
+    expect(codes()).toEqual(['IDEMPOTENCY_RESULT_EMPTIED']);
+  },
+);

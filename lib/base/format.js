@@ -45,6 +45,9 @@ const PLAIN = createFormat({ table: '', naming: 'joined' });
 /** A reservation with no fingerprint is the same for every key and secret. */
 const BLANK_RESERVATION = native.encodeReservation(PLAIN, '');
 
+/** @param {any} error */
+const isUnreadable = (error) => error?.code === 'IDEMPOTENCY_RECORD_UNREADABLE';
+
 /**
  * A store binds a seal to the row's key. On a subclass of a built-in adapter it knows only the
  * storage key, and binds it to that. Each reads what the other wrote.
@@ -57,10 +60,14 @@ function underEitherKey(key, otherKey, open) {
   try {
     return open(key);
   } catch (error) {
-    if (Object(error).code !== 'IDEMPOTENCY_RECORD_UNREADABLE') throw error;
-    const other = otherKey();
+    const other = isUnreadable(error) ? otherKey() : key;
     if (other === key) throw error;
-    return open(other);
+    try {
+      return open(other);
+    } catch (second) {
+      // The first error says what is wrong with the record. The second only says: not this key.
+      throw isUnreadable(second) ? error : second;
+    }
   }
 }
 

@@ -69,10 +69,13 @@ class Records {
     this.#layout = layout;
     this.#writes = new Writes(this);
     this.#sweeper = driver.needsSweeping ? new Sweeper(() => this.cleanup(true)) : undefined;
-    this.#reserver = new Reserver(this, this.#writes, {
-      lacksSecret: Boolean(driver.expectsSecret) && layout.secret === undefined,
-      onFailure: (error) => driver.isFull?.(error) && this.#sweeper?.sweepSoon(),
-    });
+    const lacksSecret = Boolean(driver.expectsSecret) && layout.secret === undefined;
+    this.#reserver = new Reserver(this, this.#writes, lacksSecret);
+  }
+
+  /** @param {unknown} error Of a reserve or a write. */
+  sweepIfFull(error) {
+    if (this.driver.isFull?.(error)) this.#sweeper?.sweepSoon();
   }
 
   /** @param {{ scope: string, key: string }} request */

@@ -46,18 +46,16 @@ class Reserver {
   #writes;
   #breaker;
   #owesWarning;
-  #onFailure;
 
   /**
    * @param {Records} records
    * @param {Writes} writes
-   * @param {{ lacksSecret: boolean, onFailure: (error: unknown) => void }} options
+   * @param {boolean} lacksSecret
    */
-  constructor(records, writes, { lacksSecret, onFailure }) {
+  constructor(records, writes, lacksSecret) {
     this.#records = records;
     this.#writes = writes;
     this.#owesWarning = lacksSecret;
-    this.#onFailure = onFailure;
     this.#breaker = new Breaker(records.timeoutMs);
     this.giveBacks = new GiveBacks(records.driver, records, () => this.#breaker.noteReply());
   }
@@ -199,7 +197,7 @@ class Reserver {
     this.#breaker.noteFailure(error, isOver && !attempt.callerGaveUp);
     if (isOver) this.giveBacks.cancel({ key: attempt.key, token: String(attempt.token) });
     else this.#giveBackUnanswered(attempt);
-    this.#onFailure(error);
+    this.#records.sweepIfFull(error);
   }
 
   /** @param {Attempt} attempt */

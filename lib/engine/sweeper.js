@@ -49,7 +49,7 @@ class Sweeper {
     this.#timer ??= setTimeout(this.#run, this.#pauseMs).unref();
   }
 
-  /** For a store that is full: it takes no save, so `expect` would never start a sweep. */
+  /** For a store that is full, which cannot wait for the next round. */
   sweepSoon() {
     if (performance.now() - this.#lastStartedAt >= SHORTEST_PAUSE_MS) this.#run();
   }

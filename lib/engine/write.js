@@ -145,6 +145,7 @@ class Write {
     if (reason === 'TIMEOUT') this.#timeouts++;
     if (this.#attempts === 1) request.events.emit('idempotency.store_failure', request, reason);
     this.#writes.noteRetry(this);
+    records.sweepIfFull(error);
 
     if (this.isSave) this.#refusedAnswer ??= new RefusedAnswer(records, this.#reservation);
     if (this.#refusedAnswer?.isLikely(error)) {
