@@ -1,10 +1,11 @@
 'use strict';
 
 const { once } = require('node:events');
+const { Readable } = require('node:stream');
 const zlib = require('node:zlib');
 const fileUpload = require('express-fileupload');
 const { createIdempotencyStore, httpIdempotency, idempotencyKey } = require('../..');
-const { never, refused, tempDir } = require('../support');
+const { never, refused, tempDir, warnings } = require('../support');
 const { EXPRESSES, app, appOn, counter, serve } = require('../support/http');
 
 const FORM = 'application/x-www-form-urlencoded';
@@ -272,23 +273,51 @@ describe('a value that a middleware has made', () => {
     },
   );
 
-  test.each([
+  describe.each([
     ['a class that shows nothing', (n) => new Token(n)],
     ['a promise', (n) => Promise.resolve(n)],
     ['an iterator', (n) => [n].values()],
-  ])('fails the request if it is %s, unless rawBody was kept', async (_what, make) => {
-    const answer = await (await route((n) => ({ value: make(n) })))(requests[0]);
-    expect([answer.status, answer.text]).toEqual([500, expect.stringContaining('cannot be')]);
-    const post = await route((n) => ({ value: make(n) }), keepRaw);
-    expect(await outcomes(post, requests)).toEqual([201, 'replay', 422]);
+    ['a stream', (n) => Readable.from([n])],
+  ])('%s', (_what, make) => {
+    test('beside other members warns once, and those are compared', async () => {
+      const codes = warnings();
+      const post = await route((n) => ({ n, helper: make(0) }));
+      expect(await outcomes(post, requests)).toEqual([201, 'replay', 422]);
+      expect(codes()).toEqual(['IDEMPOTENCY_NOT_COMPARED']);
+    });
+
+    test('in a body that was sent empty fails nothing', async () => {
+      const post = await route(() => ({ helper: make(0) }));
+      expect(await outcomes(post, [{ json: {} }, { json: {} }])).toEqual([201, 'replay']);
+    });
+
+    test('in place of the whole body fails the request, unless rawBody was kept', async () => {
+      for (const makeBody of [make, (n) => ({ value: make(n) })]) {
+        const answer = await (await route(makeBody))(requests[0]);
+        expect([answer.status, answer.text]).toEqual([500, expect.stringContaining('cannot be')]);
+        expect(await outcomes(await route(makeBody, keepRaw), requests)).toEqual([
+          201,
+          'replay',
+          422,
+        ]);
+      }
+    });
   });
 
-  test("is refused in a ref's fingerprint if JSON would empty it", async () => {
+  test("is refused as a ref's fingerprint if JSON would empty it", async () => {
     const store = createIdempotencyStore();
-    for (const value of [new Set([1]), new Money(1)]) {
-      const ref = { key: 'k', fingerprint: { value } };
-      await refused(store.execute(ref, never), 'INVALID_ARGUMENT');
+    for (const fingerprint of [{ n: 1, ids: new Set([1]) }, new Money(1), [new Money(1)]]) {
+      await refused(store.execute({ key: 'k', fingerprint }, never), 'INVALID_ARGUMENT');
     }
+  });
+
+  test("with only private fields, beside other members of a ref's fingerprint, warns once", async () => {
+    const [store, codes] = [createIdempotencyStore(), warnings()];
+    const ref = (n) => ({ key: 'k', fingerprint: { n, helper: new Token(0) } });
+    await store.execute(ref(1), () => 'paid');
+    expect(await store.execute(ref(1), never)).toMatchObject({ value: 'paid', cached: true });
+    await refused(store.execute(ref(2), never), 'KEY_MISMATCH');
+    expect(codes()).toEqual(['IDEMPOTENCY_NOT_COMPARED']);
   });
 
   test('a JSON string is not the object that it spells', async () => {

@@ -5,6 +5,7 @@
 
 const { isAnyArrayBuffer, isBoxedPrimitive, isNativeError } = require('node:util').types;
 const { IdempotencyError, misuse } = require('./errors');
+const { warn } = require('./events');
 
 /** @typedef {(opaque: object) => unknown} OnOpaque Gives what stands for an unreadable object. */
 
@@ -64,28 +65,52 @@ function jsonOf(value, replacer) {
 }
 
 /**
- * Refuses what `JSON.stringify` would give the text of something else: NaN, a Map, a Blob, or an
- * object whose fields are all private.
- * @param {string} _name
+ * Whether `value` is one of `objects`, or has nothing else as members.
  * @param {any} value
+ * @param {Set<unknown>} objects
  */
-function refuseLoss(_name, value) {
-  const isLost =
-    typeof value === 'object' && value !== null
-      ? !/^(Object|Array)$/.test(tagOf(value)) ||
-        (hasPrivateFields(value) && Object.keys(value).length === 0)
-      : typeof value === 'number' && !Number.isFinite(value);
-  if (isLost) throw new TypeError();
-  return value;
+const holdsOnly = (value, objects) =>
+  objects.has(value) || Object.values(value).every((member) => objects.has(member));
+
+/** @type {Set<string>} The warnings that have been raised. */
+const warned = new Set();
+
+/**
+ * An object that hides its content may be part of the request, or a helper that rides along. There
+ * is no telling which, so the call goes on and the rest is compared.
+ * @param {string} holder
+ * @param {Set<object>} objects
+ * @param {string} advice
+ */
+function warnNotCompared(holder, objects, advice) {
+  for (const { constructor } of objects) {
+    const message =
+      `${holder} holds a ${constructor?.name}, whose content is not compared, so a call that ` +
+      `differs only there gets the first one's answer. ${advice}.`;
+    if (!warned.has(message)) warn('IDEMPOTENCY_NOT_COMPARED', message);
+    warned.add(message);
+  }
 }
 
 /**
- * The JSON of a value that the app gave as a fingerprint.
- * @param {unknown} value
+ * The JSON of a value that the app gave as a fingerprint. It refuses what `JSON.stringify` would
+ * give the text of something else: NaN, a Map, a Blob.
+ * @param {unknown} root
  */
-function strictJsonOf(value) {
-  const json = jsonOf(value, refuseLoss);
-  if (json === undefined) throw misuse('A fingerprint must be bytes, a string or a JSON value');
+function strictJsonOf(root) {
+  /** @type {Set<object>} Those whose fields are all private, which JSON writes as `{}`. */
+  const emptied = new Set();
+  const json = jsonOf(root, (_name, value) => {
+    if (typeof value === 'number' && !Number.isFinite(value)) throw new TypeError();
+    if (typeof value !== 'object' || value === null || Array.isArray(value)) return value;
+    if (tagOf(value) !== 'Object') throw new TypeError();
+    if (hasPrivateFields(value) && Object.keys(value).length === 0) emptied.add(value);
+    return value;
+  });
+  if (json === undefined || (emptied.size > 0 && holdsOnly(root, emptied))) {
+    throw misuse('A fingerprint must be bytes, a string or a JSON value');
+  }
+  warnNotCompared('A fingerprint', emptied, 'Give it a toJSON method, or leave it out');
   return json;
 }
 
@@ -216,4 +241,13 @@ function parsedJsonOf(value, onOpaque) {
   return { content: json ?? exact, exact };
 }
 
-module.exports = { bytesOf, describe, parsedJsonOf, strictJsonOf, tagOf };
+module.exports = {
+  bytesOf,
+  describe,
+  holdsOnly,
+  jsonOf,
+  parsedJsonOf,
+  strictJsonOf,
+  tagOf,
+  warnNotCompared,
+};

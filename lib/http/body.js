@@ -2,7 +2,15 @@
 
 // Turns what a host found of a request's body into the content that the core compares.
 
-const { describe, parsedJsonOf, strictJsonOf, tagOf } = require('../base/describe');
+const {
+  describe,
+  holdsOnly,
+  jsonOf,
+  parsedJsonOf,
+  strictJsonOf,
+  tagOf,
+  warnNotCompared,
+} = require('../base/describe');
 const { misuse } = require('../base/errors');
 const { chunkOf } = require('../base/fingerprint');
 const { decoderOf } = require('./codings');
@@ -27,6 +35,11 @@ const { decoderOf } = require('./codings');
  * What a host can find: a body, the raw bytes of one that was read and not parsed, or nothing.
  * @typedef {Body | { onlyRaw: Chunk } | undefined} FoundBody
  */
+
+/** @typedef {(name: string) => string | undefined} Header */
+
+const OPAQUE_ADVICE =
+  'Mount the guard before the middleware that makes it, or pass "bodyFingerprint"';
 
 /**
  * @param {Chunk[]} chunks
@@ -55,11 +68,12 @@ function ofGiven({ given }, contentType) {
 
 /**
  * @param {ParsedBody} body
- * @param {string} contentType
+ * @param {Header} header
  * @param {Map<object, unknown>} [blobs] The content of each Blob in the body, once it is read.
  * @returns {Content | Promise<Content>}
  */
-function ofParsed(body, contentType, blobs) {
+function ofParsed(body, header, blobs) {
+  const contentType = header('content-type') ?? '';
   const { parsed, raw, files, fields } = body;
   const chunk = files ? undefined : chunkOf(parsed);
   if (chunk !== undefined) {
@@ -69,25 +83,42 @@ function ofParsed(body, contentType, blobs) {
 
   /** @type {any[]} */
   const unread = [];
+  /** @type {Set<object>} */
+  const opaque = new Set();
   const onOpaque = (/** @type {object} */ value) => {
     if (blobs?.has(value)) return blobs.get(value);
-    if (!blobs && /^(Blob|File)$/.test(tagOf(value))) unread.push(value);
-    else if (raw === undefined) throw cannotCompare(value);
+    if (!blobs && /^(Blob|File)$/.test(tagOf(value))) return void unread.push(value);
+    if (raw !== undefined) return undefined;
+    opaque.add(value);
+    // The first digest has its JSON, and the second must not tell fewer requests apart.
+    return jsonOf(value);
   };
   const json = parsedJsonOf(parsed, onOpaque);
   // The first digest has no place for `fields`.
   if (fields !== undefined) json.exact = describe([parsed, fields], onOpaque);
-  if (unread.length > 0) return readBlobs(unread).then((read) => ofParsed(body, contentType, read));
+  if (unread.length > 0) return readBlobs(unread).then((read) => ofParsed(body, header, read));
+  if (opaque.size > 0) checkOpaque(body, header, opaque);
   const shape = files ? 'upload' : 'value';
   return { shape, contentType, chunks: [json.content], exact: json.exact, raw, files };
 }
 
-/** @param {object} value */
-const cannotCompare = (value) =>
-  misuse(
-    `The request's body holds a ${value.constructor?.name}, whose content cannot be compared. ` +
-      'Mount the guard before the middleware that makes it, or pass "bodyFingerprint"',
+/**
+ * Refuses a body of which nothing can be compared, and warns of one that can be in part.
+ * @param {ParsedBody} body
+ * @param {Header} header
+ * @param {Set<object>} opaque The objects in it that hide their content, such as promises.
+ */
+function checkOpaque({ parsed, files }, header, opaque) {
+  const wasEmpty = Number(header('content-length')) <= '{}'.length;
+  if (wasEmpty || files?.length || !holdsOnly(parsed, opaque)) {
+    return warnNotCompared("The request's body", opaque, OPAQUE_ADVICE);
+  }
+  const [{ constructor }] = opaque;
+  throw misuse(
+    `The request's body holds only a ${constructor?.name}, whose content cannot be compared. ` +
+      OPAQUE_ADVICE,
   );
+}
 
 /** @param {Array<Blob & { name?: string }>} blobs */
 async function readBlobs(blobs) {
@@ -98,7 +129,7 @@ async function readBlobs(blobs) {
 
 /**
  * @param {Body} body
- * @param {(name: string) => string | undefined} header
+ * @param {Header} header
  * @param {number} maxInflatedBytes
  * @returns {Content | Promise<Content>}
  */
@@ -108,7 +139,7 @@ function contentOf(body, header, maxInflatedBytes) {
   const coding = header('content-encoding')?.toLowerCase() || 'identity';
 
   if ('parsed' in body) {
-    const content = ofParsed(body, contentType);
+    const content = ofParsed(body, header);
     const { raw } = body;
     if (raw === undefined || coding === 'identity') return content;
     // Most parsers keep the bytes after inflating them, and these then stay as they are.
