@@ -4,6 +4,7 @@
 
 const { once } = require('node:events');
 const fs = require('node:fs');
+const { Readable } = require('node:stream');
 const { pipeline } = require('node:stream/promises');
 const compression = require('compression');
 const onFinished = require('on-finished');
@@ -16,6 +17,25 @@ const ROW = 'x'.repeat(1000);
 const LOST = { status: 410, code: 'RESULT_UNAVAILABLE' };
 const RAN_AGAIN = { text: 'ran again' };
 const replayOf = (status, text) => ({ status, text, isReplay: true });
+
+/** Sends nothing until the end, and then all of it with a full stop. */
+function buffering(_req, res, next) {
+  const { write, end } = res;
+  let text = '';
+  res.write = (chunk) => Boolean((text += chunk));
+  res.end = (chunk = '') => end.call(Object.assign(res, { write }), `${text}${chunk}.`);
+  next();
+}
+
+/** Writes a full stop after the end, as a compressor writes its checksum. */
+function trailing(_req, res, next) {
+  const { write, end } = res;
+  res.end = (chunk = '') => {
+    setImmediate(() => (write.call(res, `${chunk}.`), end.call(res)));
+    return res;
+  };
+  next();
+}
 
 describe.each(SETUPS)('on %s with %s', (_framework, _speed, express, create) => {
   /**
@@ -145,6 +165,45 @@ describe.each(SETUPS)('on %s with %s', (_framework, _speed, express, create) => 
     ['nothing', () => {}],
   ])('%s, and a bare end on close, is not an empty answer', async (_what, begin) => {
     expect(await retryAfter((res) => begin(res.on('close', () => res.end())))).toMatchObject(LOST);
+  });
+
+  describe.each([
+    ['buffers the body', buffering],
+    ['adds a trailer', trailing],
+  ])('before middleware that %s,', (_what, middleware) => {
+    const endOn = (target, event, res) => target.on(event, () => res.end());
+
+    test.each([
+      ['on close', (res) => endOn(res, 'close', res).write('half')],
+      ['after close', (res, closed) => (res.write('half'), closed.then(() => res.end()))],
+      // Only HTTP/2 aborts a request that has been read, and it does so before `close`.
+      [
+        'on aborted or close',
+        (res) => (endOn(res.req, 'aborted', res), endOn(res, 'close', res).write('half')),
+      ],
+    ])('a bare end %s does not make half an answer whole', async (_when, respond) => {
+      expect(await retryAfter(respond, { after: [middleware] })).toMatchObject(LOST);
+    });
+
+    test.each([
+      ['a write and an end', (res) => (res.write('b'), res.end())],
+      ['an end with a chunk', (res) => res.end('b')],
+    ])('%s after close complete the answer', async (_how, finish) => {
+      const respond = (res, closed) => (res.write('a'), closed.then(() => finish(res)));
+      expect(await retryAfter(respond, { after: [middleware] })).toMatchObject(
+        replayOf(200, 'ab.'),
+      );
+    });
+  });
+
+  test('a pipeline that starts after the client has left frees nothing', async () => {
+    const retry = await retryAfter(afterwards((res) => pipeline(Readable.from(['a']), res)));
+    expect([410, 'a']).toContain(retry.isReplay ? retry.text : retry.status);
+  });
+
+  test('a handler that looks at res.closed, and then fails, frees the key', async () => {
+    const respond = afterwards((res) => res.sendStatus(res.closed === false ? 500 : 499));
+    expect(await retryAfter(respond)).toMatchObject(RAN_AGAIN);
   });
 
   test('an error page after a write is not replayed as part of the answer', async () => {

@@ -3,6 +3,7 @@
 const { isUint8Array } = require('node:util').types;
 const { failure } = require('../../base/errors');
 const { bytesIn, callbackIn, isChunk } = require('./body');
+const { watchForEarlyEnd } = require('./early-end');
 const { applyWriteHead } = require('./head');
 const { holdOutput } = require('./hold');
 const { Recording } = require('./recording');
@@ -41,6 +42,8 @@ class Capture {
   /** @type {Hold | undefined} Set while the answer is being saved. */
   #hold;
   #owesDrain = false;
+  #isWatchingEnd = false;
+  #ownEnd;
   #ownWriteHead;
   #recording;
   #req;
@@ -67,8 +70,13 @@ class Capture {
     res.writeHead = this.#ownWriteHead;
     res.flushHeaders = () => this.#flushHeaders(flushHeaders);
     res.write = (/** @type {any[]} */ ...args) => this.#write(write, args);
-    res.end = (/** @type {any[]} */ ...args) => this.#end(end, args);
-    res.on('close', () => recording.close(this.#owesDrain));
+    res.end = this.#ownEnd = (/** @type {any[]} */ ...args) => this.#end(end, args);
+    // A handler can hear `aborted` before `close`.
+    req.on('aborted', () => this.#watchEnd());
+    res.on('close', () => {
+      recording.close(this.#owesDrain);
+      this.#watchEnd();
+    });
     res.on('pipe', () => recording.stream());
     if (sendFile) {
       Object(res).sendFile = (/** @type {any[]} */ ...args) => {
@@ -76,6 +84,13 @@ class Capture {
         return sendFile.apply(res, args);
       };
     }
+  }
+
+  #watchEnd() {
+    const [res, recording] = [this.#res, this.#recording];
+    if (recording.isSettled || this.#isWatchingEnd || res.end === this.#ownEnd) return;
+    this.#isWatchingEnd = true;
+    watchForEarlyEnd(res, () => (recording.wasEndedEarly = true));
   }
 
   /**

@@ -41,6 +41,24 @@ function wasCutByServer(req) {
 }
 
 /**
+ * From Node 22, `pipeline` reads `closed` and throws, and no `pipe` event tells of the attempt. Only
+ * the stack tells that read from a handler's own. With no stack, it is safer to assume a pipeline.
+ * @param {ServerResponse} res One that has closed.
+ * @param {() => void} listener
+ */
+function onRefusedPipeline(res, listener) {
+  if (!('closed' in res)) return;
+  function get() {
+    const trace = { stack: '' };
+    Error.captureStackTrace(trace, get);
+    const reader = String(trace.stack).split('\n')[1];
+    if (!reader || reader.includes('internal/streams/pipeline')) listener();
+    return true;
+  }
+  Object.defineProperty(res, 'closed', { get, configurable: true });
+}
+
+/**
  * Stands in for a client that has left. Node would fail each write and never emit `drain`, so the
  * handler would stall. This lets it write on to the end, so that the retry gets a whole answer.
  */
@@ -115,4 +133,4 @@ class Departure {
   }
 }
 
-module.exports = { Departure, http2StreamOf, isDisconnected, wasCutByServer };
+module.exports = { Departure, http2StreamOf, isDisconnected, onRefusedPipeline, wasCutByServer };

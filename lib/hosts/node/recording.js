@@ -1,7 +1,7 @@
 'use strict';
 
 const { Body } = require('./body');
-const { Departure, isDisconnected, wasCutByServer } = require('./departure');
+const { Departure, isDisconnected, onRefusedPipeline, wasCutByServer } = require('./departure');
 const { Head } = require('./head');
 
 /** @import { IncomingMessage, ServerResponse } from 'node:http' */
@@ -24,6 +24,8 @@ class Recording {
   isSettled = false;
   /** @type {Departure | undefined} Set when the response closes before its answer is known. */
   departure = undefined;
+  /** Set if the handler, behind later middleware, wrote nothing between a departure and its end. */
+  wasEndedEarly = false;
   /** The status that the response had when the handler set out to stream it, or 0. */
   #streamStatus = 0;
   /** The size of the body when the client left, if the handler had begun to send it by then. */
@@ -140,11 +142,7 @@ class Recording {
       this.#sizeAtDeparture = this.#body.size;
       this.#expectMore();
     }
-    if ('closed' in this.#res) {
-      // From Node 22, `pipeline` reads this and throws, and no `pipe` event tells of the attempt.
-      const get = () => (this.stream(), true);
-      Object.defineProperty(this.#res, 'closed', { get, configurable: true });
-    }
+    onRefusedPipeline(this.#res, () => this.stream());
   }
 
   #expectMore() {
@@ -159,6 +157,8 @@ class Recording {
   /** @param {boolean} isWhole */
   #settle(isWhole) {
     if (this.isSettled) return;
+    // Later middleware has sent what it had of an unfinished body.
+    if (this.wasEndedEarly && this.#body.size > 0) isWhole = false;
     this.isSettled = true;
     this.departure?.end();
     const { head } = this;
