@@ -128,6 +128,16 @@ function counter() {
   return handler;
 }
 
+/** What each request gets, when all have one key. */
+async function outcomes(post, requests, key) {
+  const seen = [];
+  for (const request of requests) {
+    const { isReplay, status } = await post({ key, ...request });
+    seen.push(isReplay ? 'replay' : status);
+  }
+  return seen;
+}
+
 /** A store whose saves and releases take time, so that responses are held. */
 class SlowAdapter extends MemoryAdapter {
   complete = (...args) => sleep(20).then(() => super.complete(...args));
@@ -170,6 +180,7 @@ module.exports = {
   counter,
   decoded,
   gatedStore,
+  outcomes,
   send,
   serve,
 };

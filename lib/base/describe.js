@@ -31,9 +31,22 @@ function classesOf(value) {
   return isRoot(prototype) ? [] : [prototype, ...classesOf(prototype)];
 }
 
+/** A `#field`, the helper that a compiler turns one into, or a WeakMap that stands for one. */
+const PRIVATE_READ = /\.#[\p{L}_$]|_private_?(field_?)?get|classPrivateFieldGet|\.get\(this\)/iu;
+
 /** Only a class's source shows that it has private fields. */
 const hasPrivateFields = (/** @type {object} */ value) =>
-  classesOf(value).some(({ constructor }) => /\.#[\p{L}_$]/u.test(String(constructor)));
+  classesOf(value).some(({ constructor }) => PRIVATE_READ.test(String(constructor)));
+
+/**
+ * The enumerable members that JSON skips for being under a symbol. Symbols can share a description,
+ * so each name has its position too.
+ * @param {any} value
+ */
+const symbolMembersOf = (value) =>
+  Object.getOwnPropertySymbols(value)
+    .filter((symbol) => Object.prototype.propertyIsEnumerable.call(value, symbol))
+    .map((symbol, at) => [`${String(symbol)} ${at}`, value[symbol]]);
 
 /**
  * @template T
@@ -128,7 +141,7 @@ function isPlain(value) {
   }
   if (!isRoot(Object.getPrototypeOf(value)) || typeof value.toJSON === 'function') return false;
   for (const name in value) if (!isPlain(value[name])) return false;
-  return true;
+  return Object.getOwnPropertySymbols(value).length === 0 || symbolMembersOf(value).length === 0;
 }
 
 /**
@@ -178,7 +191,9 @@ function contentsOf(value) {
   }
   if (items) return { items, members };
   const isPrivate = hasPrivateFields(value);
-  if (!isPrivate && members.length > 0) return { items: [], members };
+  if (!isPrivate && members.length > 0) {
+    return { items: [], members: [...members, ...symbolMembersOf(value)] };
+  }
   members.push(...hiddenMembersOf(value));
   const text = typeof value.toString === 'function' ? String(value.toString()) : '[object ';
   const shown = text.startsWith('[object ') ? [] : [text];
@@ -217,7 +232,7 @@ function describe(root, onOpaque) {
   function visitObject(value) {
     if (Array.isArray(value)) return ['array', ...Array.from(value, visit)];
     const isRecord = isRoot(Object.getPrototypeOf(value)) && typeof value.toJSON !== 'function';
-    if (isRecord) return named(Object.entries(value));
+    if (isRecord) return named([...Object.entries(value), ...symbolMembersOf(value)]);
     const contents = contentsOf(value);
     if (!contents) return ['opaque', visit(onOpaque(value))];
     const kind = `new ${value.constructor?.name}`;
