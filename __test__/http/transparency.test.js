@@ -50,6 +50,22 @@ const ROUTES = {
     for (const text of times(20, () => LONG_TEXT)) if (!res.write(text)) await once(res, 'drain');
     res.end();
   },
+  async fillsUp(res, see) {
+    for (const text of ['paid, ', LONG_TEXT.repeat(20)]) {
+      const hasRoom = res.write(text);
+      see(hasRoom, flagsOf(res));
+      if (!hasRoom) await once(res, 'drain');
+    }
+    res.end();
+  },
+  async drainsDuringSave(res, see) {
+    const text = 'done'.repeat(50_000);
+    const hasRoom = res.set('Content-Length', text.length).write(text);
+    see(hasRoom);
+    if (!hasRoom) await once(res, 'drain');
+    see(flagsOf(res));
+    res.end();
+  },
   pipe: (res) => fs.createReadStream(__filename).pipe(res.type('text')),
   pipeline: (res) => pipeline(Readable.from(['paid, ', 'paid']), res.type('text')),
   sendFile: (res) => res.sendFile(FILE, { dotfiles: 'allow' }),
