@@ -179,7 +179,12 @@ describe.each(SETUPS)('on %s with %s', (_framework, _speed, express, create) => 
       // Only HTTP/2 aborts a request that has been read, and it does so before `close`.
       [
         'on aborted or close',
-        (res) => (endOn(res.req, 'aborted', res), endOn(res, 'close', res).write('half')),
+        (res) => {
+          // Node throws at a head that is sent during `aborted`, with or without the guard.
+          res.flushHeaders();
+          endOn(res.req, 'aborted', res);
+          endOn(res, 'close', res).write('half');
+        },
       ],
     ])('a bare end %s does not make half an answer whole', async (_when, respond) => {
       expect(await retryAfter(respond, { after: [middleware] })).toMatchObject(LOST);

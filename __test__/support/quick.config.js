@@ -1,6 +1,6 @@
 'use strict';
 
-// Jest's settings for `npm run test:quick`: the fast files, on memory and SQLite.
+// Jest's settings for `npm run test:quick`: the fast files, on memory, SQLite and HTTP/1.
 
 const { jest } = require('../../package.json');
 
@@ -9,7 +9,7 @@ const FILES = [
   'adapters/keeping-a-sqlite-file',
   'adapters/sharing-a-sqlite-handle',
   'adapters/using-a-custom-adapter',
-  'http/*',
+  'http/!(http2)',
   'store/holding-a-lease',
   'store/matching-a-model',
   'store/refusing-bad-input',
