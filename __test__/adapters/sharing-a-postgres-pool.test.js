@@ -1,6 +1,6 @@
 'use strict';
 
-const { Client } = require('pg');
+const { Client, Pool } = require('pg');
 const { PostgresAdapter, createIdempotencyStore } = require('../..');
 const { postgresPool } = require('../../harness/backends');
 const { HOST } = require('../../harness/servers');
@@ -78,6 +78,81 @@ test('at the connection limit, calls wait their turn in the pool', async () => {
   await until(() => pool.waitingCount > 0);
   giveBack();
   expect((await running).value).toBe(1);
+});
+
+test('one failed attempt at the extra connection does not starve leases later', async () => {
+  const { store: other, place } = await open('postgres');
+  const relay = await relayTo(place.port);
+  const { store, pool } = await openOnPool({ ...place, port: relay.port }, { max: 2 }, RENEWED);
+  await store.execute({ key: 'warm' }, () => 1);
+  const giveBack = await useUp(pool);
+  relay.cutOn(/oncekey/, 'request');
+  const blip = store.execute({ key: 'blip' }, () => 1);
+  await until(() => !relay.isTrapSet && pool.totalCount === 2);
+  giveBack();
+  await blip;
+
+  const { finish } = await startHandlers(store, ['k']);
+  await useUp(pool);
+  await untilRenewedPastLease(other, { key: 'k' });
+  await finish();
+});
+
+test('every connection that a statement opens has a time limit, also in an outage', async () => {
+  const place = await newPlace('postgres');
+  const relay = await relayTo(place.port);
+  const limits = [];
+  class Watched extends Client {
+    constructor(options) {
+      super(options);
+      limits.push(options.connectionTimeoutMillis ?? 'none');
+    }
+  }
+  const { store, pool } = await openOnPool(
+    { ...place, port: relay.port },
+    { max: 3, Client: Watched },
+    { storeTimeoutMs: 500 },
+  );
+  await until(() => store.execute({ key: 'warm' }, () => 1).catch(() => false));
+  // More statements than idle connections, in one turn.
+  await Promise.allSettled(keysOf(5).map((key) => store.forget({ key })));
+
+  relay.silence();
+  const failing = keysOf(5).map((key) => store.forget({ key }));
+  await Promise.allSettled(failing);
+  expect(pool.waitingCount).toBe(0);
+  relay.down();
+  relay.up();
+  await until(() => store.execute({ key: 'k' }, () => 1).catch(() => false));
+  expect(limits).not.toContain('none');
+  await pool.end();
+});
+
+describe('a pool that the app has wrapped', () => {
+  const logging = (pool, texts) => (text, values) => {
+    texts.push(text.trim());
+    return Pool.prototype.query.call(pool, text, values);
+  };
+  const facade = (pool, texts) => ({
+    query: logging(pool, texts),
+    connect: () => pool.connect(),
+    totalCount: 0,
+  });
+
+  test.each([
+    ['its query', (pool, texts) => Object.assign(pool, { query: logging(pool, texts) })],
+    ['a facade', facade],
+    ['a facade with options', (pool, texts) => ({ ...facade(pool, texts), options: pool.options })],
+  ])('runs keys and transactions through %s', async (_name, wrap) => {
+    const { client, place } = await open('postgres');
+    const texts = [];
+    const adapter = new PostgresAdapter(wrap(client, texts), { table: place.name });
+    const { store } = await open(place, { adapter });
+    await store.execute({ key: 'a' }, () => 1);
+    await store.transaction({ key: 'b' }, () => 1);
+    for (const key of ['a', 'b']) expect((await store.execute({ key }, never)).value).toBe(1);
+    expect(texts.join()).toContain('INSERT');
+  });
 });
 
 test.each(['serializable', 'repeatable\\ read'])(

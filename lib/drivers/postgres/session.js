@@ -8,7 +8,7 @@ const { BEGIN, READ_MARK } = require('./sql');
 
 /** @import { Transaction } from '../../../index' */
 /** @import { Complete, Session } from '../contract' */
-/** @import { SharedPool } from './shared-pool' */
+/** @import { Pool } from './shared-pool' */
 
 /** Lets all but one of a pool's connections be in a transaction, so that reserves have one. */
 class Semaphore {
@@ -172,7 +172,7 @@ class PostgresSession {
 
 /**
  * Waits its turn, takes a connection and begins.
- * @param {SharedPool} pool
+ * @param {Pool} pool
  * @param {string} saveSql
  * @param {{ timeoutMs: number, patienceMs: number }} wait
  */

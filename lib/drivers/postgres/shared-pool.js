@@ -2,16 +2,18 @@
 
 const { performance } = require('node:perf_hooks');
 const { clearTimeout, setTimeout } = require('node:timers');
-const { doubled, overdueAfter, timedOut } = require('../../base/deadline');
+const { doubled, overdueAfter, timedOut, withDeadline } = require('../../base/deadline');
 const { ignore } = require('../../base/events');
 const { noEffect } = require('../contract');
 const { DEFAULT_PATIENCE_MS } = require('../retry');
 const { isCancelled, isSerializationFailure, isStatementError } = require('./errors');
+const { PoolFacade } = require('./pool-facade');
 const { Spare, withPoolOptions } = require('./spare');
 const { SHOW_ISOLATION, beginGuarded } = require('./sql');
 
 /** @typedef {{ client: any, release: (isBroken: boolean) => void }} Checkout */
 /** @typedef {{ rows: any[], rowCount: number | null }} Result */
+/** @typedef {Pick<SharedPool, 'size' | 'whenReady' | 'connect' | 'query'>} Pool */
 
 const STARVED_AFTER_MS = 50;
 const SHORTEST_CONNECT_TIMEOUT_MS = 10_000;
@@ -19,21 +21,31 @@ const PING_PAUSE_MS = 1000;
 const MOST_DOUBLINGS = 4;
 
 /** @param {any} error */
-const isReadTimeout = (error) => error?.message === 'Query read timeout';
+const isReadTimeout = (error) =>
+  error?.code === 'TIMEOUT' || error?.message === 'Query read timeout';
+
+/**
+ * Whether the app has put its own `query` in front of pg's, as to log each statement.
+ * @param {any} pool
+ */
+function hasWrappedQuery(pool) {
+  let base = pool;
+  while (base && !Object.hasOwn(base, 'totalCount')) base = Object.getPrototypeOf(base);
+  return base === pool || pool.query !== base?.query;
+}
 
 /**
  * Runs oncekey's statements on a pg Pool that the app uses too.
  *
- * They wait here and not in the pool's queue, where they would stand behind the app's and could not
- * be withdrawn. If the pool has no room for long they use a `Spare`. Each has a time limit, which
- * closes a connection that has gone silent.
+ * They wait here and not in the pool's queue, where they would stand behind the app's, could not be
+ * withdrawn, and would connect with no time limit. If the pool has no room for long they use a
+ * `Spare`. Each has a time limit, which closes a connection that has gone silent.
  */
 class SharedPool {
   /** @type {Array<() => void>} */
   #waiting = [];
   /** @type {NodeJS.Timeout | undefined} */
   #starvedTimer;
-  #inPool = 0;
   /** @type {'unknown' | 'asking' | 'read_committed' | 'strict'} */
   #isolation = 'unknown';
   #hasFailed = false;
@@ -47,8 +59,8 @@ class SharedPool {
   constructor(pool) {
     this.#pool = pool;
     this.#spare = new Spare(pool, this.#serve);
-    // pg announces a release before it has made the room.
-    pool.on('release', () => this.#waiting.length > 0 && queueMicrotask(this.#serve));
+    // pg announces these before it has made the room.
+    for (const event of ['acquire', 'release', 'remove']) pool.on(event, this.#serveSoon);
   }
 
   /** @returns {number} */
@@ -62,16 +74,19 @@ class SharedPool {
     this.#serve();
   };
 
+  /** Whether the pool would hand over an idle connection, or open one within this call. */
   #hasRoom() {
     const { waitingCount, idleCount, totalCount } = this.#pool;
-    return waitingCount < idleCount + Math.max(0, this.size - totalCount);
+    return idleCount > 0 ? waitingCount < idleCount : totalCount < this.size;
   }
 
   #canSend() {
-    if (this.#hasRoom() || this.#spare.isFree || this.#pool.ending) return true;
-    // With no spare to be had, the pool's own queue is the only way in.
-    return this.#spare.hasFailed && this.#inPool < this.size;
+    return this.#hasRoom() || this.#spare.isFree || this.#pool.ending;
   }
+
+  #serveSoon = () => {
+    if (this.#waiting.length > 0) queueMicrotask(this.#serve);
+  };
 
   #serve = () => {
     while (this.#waiting.length > 0 && this.#isolation !== 'asking' && this.#canSend()) {
@@ -79,6 +94,7 @@ class SharedPool {
       else this.#waiting.shift()?.();
     }
     if (this.#waiting.length > 0) {
+      this.#spare.borrowIfRefused();
       this.#starvedTimer ??= setTimeout(this.#onStarved, STARVED_AFTER_MS).unref();
     } else {
       clearTimeout(this.#starvedTimer);
@@ -159,17 +175,14 @@ class SharedPool {
     const limitMs = Math.ceil(doubled(timeoutMs, doublings));
     const startedAt = performance.now();
     const timer = setTimeout(this.#pingIdle, overdueAfter(timeoutMs), limitMs).unref();
-    const usesSpare = this.#needsSpare();
-    if (!usesSpare) this.#inPool++;
     try {
       let running;
       if (this.#hasFailed || this.#isolation === 'strict') {
         running = this.#runGuarded(text, values, limitMs);
-      } else if (usesSpare) {
+      } else if (this.#needsSpare()) {
         running = this.#runPlain(text, limitMs, values);
       } else {
-        const query = { text, query_timeout: limitMs };
-        running = this.#withConnectTimeout(timeoutMs, () => this.#pool.query(query, values));
+        running = this.#withConnectTimeout(timeoutMs, () => this.#runOnPool(text, values, limitMs));
       }
       const result = await running;
       if (performance.now() - startedAt < timeoutMs)
@@ -183,9 +196,21 @@ class SharedPool {
       throw isCancelled(error) ? noEffect(timedOut()) : timedOut();
     } finally {
       clearTimeout(timer);
-      if (!usesSpare) this.#inPool--;
-      if (this.#waiting.length > 0) queueMicrotask(this.#serve);
+      this.#serveSoon();
     }
+  }
+
+  /**
+   * A wrapper may take only text, which leaves no way to have pg keep the time limit.
+   * @param {string} text
+   * @param {unknown[]} values
+   * @param {number} limitMs
+   * @returns {Promise<Result>}
+   */
+  #runOnPool(text, values, limitMs) {
+    const pool = this.#pool;
+    if (hasWrappedQuery(pool)) return withDeadline(pool.query(text, values), limitMs, true);
+    return pool.query({ text, query_timeout: limitMs }, values);
   }
 
   /**
@@ -247,7 +272,7 @@ class SharedPool {
   };
 }
 
-/** @type {WeakMap<object, SharedPool>} Every adapter on a pool shares its queue and its spare. */
+/** @type {WeakMap<object, Pool>} Every adapter on a pool shares its queue and its spare. */
 const sharedPools = new WeakMap();
 
 /**
@@ -255,8 +280,9 @@ const sharedPools = new WeakMap();
  * @param {any} pool
  */
 function sharedPoolOf(pool) {
-  if (!('totalCount' in pool && pool.options?.max > 0)) return undefined;
-  const shared = sharedPools.get(pool) ?? new SharedPool(pool);
+  if (!('totalCount' in pool)) return undefined;
+  const showsState = pool.options?.max > 0 && pool.on && pool.idleCount + pool.waitingCount >= 0;
+  const shared = sharedPools.get(pool) ?? new (showsState ? SharedPool : PoolFacade)(pool);
   sharedPools.set(pool, shared);
   return shared;
 }

@@ -43,8 +43,9 @@ class Spare {
   #nextAttemptAt = 0;
   /** @type {NodeJS.Timeout | undefined} */
   #timer;
-  /** Whether the latest attempt to connect failed, as at the server's connection limit. */
-  hasFailed = false;
+  /** Until then, the server is taken to be at its connection limit. */
+  #refusedUntil = 0;
+  #isBorrowing = false;
   #pool;
   #onChange;
 
@@ -72,16 +73,34 @@ class Spare {
     try {
       this.#adopt(await withPoolOptions(pool, options, () => pool.connect()));
       this.#nextAttemptAt = 0;
-      this.hasFailed = false;
-    } catch {
-      this.hasFailed = true;
+    } catch (error) {
+      // Only Postgres or a pooler gives a severity. A failing network is no reason to queue.
+      if (Object(error).severity) this.#refusedUntil = performance.now() + ATTEMPT_PAUSE_MS;
     }
     this.#onChange();
   }
 
+  /**
+   * At the server's connection limit, the pool's queue is the only way in. One place in it is
+   * enough, and statements that wait outside can still take a connection that comes sooner.
+   */
+  async borrowIfRefused() {
+    if (this.#client || this.#isBorrowing || performance.now() >= this.#refusedUntil) return;
+    this.#isBorrowing = true;
+    try {
+      this.#adopt(await this.#pool.connect());
+    } catch {
+      this.#refusedUntil = 0;
+    }
+    this.#isBorrowing = false;
+    this.#onChange();
+    this.#closeIfUnneeded();
+  }
+
   /** @param {any} client */
   #adopt(client) {
-    if (this.#client) return void client.on('error', ignore).release(true);
+    const { totalCount, options } = this.#pool;
+    if (this.#client) return void client.on('error', ignore).release(totalCount > options.max);
     this.#client = client.on('error', this.#onBroken);
     this.#lastUsedAt = performance.now();
     this.#timer = setInterval(this.#closeIfUnneeded, CHECK_MS).unref();

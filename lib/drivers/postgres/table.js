@@ -9,7 +9,7 @@ const { statements } = require('./sql');
 /** @import { PostgresLikeClient } from '../../../index' */
 /** @import { Call } from '../batcher' */
 /** @import { Complete, Keyed, Op, Release, Renew, Reserve, Timed } from '../contract' */
-/** @import { Result, SharedPool } from './shared-pool' */
+/** @import { Pool, Result } from './shared-pool' */
 
 /**
  * A row as text. `value` is null if the row has expired.
@@ -43,7 +43,7 @@ class Table {
 
   /**
    * @param {PostgresLikeClient} client
-   * @param {SharedPool | undefined} pool The same, if it is a pg Pool.
+   * @param {Pool | undefined} pool The same, if it is a pg Pool.
    * @param {string} name
    */
   constructor(client, pool, name) {

@@ -1,0 +1,38 @@
+'use strict';
+
+/** pg's default. */
+const ASSUMED_SIZE = 10;
+
+/** Stands in for `SharedPool` on an object that forwards to a pg Pool and hides its state. */
+class PoolFacade {
+  #pool;
+
+  /** @param {any} pool */
+  constructor(pool) {
+    this.#pool = pool;
+  }
+
+  /** @returns {number} */
+  get size() {
+    return this.#pool.options?.max ?? ASSUMED_SIZE;
+  }
+
+  /** @param {() => void} send */
+  whenReady = (send) => send();
+
+  /** @returns {Promise<any>} */
+  async connect() {
+    return this.#pool.connect();
+  }
+
+  /**
+   * @param {string} text
+   * @param {unknown[]} values
+   * @returns {Promise<import('./shared-pool').Result>}
+   */
+  query(text, values) {
+    return this.#pool.query(text, values);
+  }
+}
+
+module.exports = { PoolFacade };
