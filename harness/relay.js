@@ -105,6 +105,11 @@ class Relay {
     this.#trap = { pattern, loses };
   }
 
+  /** How many connections their clients have not closed. */
+  get openClients() {
+    return [...this.#links].filter(({ sockets: [client] }) => client.readable).length;
+  }
+
   get isTrapSet() {
     return this.#trap !== undefined;
   }

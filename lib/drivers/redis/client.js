@@ -2,6 +2,7 @@
 
 // What differs between ioredis and node-redis.
 
+const { setMaxListeners } = require('node:events');
 const { failure } = require('../../base/errors');
 const { ignore } = require('../../base/events');
 const { PAGE_ROWS } = require('../contract');
@@ -16,6 +17,7 @@ const { PAGE_ROWS } = require('../contract');
  *   scanners One for each primary.
  * @property {() => boolean} looksConnected False if it has been closed, or knows that it is cut off.
  * @property {() => Duplicate} [duplicate]
+ * @property {boolean} [hidesDatabase] Whether a duplicate would miss a SELECT that was sent by hand.
  */
 
 /**
@@ -23,7 +25,6 @@ const { PAGE_ROWS } = require('../contract');
  * @typedef {object} Duplicate
  * @property {Client} client
  * @property {Promise<unknown>} connected
- * @property {boolean} hasSameDatabase False if that is not known.
  * @property {() => void} close
  */
 
@@ -61,7 +62,7 @@ function duplicateIoredis(client) {
     : client.duplicate({ lazyConnect: true, db: client.condition?.select ?? client.options.db });
   copy.on('error', ignore);
   const close = () => copy.disconnect();
-  return { client: ioredis(copy), connected: copy.connect(), hasSameDatabase: true, close };
+  return { client: ioredis(copy), connected: copy.connect(), close };
 }
 
 /**
@@ -94,7 +95,27 @@ function nodeRedis(client) {
     },
     looksConnected: () => client.isOpen,
     duplicate: client.duplicate && (() => duplicateNodeRedis(client, isCluster)),
+    hidesDatabase: Boolean(client.duplicate) && !isCluster,
   };
+}
+
+/**
+ * A node-redis 4 Cluster cannot close a connection that is still in its handshake, as with a silent
+ * node. These options give each socket `signal`, at the address that `cluster` uses for its node.
+ * A socket made after the abort would ignore it, so there is one root and no reconnecting.
+ * @param {any} cluster
+ * @param {AbortSignal} signal
+ */
+function abortableOptions(cluster, signal) {
+  setMaxListeners(0, signal);
+  const socketOf = (/** @type {string} */ address) => {
+    signal.throwIfAborted();
+    const [, host, port] = /^(.*):(\d+)$/.exec(address) ?? [];
+    const inUse = cluster.nodeByAddress.get(address)?.client?.options?.socket;
+    return { host, port: Number(port), ...inUse, signal, reconnectStrategy: false };
+  };
+  const root = cluster.masters[Math.floor(Math.random() * cluster.masters.length)];
+  return { nodeAddressMap: socketOf, rootNodes: [{ socket: socketOf(root.address) }] };
 }
 
 /**
@@ -103,18 +124,22 @@ function nodeRedis(client) {
  * @returns {Duplicate}
  */
 function duplicateNodeRedis(client, isCluster) {
-  const copy = client.duplicate().on('error', ignore);
+  const closing = new AbortController();
+  const isOldCluster = isCluster && !client.destroy;
+  const options = isOldCluster ? abortableOptions(client, closing.signal) : undefined;
+  const copy = client.duplicate(options).on('error', ignore);
   const connected = copy.connect();
   const destroy = async () => (copy.destroy ? copy.destroy() : copy.disconnect());
-  // A connection that is still being made outlives the first call.
-  const close = () =>
-    void destroy()
+  const close = () => {
+    // A connection that is still being made outlives the first call.
+    destroy()
       .catch(ignore)
       .then(() => connected)
       .then(destroy)
       .catch(ignore);
-  // The copy does not repeat a SELECT that the app sent by hand.
-  return { client: nodeRedis(copy), connected, hasSameDatabase: isCluster, close };
+    closing.abort();
+  };
+  return { client: nodeRedis(copy), connected, close };
 }
 
 /** @param {any} client */

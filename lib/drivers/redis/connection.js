@@ -3,14 +3,31 @@
 const { performance } = require('node:perf_hooks');
 const { clearInterval, clearTimeout, setInterval, setTimeout } = require('node:timers');
 const { overdueAfter, withDeadline } = require('../../base/deadline');
+const { ignore } = require('../../base/events');
+const { newToken } = require('../contract');
 const { withoutCommand } = require('./client');
 const { SCRIPT, SCRIPT_SHA } = require('./script');
+const { Standby } = require('./standby');
 
 /** @import { Client, Duplicate } from './client' */
 
 const STANDBY_PAUSE_MS = 250;
 const LONGEST_CONNECT_MS = 1500;
-const FIRST_LINE = "return string.sub(redis.call('GET', KEYS[1]) or '', 1, 100)";
+const PING = "redis.call('GET', KEYS[1]) return 1";
+
+/**
+ * The number of the connection's database, found by leaving a mark and looking for it in each. It is
+ * -1 where SELECT is not allowed. A SELECT in a script does not change the connection.
+ */
+const WHICH_DATABASE = `
+redis.call('SET', KEYS[1], '1', 'PX', 10000)
+local db = 0
+while true do
+  local isOpen = not redis.pcall('SELECT', db).err
+  if isOpen and redis.call('DEL', KEYS[1]) == 1 then return db end
+  if not isOpen and db >= 15 then return -1 end
+  db = db + 1
+end`;
 
 /**
  * Runs the script on the user's client. A connection can go silent without closing, and neither
@@ -20,38 +37,27 @@ const FIRST_LINE = "return string.sub(redis.call('GET', KEYS[1]) or '', 1, 100)"
 class Connection {
   /** Calls that the user's client has held for too long, and still holds. */
   #overdue = 0;
-  /** @type {Duplicate | undefined} */
+  /** @type {Standby | undefined} The latest. */
   #standby;
-  #isStandbyReady = false;
-  /** @type {Set<object>} The calls that the standby has yet to answer. */
-  #standbyCalls = new Set();
+  /** @type {Set<Standby>} With the retired ones that still carry calls. */
+  #openStandbys = new Set();
   #nextStandbyAt = 0;
   #failedStandbys = 0;
   /** @type {NodeJS.Timeout | undefined} */
   #watch;
   #mayUseDigest = true;
-  /** @type {{ reserve?: [string, string], complete?: [string, string] }} */
-  #lastWritten = {};
+  /** @type {number | 'unknown' | 'asking'} That of the user's client. */
+  #database = 'unknown';
   #client;
-  #probeKey;
+  #prefix;
 
   /**
    * @param {Client} client
-   * @param {string} probeKey Any key that the client may read.
+   * @param {string} prefix
    */
-  constructor(client, probeKey) {
+  constructor(client, prefix) {
     this.#client = client;
-    this.#probeKey = probeKey;
-  }
-
-  /**
-   * Notes a write, by which a standby can show that it is on the same database.
-   * @param {'reserve' | 'complete'} op
-   * @param {string} key
-   * @param {string} mark Its token or receipt.
-   */
-  noteWrite(op, key, mark) {
-    this.#lastWritten[op] = [key, mark];
+    this.#prefix = prefix;
   }
 
   /**
@@ -61,25 +67,27 @@ class Connection {
    * @returns {Promise<unknown[]>}
    */
   async run(keys, args, timeoutMs) {
+    if (this.#client.hidesDatabase && this.#database === 'unknown') this.#learnDatabase();
     if (this.#overdue > 0) this.#openStandby(timeoutMs);
-    const standby = this.#overdue > 0 && this.#isStandbyReady ? this.#standby : undefined;
+    if (this.#overdue > 0 && this.#standby?.state === 'ready') {
+      return this.#standby
+        .run((client) => this.#evaluate(client, keys, args), timeoutMs)
+        .catch((error) => Promise.reject(withoutCommand(error)));
+    }
     let isOverdue = false;
     const onOverdue = () => {
-      if (standby) return this.#closeStandby(standby);
       isOverdue = true;
       this.#overdue++;
       this.#openStandby(timeoutMs);
     };
-    const timer = setTimeout(onOverdue, standby ? timeoutMs : overdueAfter(timeoutMs)).unref();
-    if (standby) this.#standbyCalls.add(keys);
+    const timer = setTimeout(onOverdue, overdueAfter(timeoutMs)).unref();
     try {
-      return await this.#evaluate(standby?.client ?? this.#client, keys, args);
+      return await this.#evaluate(this.#client, keys, args);
     } catch (error) {
       throw withoutCommand(error);
     } finally {
       clearTimeout(timer);
       if (isOverdue) this.#overdue--;
-      if (standby) this.#standbyCalls.delete(keys);
     }
   }
 
@@ -102,56 +110,70 @@ class Connection {
     }
   }
 
+  /**
+   * @param {Client} client
+   * @param {string} script
+   */
+  async #probe(client, script) {
+    return Number(await client.eval(script, [`${this.#prefix}oncekey-probe::${newToken()}`], []));
+  }
+
+  /** With the first call, since a silent client cannot be asked. */
+  async #learnDatabase() {
+    this.#database = 'asking';
+    this.#database = (await this.#probe(this.#client, WHICH_DATABASE).catch(ignore)) ?? 'unknown';
+  }
+
   /** @param {number} timeoutMs */
   async #openStandby(timeoutMs) {
     const client = this.#client;
-    const isDue = !this.#standby && performance.now() >= this.#nextStandbyAt;
-    if (!isDue || !client.duplicate || !client.looksConnected()) return;
+    const hasOne = this.#standby !== undefined && this.#standby.state !== 'retired';
+    if (hasOne || performance.now() < this.#nextStandbyAt) return;
+    if (!client.duplicate || !client.looksConnected()) return;
     let standby;
     try {
-      standby = this.#standby = client.duplicate();
-      this.#watch = setInterval(this.#closeIfUnneeded, STANDBY_PAUSE_MS).unref();
+      const duplicate = client.duplicate();
+      standby = this.#standby = new Standby(duplicate, this.#onClose);
+      this.#openStandbys.add(standby);
+      this.#watch ??= setInterval(this.#closeIfUnneeded, STANDBY_PAUSE_MS).unref();
       // Mostly short, to be quick once the network is back, and now and then long, for a slow one.
       const isPatient = ++this.#failedStandbys % 4 === 0;
       const waitMs = isPatient ? Math.max(timeoutMs, LONGEST_CONNECT_MS) : LONGEST_CONNECT_MS;
-      const isUsable = await withDeadline(this.#isOnSameDatabase(standby), waitMs, true);
-      if (!isUsable || this.#standby !== standby) return this.#closeStandby(standby);
-      this.#isStandbyReady = true;
+      const isUsable = await withDeadline(this.#isOnSameDatabase(duplicate), waitMs, true);
+      if (!isUsable || standby.state === 'retired') return standby.close();
+      standby.state = 'ready';
       this.#failedStandbys = 0;
     } catch {
       // The user's client is still there, and its calls report the failure.
-      this.#closeStandby(standby);
+      this.#nextStandbyAt = performance.now() + STANDBY_PAUSE_MS;
+      standby?.close();
     }
   }
 
-  /** @param {Duplicate} standby */
-  async #isOnSameDatabase({ client, connected, hasSameDatabase }) {
+  /** @param {Duplicate} duplicate */
+  async #isOnSameDatabase({ client, connected }) {
     await connected;
-    if (hasSameDatabase) return client.eval(FIRST_LINE, [this.#probeKey], []).then(() => true);
-    for (const [key, mark] of Object.values(this.#lastWritten)) {
-      if (String(await client.eval(FIRST_LINE, [key], [])).includes(` ${mark}`)) return true;
-    }
-    return false;
+    if (!client.hidesDatabase) return this.#probe(client, PING).then(() => true);
+    return (await this.#probe(client, WHICH_DATABASE)) === this.#database;
   }
 
   #closeIfUnneeded = () => {
-    const isUnneeded = this.#overdue === 0 && this.#standbyCalls.size === 0;
-    if (isUnneeded || !this.#client.looksConnected()) this.#closeStandby(this.#standby);
+    if (!this.#client.looksConnected()) this.close();
+    else if (this.#overdue === 0) this.#standby?.retire();
   };
 
-  /** @param {Duplicate | undefined} standby */
-  #closeStandby(standby) {
-    if (standby !== this.#standby) return;
-    clearInterval(this.#watch);
-    this.#standby = undefined;
-    this.#isStandbyReady = false;
-    this.#standbyCalls.clear();
+  /** @param {Standby} standby */
+  #onClose = (standby) => {
+    this.#openStandbys.delete(standby);
+    if (standby === this.#standby) this.#standby = undefined;
     this.#nextStandbyAt = performance.now() + STANDBY_PAUSE_MS;
-    standby?.close();
-  }
+    if (this.#openStandbys.size > 0) return;
+    clearInterval(this.#watch);
+    this.#watch = undefined;
+  };
 
   close() {
-    this.#closeStandby(this.#standby);
+    for (const standby of this.#openStandbys) standby.close();
   }
 }
 

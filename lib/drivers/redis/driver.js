@@ -1,9 +1,10 @@
 'use strict';
 
+const { performance } = require('node:perf_hooks');
 const { misuse } = require('../../base/errors');
 const { Batcher, ONE_BY_ONE } = require('../batcher');
 const { surviveErrorEvents } = require('../client-errors');
-const { MessageDriver, newToken } = require('../contract');
+const { MessageDriver } = require('../contract');
 const { DEFAULT_PATIENCE_MS } = require('../retry');
 const { clientOf, scanKeys } = require('./client');
 const { Connection } = require('./connection');
@@ -41,7 +42,7 @@ class RedisDriver extends MessageDriver {
     /** @type {Layout} */
     this.layout = { table: keyPrefix, naming: hashKeys ? 'hashed' : 'joined' };
     this.#client = clientOf(client);
-    this.#connection = new Connection(this.#client, keyPrefix + newToken());
+    this.#connection = new Connection(this.#client, keyPrefix);
     this.#sharding = new Sharding(this.#client, keyPrefix);
     this.#prefix = keyPrefix;
     /** @type {Listing} */
@@ -57,6 +58,21 @@ class RedisDriver extends MessageDriver {
   /** @type {MessageDriver['send']} */
   send(op, args) {
     return this.#batcher.add(op, args);
+  }
+
+  /**
+   * Deletes only the record that it has read. A command can arrive long after its caller gave up,
+   * when the key holds a newer answer.
+   * @type {Driver['forget']}
+   */
+  async forget({ key, timeoutMs = DEFAULT_PATIENCE_MS }) {
+    const giveUpAt = performance.now() + timeoutMs;
+    const held = await this.read({ key, timeoutMs });
+    if (!held || held.state === 'in_flight') return false;
+    const from = held.state === 'abandoned' ? held.token : (held.receipt ?? held.record);
+    // The read can be that late too. With no time left, the batcher drops the call.
+    const call = { key, from, timeoutMs: giveUpAt - performance.now() };
+    return this.send('forget', call);
   }
 
   /**
@@ -85,11 +101,8 @@ class RedisDriver extends MessageDriver {
     const values = [];
     for (const { op, args } of calls) values.push(op, ...argumentsOf(op, args));
     values.push(String(largest));
-    const [{ op, args }] = calls;
-    const replies = await this.#connection.run(keys, values, args.timeoutMs ?? DEFAULT_PATIENCE_MS);
-    if ((op === 'reserve' || op === 'complete') && Number(replies[0]) === 1) {
-      this.#connection.noteWrite(op, keys[0], args.receipt ?? args.token);
-    }
+    const { timeoutMs = DEFAULT_PATIENCE_MS } = calls[0].args;
+    const replies = await this.#connection.run(keys, values, timeoutMs);
     return calls.map((call, at) => replyOf(call.op, replies[at]));
   }
 

@@ -20,7 +20,7 @@ const { heldReservation } = require('../contract');
  * what a client's hooks (`reconnectOnError`) look for.
  */
 const SCRIPT = String.raw`
-local call, match, sub, find = redis.call, string.match, string.sub, string.find
+local call, match, sub = redis.call, string.match, string.sub
 local LEASE = '^p1 (%S+) (%d+) (%a)\n'
 local largest, hasMetLarge = tonumber(ARGV[#ARGV]), false
 
@@ -62,7 +62,7 @@ local function apply(key, verb, given, ms, value)
     return { held, call('PTTL', key) }
   elseif verb == 'forget' then
     if owner and call('PTTL', key) > tonumber(retain) then return 0 end
-    if find(held, '^{"state":"in_flight"') then return 0 end
+    if given ~= (owner or match(held, '^d1 ([^\n]*)') or held) then return 0 end
     return call('DEL', key)
   elseif verb == 'replace' then
     local line = match(held, '^[pd]1 [^\n]*\n')
@@ -110,6 +110,8 @@ function argumentsOf(op, call) {
       return [call.token, String(call.leaseMs), ''];
     case 'release':
       return [call.token, '', ''];
+    case 'forget':
+      return [call.from, '', ''];
     case 'replace':
       return [call.from, '', call.to];
     default:
@@ -123,8 +125,11 @@ function argumentsOf(op, call) {
  * @returns {Held}
  */
 function heldOf(value, remainingMs) {
-  const record = value.slice(value.indexOf('\n') + 1);
-  if (value.startsWith('d1 ')) return { state: 'completed', record, remainingMs };
+  const lineEnd = value.indexOf('\n');
+  const record = value.slice(lineEnd + 1);
+  if (value.startsWith('d1 ')) {
+    return { state: 'completed', record, remainingMs, receipt: value.slice(3, lineEnd) };
+  }
   const lease = /^p1 (\S+) (\d+) /.exec(value);
   if (lease) return heldReservation(record, lease[1], Number(lease[2]), remainingMs);
   const state = value.startsWith('{"state":"in_flight"') ? 'in_flight' : 'completed';
