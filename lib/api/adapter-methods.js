@@ -7,6 +7,7 @@ const { BLANK_RESERVATION, Sealer } = require('../base/format');
 const { checkArgument, is } = require('../base/options');
 const { toEntry } = require('../base/plain-records');
 const { dateIn, newToken } = require('../drivers/contract');
+const { callsByExpiry } = require('../drivers/custom/adapter');
 const { sweep } = require('../engine/sweeper');
 const { attachDriver, attachedDriver } = require('./attached-driver');
 
@@ -64,7 +65,7 @@ class BuiltInAdapter {
    */
   reserve(storageKey, inFlightExpiresAt, recovery) {
     return onRow(this, storageKey, async (driver, key, sealer) => {
-      const token = newToken();
+      const { token = newToken(), timeoutMs } = callsByExpiry.get(inFlightExpiresAt) ?? {};
       /** @type {Reserve} */
       const call = {
         key,
@@ -73,6 +74,7 @@ class BuiltInAdapter {
         leaseMs: msUntil(inFlightExpiresAt),
         retainMs: recovery?.retainMs ?? 0,
         replacing: recovery?.replacing,
+        timeoutMs,
       };
       let held = await driver.reserve(call);
       // A caller that knows nothing of recovery expects a lapsed lease to be free.

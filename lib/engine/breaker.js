@@ -9,8 +9,8 @@ const PROBE_PAUSE_MS = 250;
 const PROBES_PER_STEP = 120;
 
 /**
- * A circuit breaker. Each reserve that a store leaves unanswered stays in its client's memory, and
- * must be given back later. So once many have gone unanswered for a whole deadline, new ones are
+ * A circuit breaker. Each reserve or read that a store leaves unanswered stays in its client's memory, and
+ * a reserve must be given back later. So once many have gone unanswered for a whole deadline, new ones are
  * refused at once, but for one now and then. The first reply ends that.
  */
 class Breaker {
@@ -27,7 +27,7 @@ class Breaker {
     this.#timeoutMs = timeoutMs;
   }
 
-  /** Throws if a reserve is not to be sent. */
+  /** Throws if a call is not to be sent. */
   admit() {
     if (this.#unanswered === 0) this.#silentSince = performance.now();
     else if (this.#unanswered >= MAX_UNANSWERED) this.#admitProbe(performance.now());
@@ -49,7 +49,8 @@ class Breaker {
 
   /**
    * @param {unknown} error
-   * @param {boolean} leftNothing Whether it failed in time and with nothing to give back.
+   * @param {boolean} leftNothing Whether it is over, however late, with nothing to give back. Giving
+   *   back the others is what brings a reply when no new call comes.
    */
   noteFailure(error, leftNothing) {
     this.#lastFailure = error;

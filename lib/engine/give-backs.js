@@ -5,6 +5,7 @@ const { clearTimeout, setTimeout } = require('node:timers');
 const { withDeadline } = require('../base/deadline');
 const { failure } = require('../base/errors');
 const { ignore } = require('../base/events');
+const { newToken } = require('../drivers/contract');
 
 /** @import { Driver, Owner } from '../drivers/contract' */
 
@@ -15,12 +16,17 @@ const { ignore } = require('../base/events');
  * @property {string} token
  * @property {number} dueAt
  * @property {number} expiresAt When the store would drop the reservation by itself.
- * @property {number} misses How often the store has said that it does not hold it.
+ * @property {number} [missedAt] When the store first said that it does not hold it.
  * @property {boolean} hasLanded Whether the store has said that it does.
  * @property {boolean} isSending
  */
 
 const MAX_KEYS = 100_000;
+/** From this many on, a key is reserved only if its own part of the store answers. */
+const MANY_KEYS = 10_000;
+/** About as long as TCP goes on sending what a closed connection had yet to deliver. */
+const LONGEST_WATCH_MS = 15 * 60_000;
+const MAX_WATCHED_KEYS = 5000;
 const DEBTS_PER_ROUND = 512;
 const PAUSE_MS = 250;
 /** Unanswered releases stay in the client's queue, so the pause grows with their number. */
@@ -32,6 +38,8 @@ class GiveBacks {
   #debts = new Map();
   /** Rounds since the store last answered. */
   #silentRounds = 0;
+  /** Keys whose part of the store has yet to answer `beforeReserve`. */
+  #asking = 0;
   #isStopped = false;
   /** @type {NodeJS.Timeout | undefined} */
   #timer;
@@ -53,13 +61,13 @@ class GiveBacks {
 
   /** Whether the store has answered for every debt at least once. */
   get isIdle() {
-    for (const debts of this.#debts.values()) if (debts.some((it) => it.misses === 0)) return false;
+    for (const debts of this.#debts.values()) if (debts.some((it) => !it.missedAt)) return false;
     return true;
   }
 
   /** Throws if no more keys can be remembered. Dropping one would leave it stuck. */
   checkRoom() {
-    if (this.#debts.size < MAX_KEYS) return;
+    if (this.#debts.size + this.#asking < MAX_KEYS) return;
     throw failure('too many reservations are waiting to be given back', 'BACKLOG');
   }
 
@@ -72,7 +80,15 @@ class GiveBacks {
     this.cancel(owner);
     const { key, token } = owner;
     const expiresAt = performance.now() + this.#settings.leaseMs + ttlMs;
-    const debt = { key, token, dueAt: 0, expiresAt, misses: 0, hasLanded, isSending: false };
+    const debt = {
+      key,
+      token,
+      dueAt: 0,
+      expiresAt,
+      missedAt: undefined,
+      hasLanded,
+      isSending: false,
+    };
     this.#debts.set(key, [...(this.#debts.get(key) ?? []), debt]);
     if (hasLanded) this.#silentRounds = 0;
     this.#schedule(this.#silentRounds === 0 ? 0 : this.#pauseMs());
@@ -85,12 +101,28 @@ class GiveBacks {
   }
 
   /**
-   * Gives a promise if the key has debts, which resolves once the store has answered for them.
+   * Gives a promise if the store must first answer for this key, as when the key has debts.
    * @param {string} key
    */
-  hurryKey(key) {
-    const debts = this.#debts.size > 0 ? this.#debts.get(key) : undefined;
-    return debts && Promise.all(debts.map((debt) => this.#release(debt)));
+  beforeReserve(key) {
+    if (this.#debts.size === 0) return undefined;
+    const debts = this.#debts.get(key);
+    if (debts) return Promise.all(debts.map((debt) => this.#release(debt)));
+    return this.#debts.size < MANY_KEYS ? undefined : this.#ask(key);
+  }
+
+  /**
+   * A release that can match nothing. The keys of a dead shard fail here and leave no debt, so they
+   * cannot use up the room that the other shards' keys need.
+   * @param {string} key
+   */
+  async #ask(key) {
+    this.#asking++;
+    try {
+      await this.#driver.release({ key, token: newToken(), timeoutMs: this.#settings.timeoutMs });
+    } finally {
+      this.#asking--;
+    }
   }
 
   hurry() {
@@ -166,12 +198,13 @@ class GiveBacks {
     const wasFreed = await this.#driver.release({ key, token, timeoutMs });
     this.#silentRounds = 0;
     this.#onReply();
-    // The reserve may still be on its way, so a miss is checked soon, and again after a deadline.
-    const pausesMs = [PAUSE_MS, timeoutMs];
+    if (wasFreed || debt.hasLanded || this.#isStopped) return this.#remove(debt);
+    // The reserve may still be on its way, so a miss is checked again, at pauses that double.
     const now = performance.now();
-    const isLastCheck = debt.misses >= pausesMs.length && now >= debt.dueAt;
-    if (wasFreed || debt.hasLanded || isLastCheck || this.#isStopped) return this.#remove(debt);
-    if (now >= debt.dueAt) debt.dueAt = now + pausesMs[debt.misses++];
+    const watchedMs = now - (debt.missedAt ??= now);
+    const watchMs = this.#debts.size > MAX_WATCHED_KEYS ? timeoutMs : LONGEST_WATCH_MS;
+    if (watchedMs >= Math.max(watchMs, timeoutMs)) this.#remove(debt);
+    else debt.dueAt = now + Math.max(PAUSE_MS, watchedMs);
   }
 
   /**

@@ -234,8 +234,7 @@ class Records {
 
   /** @param {Request} request */
   read(request) {
-    const { timeoutMs } = this;
-    return withDeadline(this.driver.read({ key: this.rowKeyOf(request), timeoutMs }), timeoutMs);
+    return this.#reserver.read(this.rowKeyOf(request));
   }
 
   /**

@@ -2,6 +2,7 @@
 
 const { withDeadline } = require('../base/deadline');
 const { reasonOf } = require('../base/errors');
+const { BLANK_RESERVATION } = require('../base/format');
 const { newToken } = require('../drivers/contract');
 
 /** @import { Records, Reservation } from './records' */
@@ -20,7 +21,7 @@ const SCRATCH_TTL_MS = 1000;
  */
 class RefusedAnswer {
   #failures = 0;
-  /** How often in a row the store took a small record between two failures of the answer. */
+  /** How often in a row the store passed `#prove` between two failures of the answer. */
   #proofs = 0;
   #records;
   #reservation;
@@ -52,8 +53,8 @@ class RefusedAnswer {
         const save = this.#records.prepareLostAnswer(this.#reservation);
         return await withDeadline(this.#records.driver.complete(save), timeoutMs, true);
       }
-      const isTaken = await withDeadline(this.#saveScratchRecord(), timeoutMs, true);
-      this.#proofs = isTaken ? this.#proofs + 1 : 0;
+      const isProven = await withDeadline(this.#prove(), timeoutMs, true);
+      this.#proofs = isProven ? this.#proofs + 1 : 0;
     } catch {
       // The store is failing as a whole, so there is no need to ask again soon.
       this.#proofs = 0;
@@ -65,6 +66,26 @@ class RefusedAnswer {
   /** @param {unknown} error */
   #isCertain(error) {
     return Boolean(this.#records.driver.isValueRefused?.(error));
+  }
+
+  /** The store takes answers, and serves this key: another key may be on another shard. */
+  async #prove() {
+    return (await this.#reachOwnRow()) && this.#saveScratchRecord();
+  }
+
+  async #reachOwnRow() {
+    const [records, reservation] = [this.#records, this.#reservation];
+    const { driver, leaseMs, timeoutMs } = records;
+    if (!driver.lacks?.renew && !(await records.renew(reservation, leaseMs, timeoutMs, true))) {
+      return false;
+    }
+    // Some adapters cannot renew, or do so in this process. Every reserve asks the store.
+    const owner = { key: records.ownerOf(reservation).key, token: newToken() };
+    const call = { ...owner, record: BLANK_RESERVATION, leaseMs, retainMs: 0, timeoutMs };
+    const held = await driver.reserve(call);
+    if (held.state === 'reserved')
+      records.giveBack({ ...reservation, token: held.token ?? owner.token });
+    return held.state !== 'reserved';
   }
 
   /** Under another key: on its own, it would replace the answer just as the store came back. */

@@ -3,7 +3,7 @@
 const { performance } = require('node:perf_hooks');
 const { clearTimeout, setTimeout } = require('node:timers');
 const native = require('../base/native');
-const { timedOut } = require('../base/deadline');
+const { timedOut, withDeadline } = require('../base/deadline');
 const { failure } = require('../base/errors');
 const { BLANK_RESERVATION } = require('../base/format');
 const { hadNoEffect, newToken } = require('../drivers/contract');
@@ -99,6 +99,21 @@ class Reserver {
   }
 
   /**
+   * A request may read before it reserves, so reads pass the breaker too.
+   * @param {string} key
+   */
+  async read(key) {
+    const { driver, timeoutMs } = this.#records;
+    this.#breaker.admit();
+    const reading = driver.read({ key, timeoutMs });
+    reading.then(
+      () => this.#breaker.noteReply(),
+      (error) => this.#breaker.noteFailure(error, true),
+    );
+    return withDeadline(reading, timeoutMs);
+  }
+
+  /**
    * @param {Attempt} attempt
    * @returns {Promise<Reservation | Finding>}
    */
@@ -108,10 +123,15 @@ class Reserver {
     const { driver, format, timeoutMs } = this.#records;
     // What this process still owes the key must land first: an answer, so that the key is not
     // taken over, and a release, so that it is not taken for abandoned.
-    const writing = this.#writes.hurryKey(key);
-    if (writing) await writing;
-    const freeing = this.giveBacks.hurryKey(key);
-    if (freeing) await freeing;
+    try {
+      const writing = this.#writes.hurryKey(key);
+      if (writing) await writing;
+      const freeing = this.giveBacks.beforeReserve(key);
+      if (freeing) await freeing;
+    } catch (error) {
+      this.#breaker.noteFailure(error, true);
+      throw error;
+    }
     const record = fingerprint
       ? native.encodeReservation(format, key, fingerprint)
       : BLANK_RESERVATION;
@@ -194,7 +214,7 @@ class Reserver {
    */
   #afterFailure(attempt, error) {
     const isOver = hadNoEffect(error) || Boolean(this.#records.driver.issuesTokens);
-    this.#breaker.noteFailure(error, isOver && !attempt.callerGaveUp);
+    this.#breaker.noteFailure(error, isOver);
     if (isOver) this.giveBacks.cancel({ key: attempt.key, token: String(attempt.token) });
     else this.#giveBackUnanswered(attempt);
     this.#records.sweepIfFull(error);

@@ -3,18 +3,24 @@
 const { failure } = require('../../base/errors');
 const { BLANK_RESERVATION } = require('../../base/format');
 const { fromEntry, toEntry } = require('../../base/plain-records');
-const { dateIn } = require('../contract');
+const { dateIn, hadNoEffect, noEffect } = require('../contract');
 
 /** @import { StorageAdapter } from '../../../index' */
 /** @import { Layout } from '../../base/format' */
-/** @import { Driver } from '../contract' */
+/** @import { Driver, Reserve } from '../contract' */
+
+/**
+ * The engine's call, by the expiry that was made for it. A subclass passes that on to `super.reserve`,
+ * which then uses the engine's token, so that the key can be given back if the reply is lost.
+ * @type {WeakMap<Date, Reserve>}
+ */
+const callsByExpiry = new WeakMap();
 
 /**
  * Drives the user's own `StorageAdapter`.
  * @implements {Driver}
  */
 class CustomDriver {
-  issuesTokens = true;
   /** @type {Required<StorageAdapter>} */
   #adapter;
 
@@ -27,6 +33,7 @@ class CustomDriver {
     const { table = 'adapter', naming: otherNaming } = inherited?.layout ?? {};
     /** @type {Layout} */
     this.layout = { table, naming: 'joined', otherNaming };
+    this.issuesTokens = inherited === undefined;
     this.close = inherited?.close?.bind(inherited);
     this.needsSweeping = inherited?.needsSweeping;
     this.isFull = (/** @type {any} */ error) => Boolean(inherited?.isFull?.(error?.cause));
@@ -36,10 +43,18 @@ class CustomDriver {
   }
 
   /** @type {Driver['reserve']} */
-  async reserve({ key, record, leaseMs, retainMs, replacing }) {
-    const found = await (this.lacks.recovery
-      ? this.#adapter.reserve(key, dateIn(leaseMs))
-      : this.#adapter.reserve(key, dateIn(leaseMs), { note: record, retainMs, replacing }));
+  async reserve(call) {
+    const { key, record, leaseMs, retainMs, replacing } = call;
+    const expiresAt = dateIn(leaseMs);
+    if (!this.issuesTokens) callsByExpiry.set(expiresAt, call);
+    let found;
+    try {
+      found = await (this.lacks.recovery
+        ? this.#adapter.reserve(key, expiresAt)
+        : this.#adapter.reserve(key, expiresAt, { note: record, retainMs, replacing }));
+    } catch (error) {
+      throw hadNoEffect(Object(error).cause) ? noEffect(error) : error;
+    }
     switch (found?.outcome) {
       case 'reserved': {
         if (typeof found.token !== 'string') break;
@@ -93,4 +108,4 @@ class CustomDriver {
   }
 }
 
-module.exports = { CustomDriver };
+module.exports = { CustomDriver, callsByExpiry };

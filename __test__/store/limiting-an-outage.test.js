@@ -1,0 +1,127 @@
+'use strict';
+
+// An outage of one shard, one connection or one adapter costs no more than itself.
+
+const { PostgresAdapter, RedisAdapter, httpIdempotency } = require('../..');
+const { ioredis } = require('../../harness/backends');
+const { ports } = require('../../harness/servers');
+const { defer, gate, never, newPlace, open, refused, times, until } = require('../support');
+const { untilState } = require('../support');
+const { app, serve } = require('../support/http');
+const { MapAdapter } = require('../support/map-adapter');
+const { openRelayed, relayTo, startHandlers } = require('../support/remote');
+
+const ref = { key: 'order-1' };
+const refsOf = (name, count) => times(count, (at) => ({ key: `${name}-${at}` }));
+const reasonsOf = async (calls) =>
+  new Set((await Promise.allSettled(calls)).map(({ reason }) => reason?.reason));
+
+/** Two shards behind one client. Keys with `far` in them are on the one behind `relay`. */
+async function openSharded(options) {
+  const relay = await relayTo(ports().redis);
+  const [near, far] = [ioredis(ports().redis), ioredis(relay.port, { enableOfflineQueue: false })];
+  defer(() => (near.disconnect(), far.disconnect()));
+  await until(() => far.status === 'ready');
+  const shardOf = (key) => (key.includes('far') ? far : near);
+  const client = {
+    isCluster: true,
+    get: (key) => shardOf(key).get(key),
+    set: (key, ...args) => shardOf(key).set(key, ...args),
+    eval: (script, count, key, ...args) => shardOf(key).eval(script, count, key, ...args),
+  };
+  const place = await newPlace('memory');
+  const adapter = new RedisAdapter(client, { keyPrefix: `${place.name}:` });
+  const takeDown = () => (relay.down(), until(() => far.status !== 'ready'));
+  return { ...(await open(place, { adapter, ...options })), relay, takeDown, client };
+}
+
+test('an answer whose shard is down is not taken for one that the store refuses', async () => {
+  const { store, relay, takeDown, client } = await openSharded();
+  const { finish } = await startHandlers(store, ['far']);
+  await takeDown();
+  // After six failed saves and two probes, the ninth would be the one that gives the answer up.
+  const send = client.eval;
+  let saves = 0;
+  client.eval = async (...args) => {
+    const isSave = args[2].includes('far') && args[3] === 'complete';
+    if (isSave && ++saves === 9) {
+      relay.up();
+      await untilState(store, { key: 'far' }, 'in_flight');
+    }
+    return send(...args);
+  };
+  await finish();
+  await until(() => saves >= 9);
+  await untilState(store, { key: 'far' }, 'completed');
+  expect((await store.execute({ key: 'far' }, never)).value).toBe('far');
+});
+
+test('however many keys fail on a dead shard, the other shard runs and replays', async () => {
+  const { store, takeDown } = await openSharded({ onEvent() {} });
+  await store.execute(ref, () => 1);
+  await takeDown();
+  for (let round = 0; round < 205; round++) {
+    await Promise.allSettled(refsOf(`far-${round}`, 500).map((it) => store.execute(it, never)));
+    expect((await store.execute(ref, never)).value).toBe(1);
+  }
+  expect((await store.execute({ key: 'new' }, () => 2)).value).toBe(2);
+});
+
+test('the breaker keeps requests with a quoted key from a silent store', async () => {
+  const { store, relay, client } = await openRelayed('ioredis', { storeTimeoutMs: 300 });
+  const send = await serve(app(httpIdempotency(store), never));
+  relay.silence();
+  await reasonsOf(refsOf('key', 1000).map((it) => store.execute(it, never)));
+  const sent = jest.spyOn(client, 'evalsha');
+  const responses = await Promise.all(times(50, (at) => send({ key: `"quoted-${at}"` })));
+  expect(new Set(responses.map(({ status }) => status))).toEqual(new Set([503]));
+  expect(sent.mock.calls.flat().filter((it) => /quoted/.test(it)).length).toBeLessThan(10);
+});
+
+test("a subclassed adapter's reservations are given back when their replies are lost", async () => {
+  class Counting extends PostgresAdapter {
+    reserve(...args) {
+      return super.reserve(...args);
+    }
+  }
+  const { client, relay, place, direct } = await openRelayed('postgres');
+  const adapter = new Counting(client, { table: place.name });
+  const { store } = await open(place, { adapter, storeTimeoutMs: 500, onAbandoned: 'reject' });
+  relay.loseReplies();
+  const failing = refused(store.execute(ref, never), 'STORE_UNAVAILABLE');
+  await untilState(direct, ref, 'in_flight');
+  await failing;
+  relay.up();
+  await untilState(direct, ref, 'absent');
+});
+
+test("the breaker closes once a custom adapter's hung calls have failed", async () => {
+  const adapter = new MapAdapter();
+  const { store } = await open('memory', { adapter, storeTimeoutMs: 100 });
+  const back = gate();
+  const hung = jest.spyOn(adapter, 'reserve');
+  hung.mockImplementation(() => back.then(() => Promise.reject(new Error('reset'))));
+  await reasonsOf(refsOf('early', 1100).map((it) => store.execute(it, never)));
+  hung.mockRestore();
+  back.open();
+  await new Promise(setImmediate);
+  const calls = refsOf('late', 50).map((it) => store.execute(it, () => 1));
+  expect(await reasonsOf(calls)).toEqual(new Set([undefined]));
+});
+
+test('an INSERT that lands long after its release is given back', async () => {
+  const options = { storeTimeoutMs: 200, onAbandoned: 'reject' };
+  const { store, client, direct } = await openRelayed('postgres', options);
+  const query = client.query.bind(client);
+  let [deliver, releases] = [undefined, 0];
+  jest.spyOn(client, 'query').mockImplementation((text, values) => {
+    if (/DELETE/.test(text) && values.flat().some((it) => `${it}`.includes(ref.key))) releases++;
+    if (deliver || !/INSERT/.test(text)) return query(text, values);
+    deliver = () => query(text, values);
+    return new Promise(() => {});
+  });
+  await refused(store.execute(ref, never), 'STORE_UNAVAILABLE');
+  await until(() => releases >= 3);
+  expect((await deliver()).rowCount).toBe(1);
+  await untilState(direct, ref, 'absent');
+});
