@@ -8,6 +8,7 @@ export type IdempotencyErrorCode =
   | 'IDEMPOTENCY_REQUEST_TOO_LARGE'
   | 'IDEMPOTENCY_KEY_MISMATCH'
   | 'IDEMPOTENCY_RECORD_UNREADABLE'
+  | 'IDEMPOTENCY_NOT_COMMITTED'
   | 'IDEMPOTENCY_STORE_UNAVAILABLE';
 
 /** A refused call. Misuse, such as a wrong option, is a `TypeError` instead. */

@@ -4,6 +4,7 @@ import type {
   KeyValueStore,
   MemoryStore,
   MemoryStoreOptions,
+  SqliteLikeDatabase,
   StorageAdapter,
 } from './adapters';
 import type {
@@ -12,7 +13,16 @@ import type {
   IdempotencyStore,
   ResealResult,
   Secret,
+  UserTransaction,
 } from './store';
+
+/** The response that a retry gets, beside its body. */
+export interface SavedResponse {
+  /** Default: 200. */
+  status?: number;
+  /** On top of those that the handler has already set. */
+  headers?: Record<string, string | number | readonly string[] | undefined>;
+}
 
 /** `req.idempotency`. */
 export interface RequestIdempotency extends HandlerContext {
@@ -26,6 +36,14 @@ export interface RequestIdempotency extends HandlerContext {
    * and the key stays held until its lease runs out.
    */
   readonly abandon: () => void;
+  /**
+   * Writes the response for retries through your open Postgres transaction, so that it commits with
+   * your writes or not at all. `value` is JSON, unless it is bytes, or a string with a content type.
+   * End the transaction, and then send the same response.
+   */
+  readonly saveIn: <T>(tx: UserTransaction, value: T, response?: SavedResponse) => Promise<T>;
+  /** The same for a transaction on the SQLite handle of a `dbStore`. */
+  readonly saveInSync: <T>(db: SqliteLikeDatabase, value: T, response?: SavedResponse) => T;
 }
 
 declare global {

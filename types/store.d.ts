@@ -1,4 +1,4 @@
-import type { StorageAdapter } from './adapters';
+import type { SqliteLikeDatabase, StorageAdapter } from './adapters';
 
 export type ResultMetadata = Record<string, unknown>;
 
@@ -75,6 +75,22 @@ type Signal = typeof globalThis extends { AbortSignal: { prototype: infer Global
   ? Global
   : { readonly aborted: boolean };
 
+/** A method by its name alone, since each client has its own overloads and generics. */
+type Method = (...args: any[]) => unknown;
+
+/**
+ * The open transaction of pg (a client after BEGIN) or TypeORM, postgres.js, Kysely, Drizzle, Knex,
+ * Prisma or Sequelize, in that order. Anything with a `query(text, values)` like pg's will do.
+ */
+export type UserTransaction =
+  | { query: Method }
+  | { unsafe: Method }
+  | { executeQuery: Method }
+  | { execute: Method; rollback: Method }
+  | { raw: Method }
+  | { $queryRawUnsafe: Method }
+  | { afterCommit: Method };
+
 export interface HandlerContext {
   /** An earlier owner vanished, and may have done the work. Check before you act again. */
   readonly recovered: boolean;
@@ -87,6 +103,13 @@ export interface HandlerContext {
    * and does not free the key: its lease runs out, as after a crash.
    */
   readonly abandon: () => void;
+  /**
+   * Writes the record through your open Postgres transaction, so that it commits with your writes
+   * or not at all. Await it last, in the outermost transaction, and end that before you return.
+   */
+  readonly saveIn: <T>(tx: UserTransaction, value: T) => Promise<T>;
+  /** The same for a transaction on the SQLite handle of a `dbStore`. */
+  readonly saveInSync: <T>(db: SqliteLikeDatabase, value: T) => T;
 }
 
 export interface ExecuteResult<T> {
@@ -126,7 +149,7 @@ export interface ResealResult {
   reason: 'no-secret' | 'store-does-not-support-reseal' | null;
 }
 
-/** The open transaction. `query` is `pg`'s, and fails once the handler has ended. */
+/** The open transaction. `query` is `pg`'s. It refuses COMMIT, ROLLBACK and any late call. */
 export interface Transaction {
   query<Row = any>(
     text: string | { text: string; values?: unknown[]; name?: string },

@@ -12,6 +12,7 @@ const { Results, firstResult, replayOf } = require('./values');
 /** @import { IdempotencyStore, IdempotencyStoreOptions } from '../../index' */
 /** @import { Request } from '../engine/engine' */
 /** @import { Written } from '../engine/records' */
+/** @import { Run } from '../engine/run' */
 
 const ENGINE = Symbol('oncekey.engine');
 
@@ -40,6 +41,20 @@ function checkHandler(handler) {
 }
 
 /**
+ * Settles the key of a handler that threw, and gives the error for its caller.
+ * @param {Run} run
+ * @param {unknown} thrown
+ */
+async function failureOf(run, thrown) {
+  const conclusion = await run.commit?.conclude(false);
+  if (!conclusion) await run.fail();
+  if (conclusion?.kind !== 'failed') return thrown;
+  const { error } = conclusion;
+  if (Object(thrown).code === error.code) return thrown;
+  return Object.defineProperty(error, 'cause', { value: thrown, configurable: true });
+}
+
+/**
  * @param {IdempotencyStoreOptions} [options]
  * @returns {IdempotencyStore}
  */
@@ -52,6 +67,7 @@ function createIdempotencyStore(options = {}) {
   const { records } = engine;
   const refs = new Refs(engine);
   const results = new Results();
+  const { transactions } = records.driver;
 
   /**
    * @template T
@@ -98,13 +114,18 @@ function createIdempotencyStore(options = {}) {
 
       const starting = run.start();
       if (starting) await starting;
+      if (transactions) run.answerOf = (value) => results.answerOf(value, metadata);
       let value;
       try {
         value = /** @type {any} */ (handler(run.context));
         if (typeof value?.then === 'function') value = await value;
       } catch (error) {
-        await run.fail();
-        throw error;
+        throw await failureOf(run, error);
+      }
+      const conclusion = run.commit && (await run.commit.conclude(true));
+      if (conclusion) {
+        if (conclusion.kind !== 'committed') throw conclusion.error;
+        return firstResult(run, conclusion.value);
       }
       const answer = results.answerOf(value, metadata);
       const saving = run.save(answer);
@@ -114,16 +135,13 @@ function createIdempotencyStore(options = {}) {
     },
 
     async transaction(ref, handler, metadata) {
-      const { transactions } = records.driver;
-      if (!transactions) throw misuse('transaction() needs a PostgresAdapter on a pg Pool');
+      const sessions = transactions?.sessions;
+      if (!sessions) throw misuse('transaction() needs a PostgresAdapter on a pg Pool');
       checkHandler(handler);
       const run = await refs.begin(ref);
       if (run.verdict !== 'run') return replayOf(run);
       const answerOf = (/** @type {unknown} */ value) => results.answerOf(value, metadata);
-      const value = await new TransactionalRun(engine, transactions, run).execute(
-        handler,
-        answerOf,
-      );
+      const value = await new TransactionalRun(engine, sessions, run).execute(handler, answerOf);
       return firstResult(run, /** @type {any} */ (value));
     },
 

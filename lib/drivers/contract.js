@@ -78,8 +78,38 @@ const { randomBytes } = require('node:crypto');
  */
 
 /**
- * What `store.transaction` needs.
+ * What a save inside a transaction needs.
  * @typedef {object} Transactions
+ * @property {'saveIn' | 'saveInSync'} method With `saveInSync`, a `Joined` gives no promises.
+ * @property {(tx: unknown) => Joined} join Throws if `tx` is nothing that it knows.
+ * @property {(owner: Owner, saves: Complete[]) => Promise<Fate>} fateOf Waits for no lock.
+ * @property {Sessions} [sessions]
+ */
+
+/**
+ * The save that committed. Or else the key is still reserved (`unsaved`), a transaction that may
+ * yet commit holds it (`open`), or it holds something else or nothing (`gone`).
+ * @typedef {Complete | 'unsaved' | 'open' | 'gone'} Fate
+ */
+
+/**
+ * Somebody's open transaction.
+ * @typedef {object} Joined
+ * @property {(call: Complete, earlier: Complete[]) => SaveOutcome | Promise<SaveOutcome>} save
+ * @property {() => boolean | Promise<boolean>} isOutsideTransaction True only if that is known.
+ * @property {() => void | Promise<void>} doom Nothing that it has written or writes can then commit.
+ * @property {() => void} [leave] Undoes what `doom` has left on the connection.
+ */
+
+/**
+ * All but `saved` wrote nothing: the token does not own the key (`fenced`), this transaction has
+ * saved already (`repeated`), or another one kept the row locked.
+ * @typedef {'saved' | 'fenced' | 'repeated' | 'locked' | 'no_transaction'} SaveOutcome
+ */
+
+/**
+ * What `store.transaction` needs besides.
+ * @typedef {object} Sessions
  * @property {(wait: { timeoutMs: number, patienceMs: number }) => Promise<Session>} open Waits up
  *   to `patienceMs` for other transactions to end.
  * @property {(call: Owner) => Promise<boolean>} isOwner Only reads, so it meets no lock.
@@ -88,15 +118,17 @@ const { randomBytes } = require('node:crypto');
  */
 
 /**
- * One open transaction.
+ * A transaction that the store began.
  * @typedef {object} Session
  * @property {Transaction} tx
  * @property {boolean} isInHandler
  * @property {boolean} wasCutOff
+ * @property {Error | undefined} refusal Set if the handler tried to end the transaction.
  * @property {() => Promise<boolean>} wasEndedByHandler
+ * @property {() => Joined} endHandler Closes `tx`, and gives the transaction to save in.
  * @property {() => void} cutOff Rolls back under a running handler.
  * @property {() => Promise<void>} rollBack
- * @property {(save: Complete) => Promise<'committed' | 'fenced' | 'ended_by_handler'>} commit
+ * @property {() => Promise<void>} commit
  */
 
 /**

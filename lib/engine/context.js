@@ -28,6 +28,16 @@ class Context {
   get abandon() {
     return () => this.#run.abandon();
   }
+
+  /** @returns {<T>(tx: unknown, value: T, options?: unknown) => Promise<T>} */
+  get saveIn() {
+    return (tx, value, options) => this.#run.useCommit().saveIn(tx, value, options);
+  }
+
+  /** @returns {<T>(db: unknown, value: T, options?: unknown) => T} */
+  get saveInSync() {
+    return (db, value, options) => this.#run.useCommit().saveInSync(db, value, options);
+  }
 }
 
 /** `req.idempotency`. */

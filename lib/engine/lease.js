@@ -18,6 +18,8 @@ class Lease {
   /** Renewals sent since the last one that the store answered or refused. */
   unanswered = 0;
   nextRenewalAt = 0;
+  /** @type {Promise<void> | undefined} The latest renewal. It never rejects. */
+  renewal = undefined;
 
   /**
    * @param {Run} run
@@ -95,7 +97,29 @@ class Leases {
     }
     // A third of the way through, which leaves time to try again.
     const isDue = leaseEndsAt - now <= (leaseMs * 2) / 3 && now >= lease.nextRenewalAt;
-    if (canExtend && isDue && lease.isHeld) this.#extend(lease, now, endsAt);
+    if (canExtend && isDue && lease.isHeld) lease.renewal = this.#extend(lease, now, endsAt);
+  }
+
+  /**
+   * @param {Lease} lease
+   * @param {number} quietMs
+   */
+  async renewAhead(lease, quietMs) {
+    const { reservation } = lease.run;
+    // One that is under way would otherwise land later, and shorten the lease again.
+    lease.nextRenewalAt = Infinity;
+    await lease.renewal;
+    lease.nextRenewalAt = Infinity;
+    const now = performance.now();
+    const wanted = Math.min(now + this.#records.leaseMs + quietMs, lease.renewsUntil);
+    const endsAt = Math.max(wanted, reservation.leaseEndsAt);
+    try {
+      const isOwner = await this.#records.renew(reservation, Math.ceil(Math.max(0, endsAt - now)));
+      if (isOwner) reservation.leaseEndsAt = endsAt;
+      return isOwner;
+    } finally {
+      lease.nextRenewalAt = 0;
+    }
   }
 
   /**

@@ -3,6 +3,7 @@
 const { performance } = require('node:perf_hooks');
 const { IdempotencyInFlightError, failure } = require('../base/errors');
 const { ignore } = require('../base/events');
+const { Commit } = require('./commit');
 const { Context, RequestContext } = require('./context');
 const { Lease } = require('./lease');
 const { UNAVAILABLE } = require('./records');
@@ -19,9 +20,14 @@ class Run {
   choice = undefined;
   /** @type {(() => void) | undefined} */
   onLeaseLost = undefined;
+  /** @type {((value: unknown, options: unknown) => Answer) | undefined} What `saveIn` stores. */
+  answerOf = undefined;
+  /** @type {Commit | undefined} Set once the run has to do with a transaction. */
+  commit = undefined;
+  startedAt = 0;
 
   /**
-   * `committing` is a save in a transaction, and `writing` any other save or release.
+   * `committing` waits to learn how a transaction ended, and `writing` is a save or release.
    * @type {'reserved' | 'running' | 'committing' | 'writing' | 'ended'}
    */
   #state = 'reserved';
@@ -56,6 +62,15 @@ class Run {
     return this.request.wantsResponse ? new RequestContext(this) : new Context(this);
   }
 
+  get isInHandler() {
+    return this.#state === 'running';
+  }
+
+  /** Makes `commit` on first use, since most handlers have no transaction. */
+  useCommit() {
+    return (this.commit ??= new Commit(this.#engine, this));
+  }
+
   get leaseLeftMs() {
     return Math.max(0, this.reservation.leaseEndsAt - performance.now());
   }
@@ -73,7 +88,7 @@ class Run {
   get signal() {
     this.#controller ??= new AbortController();
     // The renewal timer may not have had its turn, as after a pause of the whole process.
-    if (this.#lease?.isHeld && this.leaseLeftMs === 0) this.#loseLease('LAPSED');
+    if (this.#lease?.isHeld && this.leaseLeftMs === 0) this.onLeaseLapsed();
     if (this.hasLapsed) this.#abort();
     return this.#controller.signal;
   }
@@ -104,8 +119,8 @@ class Run {
 
   #beginRenewing() {
     const { leases, maxRunMs, records } = this.#engine;
-    const renewsUntil = this.reservation.leaseEndsAt - records.leaseMs + maxRunMs;
-    this.#lease = new Lease(this, renewsUntil);
+    this.startedAt = this.reservation.leaseEndsAt - records.leaseMs;
+    this.#lease = new Lease(this, this.startedAt + maxRunMs);
     leases.hold(this.#lease);
     this.#announce();
   }
@@ -138,6 +153,14 @@ class Run {
     if (this.#lease === undefined || this.#state === 'ended') return;
     this.#lease.renewsUntil = Infinity;
     this.#engine.leases.hold(this.#lease);
+  }
+
+  /**
+   * Renews now, by so much that no renewal is due for `quietMs`. False if the key is not this run's.
+   * @param {number} quietMs
+   */
+  renewAhead(quietMs) {
+    return this.#engine.leases.renewAhead(/** @type {Lease} */ (this.#lease), quietMs);
   }
 
   /** Says that the work may or may not have happened. It takes effect if the run then fails. */
@@ -187,19 +210,15 @@ class Run {
     return (/** @type {boolean} */ isRefused) => this.end(isRefused && canBeFenced);
   }
 
-  /**
-   * The save for a transaction to make. Call `end`, `fail` or `expire` once it is over.
-   * @param {Answer} answer
-   */
-  prepareCommit(answer) {
-    // The transaction is about to lock the row, which keeps duplicates out by itself.
-    this.#stopRenewing();
-    this.#moveTo('committing');
-    return this.#engine.records.prepareSave(this.reservation, answer);
+  /** The handler has ended, and its transaction decides the rest. */
+  endHandler() {
+    if (this.#state === 'running') this.#moveTo('committing');
   }
 
   /** Ends the lease now, so that a retry is told of this run without having to wait. */
   async expire() {
+    this.#stopRenewing();
+    await this.#lease?.renewal;
     await this.#engine.records.renew(this.reservation, 0).catch(ignore);
     this.end(false);
   }
@@ -227,12 +246,24 @@ class Run {
   }
 
   onLeaseLapsed() {
-    this.#loseLease('LAPSED');
+    if (this.#state !== 'committing') this.#loseUnlessCommitted('LAPSED');
   }
 
   onRenewalRefused() {
     // A save under way may be what ended the reservation. Its own reply will tell.
-    if (this.#state === 'running') this.#loseLease('FENCED');
+    if (this.#state === 'running') this.#loseUnlessCommitted('FENCED');
+  }
+
+  /**
+   * A handler may go on after its transaction has committed, and then needs no lease.
+   * @param {'LAPSED' | 'FENCED'} reason
+   */
+  #loseUnlessCommitted(reason) {
+    if (!this.commit?.hasSaves || this.#loss === reason) return this.#loseLease(reason);
+    this.commit.hasCommitted().then((hasCommitted) => {
+      if (hasCommitted) this.#stopRenewing();
+      else if (this.#state === 'running') this.#loseLease(reason);
+    });
   }
 
   /** @param {'LAPSED' | 'FENCED'} reason */

@@ -2,12 +2,12 @@
 
 const { setTimeout: sleep } = require('node:timers/promises');
 const { doubled, withDeadline } = require('../base/deadline');
-const { IdempotencyInFlightError, misuse } = require('../base/errors');
+const { IdempotencyInFlightError } = require('../base/errors');
 const { ignore } = require('../base/events');
-const { UNAVAILABLE } = require('./records');
+const { endedByHandler } = require('./commit-errors');
 
 /** @import { IdempotencyStore } from '../../index' */
-/** @import { Complete, Session, Transactions } from '../drivers/contract' */
+/** @import { Session, Sessions } from '../drivers/contract' */
 /** @import { Engine } from './engine' */
 /** @import { Answer } from './records' */
 /** @import { Run } from './run' */
@@ -16,22 +16,22 @@ const { UNAVAILABLE } = require('./records');
 const LONGEST_LOOK_PAUSE_MS = 1000;
 
 /**
- * A run whose answer is saved inside the handler's transaction, and only if it still owns its key.
- * The key was reserved outside it, so a duplicate is refused at once and holds no connection.
+ * `store.transaction`: begins a transaction for the handler, saves in it as `saveIn` does, and
+ * commits. The key was reserved outside it, so a duplicate is refused at once and holds no connection.
  */
 class TransactionalRun {
   #engine;
-  #transactions;
+  #sessions;
   #run;
 
   /**
    * @param {Engine} engine
-   * @param {Transactions} transactions
+   * @param {Sessions} sessions
    * @param {Run} run
    */
-  constructor(engine, transactions, run) {
+  constructor(engine, sessions, run) {
     this.#engine = engine;
-    this.#transactions = transactions;
+    this.#sessions = sessions;
     this.#run = run;
   }
 
@@ -49,6 +49,7 @@ class TransactionalRun {
     let value;
     try {
       value = await handler(session.tx, run.context);
+      if (session.refusal) throw session.refusal;
     } catch (error) {
       if (session.wasCutOff) throw new IdempotencyInFlightError();
       // If it ran COMMIT itself its writes may stand, so the key must not be freed.
@@ -59,7 +60,7 @@ class TransactionalRun {
     }
     if (session.wasCutOff) throw new IdempotencyInFlightError();
     const answer = answerOf(value);
-    await this.#commit(session, run.prepareCommit(answer));
+    await this.#commit(session, value, answer);
     if (answer.error) throw this.#engine.report(run.request, answer.error);
     return value;
   }
@@ -67,7 +68,7 @@ class TransactionalRun {
   async #open() {
     const run = this.#run;
     const { leaseMs, timeoutMs } = this.#engine.records;
-    const session = await this.#transactions
+    const session = await this.#sessions
       .open({ timeoutMs, patienceMs: Math.max(timeoutMs, leaseMs) })
       .catch(async (error) => {
         await run.release();
@@ -93,7 +94,7 @@ class TransactionalRun {
     const pauseMs = Math.min(records.leaseMs / 3, LONGEST_LOOK_PAUSE_MS);
     for (let unanswered = 0; session.isInHandler; await sleep(pauseMs, null, { ref: false })) {
       const timeoutMs = doubled(records.timeoutMs, unanswered++);
-      const look = this.#transactions.isOwner({ ...owner, timeoutMs });
+      const look = this.#sessions.isOwner({ ...owner, timeoutMs });
       look.catch(ignore).then(() => unanswered--);
       const isOwner = await withDeadline(look, timeoutMs, true).catch(() => true);
       if (isOwner || !session.isInHandler) continue;
@@ -104,41 +105,30 @@ class TransactionalRun {
 
   /**
    * @param {Session} session
-   * @param {Complete} save
+   * @param {unknown} value
+   * @param {Answer} answer
    */
-  async #commit(session, save) {
+  async #commit(session, value, answer) {
     const run = this.#run;
-    let outcome;
+    const commit = run.useCommit();
+    const save = commit.prepare(value, answer);
+    run.endHandler();
+    let failure;
     try {
-      outcome = await session.commit(save);
+      await commit.write(session.endHandler(), save, endedByHandler);
+      await session.commit();
+      commit.confirm(save);
     } catch (error) {
-      const isRejection = this.#transactions.isRejection(error);
-      if (await this.#hasCommitted(save, isRejection)) return;
-      throw isRejection ? error : this.#engine.report(run.request, error);
+      failure = error;
+      await session.rollBack();
     }
-    if (outcome === 'ended_by_handler') {
-      await run.save(UNAVAILABLE);
-      throw misuse(
-        'The handler ended the transaction itself. transaction() owns COMMIT and ROLLBACK',
-      );
-    }
-    run.end(outcome === 'fenced');
-    if (outcome === 'fenced') throw new IdempotencyInFlightError();
-  }
-
-  /**
-   * Settles the key after a commit that failed or went unanswered. The write goes through only
-   * once the row is unlocked, so it sees how the transaction ended, and changes nothing if that
-   * committed.
-   * @param {Complete} save
-   * @param {boolean} isRejection
-   */
-  async #hasCommitted(save, isRejection) {
-    const run = this.#run;
+    const conclusion = await commit.conclude(false);
+    if (conclusion?.kind === 'committed') return;
+    if (conclusion) throw conclusion.error;
     // A rejection is the handler's failure. An outage is like a crash: the next run is told of it.
+    const isRejection = this.#sessions.isRejection(failure);
     await (isRejection || run.choice === 'keep' ? run.fail() : run.expire());
-    const held = await this.#engine.records.read(run.request).catch(() => null);
-    return held?.state === 'completed' && held.receipt === save.receipt;
+    throw isRejection ? failure : this.#engine.report(run.request, failure);
   }
 }
 

@@ -181,7 +181,7 @@ class Guard {
       const message =
         "Authenticated users share idempotency keys, so one could be sent another's response. " +
         'Pass a "scope" function that gives the user, or "scope: false" if that is meant.';
-      this.#warnOnce('IDEMPOTENCY_SCOPE_MISSING', message);
+      this.warnOnce('IDEMPOTENCY_SCOPE_MISSING', message);
     }
     return callerOf(request.credentials);
   }
@@ -193,7 +193,7 @@ class Guard {
       const message =
         `An earlier guard handles this request, so a later one's "${options.join('", "')}" had ` +
         'no effect. Mount only one of them on this route, or give them the same options.';
-      this.#warnOnce('IDEMPOTENCY_OPTION_IGNORED', message);
+      this.warnOnce('IDEMPOTENCY_OPTION_IGNORED', message);
     }
     return PASS;
   }
@@ -201,10 +201,11 @@ class Guard {
   /**
    * @param {string} code
    * @param {string} message
+   * @param {string} [topic] What counts as the same warning.
    */
-  #warnOnce(code, message) {
-    if (this.#warned.has(message)) return;
-    this.#warned.add(message);
+  warnOnce(code, message, topic = message) {
+    if (this.#warned.has(topic)) return;
+    this.#warned.add(topic);
     warn(code, message);
   }
 }

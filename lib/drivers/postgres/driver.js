@@ -6,14 +6,21 @@ const { BLANK_RESERVATION } = require('../../base/format');
 const { surviveErrorEvents } = require('../client-errors');
 const { heldReservation, listingByKey, noEffect } = require('../contract');
 const { DEFAULT_PATIENCE_MS, retryWhileLocked } = require('../retry');
-const { isLockTimeout, isLocked, isRejection, isValueRefused, rowLocked } = require('./errors');
-const { openSession } = require('./session');
+const {
+  LOCK_POLICY,
+  isLockTimeout,
+  isLocked,
+  isRejection,
+  isValueRefused,
+  rowLocked,
+} = require('./errors');
 const { sharedPoolOf } = require('./shared-pool');
 const { Table } = require('./table');
+const { PostgresTransactions } = require('./transactions');
 
 /** @import { PostgresLikeClient } from '../../../index' */
 /** @import { Layout } from '../../base/format' */
-/** @import { Driver, Held, Keyed, Owner, Reserve, Reserved, Timed, Transactions } from '../contract' */
+/** @import { Driver, Held, Keyed, Owner, Reserve, Reserved, Timed } from '../contract' */
 /** @import { TextRow } from './table' */
 
 const MAX_STEPS = 16;
@@ -21,7 +28,6 @@ const SWEEP_ROWS = 1000;
 const SWEEP_BYTES = 16 << 20;
 /** Long enough for another process's batch or sweep, which also lock rows. */
 const LONGEST_TAKEOVER_WAIT_MS = 500;
-const LOCK_POLICY = { isLocked, longestPauseMs: 100 };
 const LONGEST_STREAK = 4;
 
 /** @type {Reserved} */
@@ -87,12 +93,7 @@ class PostgresDriver {
           (error) => (isLocked(error) ? false : Promise.reject(error)),
         ),
     );
-    /** @type {Transactions | undefined} */
-    this.transactions = pool && {
-      open: (wait) => openSession(pool, table.sql.completeInTransaction, wait),
-      isOwner: async (call) => (await table.owner(call))?.token === call.token,
-      isRejection,
-    };
+    this.transactions = new PostgresTransactions(table, pool);
     warnOfLoneClient(client);
     surviveErrorEvents(client);
   }
@@ -154,11 +155,27 @@ class PostgresDriver {
     if (held && row.token === call.token) {
       return { state: 'reserved', recovered: Boolean(row.metadata?.includes('recovered')) };
     }
-    if (held && !(held.state === 'abandoned' && held.token === call.replacing)) return held;
+    if (held && !(held.state === 'abandoned' && held.token === call.replacing)) {
+      return this.#inFlightIfLocked(held, call);
+    }
     const taken = await this.#table.takeOver(call);
     // If it has only changed, the next attempt reads what it holds now.
     if (!taken) throw rowLocked();
     return { state: 'reserved', recovered: taken.recovered !== null };
+  }
+
+  /**
+   * The owner's transaction may be about to commit, so its key is not abandoned.
+   * @param {Held} held
+   * @param {Keyed} call
+   * @returns {Promise<Held>}
+   */
+  async #inFlightIfLocked(held, { key, timeoutMs }) {
+    if (held.state !== 'abandoned') return held;
+    // A role or a replica that may only read cannot ask.
+    const cannotAsk = (/** @type {unknown} */ error) => isRejection(error) || Promise.reject(error);
+    const isFree = await this.#table.unlocked({ key, timeoutMs }).catch(cannotAsk);
+    return isFree ? held : { state: 'in_flight', record: held.record };
   }
 
   /** @type {Driver['complete']} */
@@ -196,7 +213,8 @@ class PostgresDriver {
   /** @type {Driver['read']} */
   async read(call) {
     const row = await retryWhileLocked(() => this.#table.read(call), LOCK_POLICY, call.timeoutMs);
-    return row ? heldOf(row) : null;
+    const held = row && heldOf(row);
+    return held ? this.#inFlightIfLocked(held, call) : null;
   }
 
   /** @type {Driver['forget']} */

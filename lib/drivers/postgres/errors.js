@@ -31,11 +31,14 @@ const rowLocked = () => noEffect(failure('another transaction has locked its row
 /** @param {any} error */
 const isLocked = (error) => error?.code === 'ROW_LOCKED' || isConflict(error);
 
+const LOCK_POLICY = { isLocked, longestPauseMs: 100 };
+
 /** @param {any} error */
 const hadNoEffect = (error) =>
   isStatementError(error) || error?.syscall === 'connect' || error?.syscall === 'getaddrinfo';
 
 module.exports = {
+  LOCK_POLICY,
   hadNoEffect,
   isCancelled,
   isLockTimeout,

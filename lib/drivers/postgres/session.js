@@ -4,11 +4,70 @@ const { failure, misuse } = require('../../base/errors');
 const { ignore } = require('../../base/events');
 const { LONGEST_TIMER_MS } = require('../../base/options');
 const { withDeadline } = require('../../base/deadline');
+const { JoinedTransaction } = require('./joined');
 const { BEGIN, READ_MARK } = require('./sql');
 
 /** @import { Transaction } from '../../../index' */
 /** @import { Complete, Session } from '../contract' */
+/** @import { Query } from './clients' */
 /** @import { Pool } from './shared-pool' */
+/** @import { Statements } from './sql' */
+
+const COMMENTS = /--.*|\/\*[^]*?\*\//g;
+const LONE_END =
+  /^(commit|end|rollback|abort)(\s+(work|transaction))?(\s+and(\s+no)?\s+chain)?[\s;]*$/i;
+/** Longer text is no lone COMMIT, even with a tracer's comment, and is not searched. */
+const LONGEST_LONE_END = 1000;
+
+/** @param {any} query */
+function isLoneEnd(query) {
+  const text = query?.text ?? query;
+  if (typeof text !== 'string' || text.length > LONGEST_LONE_END) return false;
+  return LONE_END.test(text.replace(COMMENTS, ' ').trim());
+}
+
+/** It was marked at BEGIN, so a transaction without the mark is one that the handler began. */
+class OwnTransaction extends JoinedTransaction {
+  #hasSeenCommit;
+
+  /**
+   * @param {Query} query
+   * @param {Statements} sql
+   * @param {() => boolean} hasSeenCommit
+   */
+  constructor(query, sql, hasSeenCommit) {
+    super(query, sql);
+    this.#hasSeenCommit = hasSeenCommit;
+  }
+
+  /**
+   * @override
+   * @param {Complete} call
+   */
+  save(call) {
+    return super
+      .save(call)
+      .catch((error) => (this.#hasSeenCommit() ? 'no_transaction' : Promise.reject(error)));
+  }
+
+  /**
+   * @override
+   * @param {Complete} call
+   */
+  async write({ key, token, receipt, record, ttlMs, timeoutMs = 0 }) {
+    const values = [receipt, record, String(ttlMs), key, token, String(Math.ceil(timeoutMs))];
+    return (await this.query(this.sql.saveInOwn, values)).length > 0;
+  }
+
+  /** @override */
+  async mark() {}
+
+  /**
+   * Its ROLLBACK follows at once.
+   * @override
+   */
+  async doom() {}
+}
 
 /** Lets all but one of a pool's connections be in a transaction, so that reserves have one. */
 class Semaphore {
@@ -49,20 +108,22 @@ class PostgresSession {
   #hasConnection = true;
   #hasSeenCommit = false;
   wasCutOff = false;
+  /** @type {Error | undefined} */
+  refusal;
   #client;
-  #saveSql;
+  #sql;
   #timeoutMs;
   #semaphore;
 
   /**
    * @param {any} client
-   * @param {string} saveSql
+   * @param {Statements} sql
    * @param {number} timeoutMs
    * @param {Semaphore} semaphore
    */
-  constructor(client, saveSql, timeoutMs, semaphore) {
+  constructor(client, sql, timeoutMs, semaphore) {
     this.#client = client;
-    this.#saveSql = saveSql;
+    this.#sql = sql;
     this.#timeoutMs = timeoutMs;
     this.#semaphore = semaphore;
     // The pool does not listen while a connection is out.
@@ -81,16 +142,34 @@ class PostgresSession {
     return this.#isOpen && this.#hasConnection;
   }
 
-  /** @type {Transaction} A late query would run in whichever transaction has the connection next. */
+  /** @type {Transaction} */
   tx = {
-    query: (/** @type {unknown[]} */ ...args) => {
-      if (!this.#isOpen) return Promise.reject(misuse('tx was used after its handler ended'));
+    query: (/** @type {any[]} */ ...args) => {
+      const refusal = this.#refusalOf(args[0]);
+      if (refusal) {
+        const callback = args.at(-1);
+        if (typeof callback === 'function') return process.nextTick(callback, refusal);
+        const rejected = Promise.reject(refusal);
+        if (refusal === this.refusal) rejected.catch(ignore);
+        return rejected;
+      }
       const query = this.#client.query(...args);
       // A cut-off can fail it before the handler awaits it.
       query?.catch?.(ignore);
       return query;
     },
   };
+
+  /** @param {unknown} query */
+  #refusalOf(query) {
+    // It would run in whichever transaction has the connection next.
+    if (!this.#isOpen) return misuse('tx was used after its handler ended');
+    if (!isLoneEnd(query)) return undefined;
+    return (this.refusal ??= misuse(
+      'transaction() owns COMMIT and ROLLBACK, and has rolled back. To let an ORM run its own ' +
+        'transaction, use execute() and end that transaction with "await saveIn(tx, value)"',
+    ));
+  }
 
   /**
    * @param {string} text
@@ -137,46 +216,47 @@ class PostgresSession {
 
   async rollBack() {
     this.#isOpen = false;
+    if (!this.#hasConnection) return;
     await this.#query('ROLLBACK').then(
       () => this.#giveBack(false),
       () => this.#giveBack(true),
     );
   }
 
-  /**
-   * @param {Complete} save
-   * @returns {Promise<'committed' | 'fenced' | 'ended_by_handler'>}
-   */
-  async commit({ key, token, receipt, record, ttlMs }) {
+  endHandler() {
     this.#isOpen = false;
-    const values = [key, token, receipt, record, ttlMs, String(Math.ceil(this.#timeoutMs))];
-    let state;
-    try {
-      [state] = (await this.#query(this.#saveSql, values)).rows;
-      if (state.saved === '1' && (await this.#query('COMMIT')).command !== 'COMMIT') {
-        throw failure('Postgres rolled the transaction back', 'ROLLED_BACK');
-      }
-    } catch (error) {
+    /** @type {Query} */
+    const query = async (text, values) =>
+      (await this.#queryOrClose(text, values)).rows.map(Object.values);
+    return new OwnTransaction(query, this.#sql, () => this.#hasSeenCommit);
+  }
+
+  /**
+   * A ROLLBACK would queue behind a statement that has not been answered.
+   * @param {string} text
+   * @param {unknown[]} [values]
+   */
+  #queryOrClose(text, values) {
+    return this.#query(text, values).catch((error) => {
       this.#giveBack(true);
-      if (!state && this.#hasSeenCommit) return 'ended_by_handler';
       throw error;
-    }
-    if (state.saved === '1') {
-      this.#giveBack(false);
-      return 'committed';
-    }
-    await this.rollBack();
-    return state.open === 'yes' ? 'fenced' : 'ended_by_handler';
+    });
+  }
+
+  async commit() {
+    const { command } = await this.#queryOrClose('COMMIT');
+    this.#giveBack(false);
+    if (command !== 'COMMIT') throw failure('Postgres rolled the transaction back', 'ROLLED_BACK');
   }
 }
 
 /**
  * Waits its turn, takes a connection and begins.
- * @param {Pool} pool
- * @param {string} saveSql
+ * @param {SharedPool} pool
+ * @param {Statements} sql
  * @param {{ timeoutMs: number, patienceMs: number }} wait
  */
-async function openSession(pool, saveSql, { timeoutMs, patienceMs }) {
+async function openSession(pool, sql, { timeoutMs, patienceMs }) {
   const semaphore = semaphores.get(pool) ?? new Semaphore(pool.size);
   semaphores.set(pool, semaphore);
   await semaphore.take(patienceMs);
@@ -186,7 +266,7 @@ async function openSession(pool, saveSql, { timeoutMs, patienceMs }) {
     semaphore.give();
     throw error;
   });
-  const session = new PostgresSession(client, saveSql, timeoutMs, semaphore);
+  const session = new PostgresSession(client, sql, timeoutMs, semaphore);
   await session.begin();
   return session;
 }

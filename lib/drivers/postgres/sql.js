@@ -23,6 +23,13 @@ const IS_LIVE = `t.expires_at - ${NOW} > interval '0'`;
 
 const LAPSED = `t.expires_at <= ${later(RETAIN_MS)}`;
 
+// Two settings last as long as a transaction. `oncekey.open` shows that two statements ran in the
+// same one, and `oncekey.saved` lists the receipts of the saves that it has yet to commit.
+const MARK = `SELECT set_config('oncekey.open', 'yes', true) AS open`;
+const READ_MARK = `SELECT current_setting('oncekey.open', true) AS open`;
+const IS_MARKED = `current_setting('oncekey.open', true) = 'yes'`;
+const SAVED = `current_setting('oncekey.saved', true)`;
+
 /**
  * `IF NOT EXISTS` alone fails when two processes race, and for an index it first takes a lock that
  * waits for VACUUM and stops every write meanwhile.
@@ -90,12 +97,31 @@ function statements(table, mayLimitLockWait = true) {
   const SAVE = `UPDATE ${table} SET state = 'completed', token = $3, value = to_jsonb($4::text),
     metadata = NULL, expires_at = ${later('$5::float8')}`;
   const MAY_SAVE = `key = $1 AND (state = 'in_flight' AND token = $2 OR token = $3)`;
+
+  /**
+   * Gives a row if it saved. Unlike `complete`, it refuses its own receipt: a retry loop that got
+   * here again after a commit has made the business writes a second time.
+   * @param {string} isInTransaction
+   * @param {string} [more]
+   */
+  const saveInTransaction = (isInTransaction, more = '') => `WITH saved AS (
+      UPDATE ${table} SET state = 'completed', token = $1::text, value = to_jsonb($2::text),
+        metadata = NULL, expires_at = ${later('$3::text::float8')}
+      WHERE key = (
+        SELECT key FROM ${table} WHERE key = $4::text AND state = 'in_flight' AND token = $5::text
+          AND (${isInTransaction}) ${SKIP_LOCKED})
+      RETURNING token
+    )
+    SELECT set_config('oncekey.saved', concat(${SAVED}, ' ', token), true) AS saved${more} FROM saved`;
+
   const INSERT = `INSERT INTO ${table} (key, state, token, value, metadata, expires_at)`;
   // An insert skips existing keys, so as not to wait for their locks. That leaves a row that another
   // transaction has inserted and not committed, which only a time limit can skip.
   const LIMIT_LOCK_WAIT = mayLimitLockWait
     ? `AND set_config('lock_timeout', '250ms', true) IS NOT NULL`
     : '';
+  const OWNERS = `SELECT key, state, token, ${SAVED} AS saved FROM ${table}
+    WHERE key = ANY ($1::text[])`;
   const STORED_BYTES = 'coalesce(pg_column_size(t.value), 0)';
 
   return {
@@ -156,7 +182,9 @@ function statements(table, mayLimitLockWait = true) {
       SELECT * FROM freed UNION ALL SELECT * FROM abandoned`,
 
     // Expired or not, since a late owner may still save.
-    owners: `SELECT key, state, token FROM ${table} WHERE key = ANY ($1::text[])`,
+    owners: OWNERS,
+
+    unlockedOwners: `${OWNERS} FOR SHARE SKIP LOCKED`,
 
     forget: unlessLocked(
       `DELETE FROM ${table}`,
@@ -185,21 +213,29 @@ function statements(table, mayLimitLockWait = true) {
     scan: `SELECT key, ${RECORD} AS record FROM ${table} t
       WHERE key > $1 AND ${IS_LIVE} ORDER BY key LIMIT $2`,
 
-    // `SET LOCAL` resets when the transaction ends, so `oncekey.open` shows whether the handler
-    // ended it. The timeout frees the row if this process stalls before its COMMIT.
-    completeInTransaction: `WITH saved AS (
-        ${SAVE} WHERE ${MAY_SAVE} AND current_setting('oncekey.open', true) = 'yes'
-        RETURNING 1
-      )
-      SELECT (SELECT count(*)::text FROM saved) AS saved,
-        current_setting('oncekey.open', true) AS open,
-        set_config('idle_in_transaction_session_timeout', $6, true)`,
+    // A transaction has an id once it has written. A lone statement on a pool has none yet.
+    saveInJoined: saveInTransaction(`txid_current_if_assigned() IS NOT NULL OR ${IS_MARKED}`),
+
+    // The timeout frees the row if this process stalls before its COMMIT.
+    saveInOwn: saveInTransaction(
+      IS_MARKED,
+      `, set_config('idle_in_transaction_session_timeout', $6::text, true) AS idle`,
+    ),
+
+    explainSave: `${READ_MARK}, ${SAVED} AS saved,
+      (SELECT token FROM ${table} WHERE key = $1::text) AS token`,
   };
 }
 
+/** @typedef {ReturnType<typeof statements>} Statements */
+
 const BEGIN = `BEGIN; SET LOCAL oncekey.open = 'yes'`;
 
-const READ_MARK = `SELECT current_setting('oncekey.open', true) AS open`;
+/** A failed statement alone would not do: rolling back to a savepoint undoes that. */
+const DOOM = [
+  'ROLLBACK AND CHAIN',
+  `SELECT 'oncekey has rolled this transaction back'::text::integer`,
+];
 
 const SHOW_ISOLATION = `SELECT current_setting('default_transaction_isolation') AS level`;
 
@@ -211,4 +247,13 @@ const beginGuarded = (limitMs) => `BEGIN ISOLATION LEVEL READ COMMITTED;
   SET LOCAL statement_timeout = ${Math.ceil(limitMs * 0.9)};
   SET LOCAL idle_in_transaction_session_timeout = ${limitMs}`;
 
-module.exports = { BEGIN, READ_MARK, SHOW_ISOLATION, beginGuarded, schemaSql, statements };
+module.exports = {
+  BEGIN,
+  DOOM,
+  MARK,
+  READ_MARK,
+  SHOW_ISOLATION,
+  beginGuarded,
+  schemaSql,
+  statements,
+};

@@ -17,6 +17,8 @@ const { statements } = require('./sql');
  *   seconds: string }} TextRow
  */
 
+/** @typedef {{ state: string, token: string, saved: string | null }} OwnerRow */
+
 /** Postgres gives a value's size as compressed, and JSON often shrinks this much. */
 const COMPRESSION = 4;
 const LARGEST_INTEGER = 2 ** 31 - 1;
@@ -55,10 +57,14 @@ class Table {
     this.insert = this.#batched('reserve', (calls) => this.#insert(calls));
     /** @type {(call: Keyed) => Promise<TextRow | undefined>} */
     this.read = this.#batched('read', (calls, largest) => this.#read(calls, largest));
-    /** @type {(call: Keyed) => Promise<{ state: string, token: string } | undefined>} */
+    /** @type {(call: Keyed) => Promise<OwnerRow | undefined>} */
     this.owner = this.#batched('read', (calls) => this.#byKey(calls, this.sql.owners, []));
 
     // These skip a locked row, and give undefined for it as for one that does not match.
+    /** @type {(call: Keyed) => Promise<OwnerRow | undefined>} */
+    this.unlocked = this.#batched('read', (calls) =>
+      this.#byKey(calls, this.sql.unlockedOwners, []),
+    );
     /** @type {(call: Reserve) => Promise<{ recovered: string | null } | undefined>} */
     this.takeOver = this.#batched('reserve', (calls) => this.#takeOver(calls));
     /** @type {(call: Complete) => Promise<object | undefined>} */

@@ -6,6 +6,7 @@ const { failure } = require('../../base/errors');
 const { noEffect } = require('../contract');
 const { DEFAULT_PATIENCE_MS, retryWhileLocked } = require('../retry');
 const { TableDriver } = require('./table');
+const { HandleTransactions } = require('./transactions');
 
 /** @import { DbStoreOptions, Secret, SqliteLikeDatabase } from '../../../index' */
 /** @import { Op } from '../contract' */
@@ -57,6 +58,14 @@ class HandleDriver extends TableDriver {
     this.#db = options.db;
     this.#table = native.createTable(this.tableOptions);
     blockWhileBusy(() => this.#inCore(() => native.tablePrepare(this.#table, this.#execute)));
+    this.transactions = new HandleTransactions({
+      db: options.db,
+      isInTransaction: () => this.#isInTransaction(),
+      apply: (op, args) => this.#apply(op, args),
+      // Prepared anew each time, since a pragma takes effect as it is prepared.
+      select: (sql) => this.#db.prepare(sql).all(),
+      run: (sql) => void this.#db.prepare(sql).run(),
+    });
   }
 
   /** @param {string} sql */

@@ -93,6 +93,10 @@ class Capture {
     watchForEarlyEnd(res, () => (recording.wasEndedEarly = true));
   }
 
+  get head() {
+    return this.#recording.head;
+  }
+
   /**
    * @param {Function} writeHead
    * @param {any[]} args
@@ -232,7 +236,7 @@ class Capture {
       hold.end();
     };
     settling.then(release, (error) => {
-      this.#res.destroy(error);
+      hold.discard(this.#res, error);
       release();
     });
   }

@@ -89,7 +89,15 @@ class Head {
 
   /** The changes to the headers, as a record holds them. */
   get changes() {
-    return this.#own ? changedSince(this.#own.headers, this.#before) : '{}';
+    return this.#own ? JSON.stringify(changedSince(this.#own.headers, this.#before)) : '{}';
+  }
+
+  /**
+   * The changes so far, with more on top.
+   * @param {OutgoingHttpHeaders} given
+   */
+  changesWith(given) {
+    return changedSince(Object.assign(snapshot(this.#res), given), this.#before);
   }
 
   /** Whether Node drops whatever is written as the body. */

@@ -16,8 +16,8 @@ function additionTo(value, earlier) {
 }
 
 /**
- * What the handler did to the headers, as JSON. A removal is `[]`, and text appended to an earlier
- * value is `['', text]`.
+ * What the handler did to the headers. A removal is `[]`, and text appended to an earlier value is
+ * `['', text]`.
  * @param {OutgoingHttpHeaders} headers
  * @param {OutgoingHttpHeaders} before
  */
@@ -31,7 +31,7 @@ function changedSince(headers, before) {
     const addition = earlier === undefined ? undefined : additionTo(value, earlier);
     changes[name] = addition ? ['', addition] : Array.isArray(value) ? value : String(value);
   }
-  return JSON.stringify(changes);
+  return changes;
 }
 
 /**

@@ -45,6 +45,15 @@ class Hold {
   }
 
   /**
+   * Sees to it that what is held never reaches the client.
+   * @param {ServerResponse} res
+   * @param {Error} error
+   */
+  discard(res, error) {
+    res.destroy(error);
+  }
+
+  /**
    * Whoever made the calls is no longer there to catch an error, so it destroys `target`.
    * @protected
    * @param {{ destroy(error: Error): unknown }} target
@@ -217,6 +226,22 @@ class CallHold extends Hold {
     const flags = name === 'end' ? ['headersSent', 'finished', 'writableEnded'] : ['headersSent'];
     for (const flag of flags) this.#shadows.add(flag, true);
     return name === 'write' || res;
+  }
+
+  /**
+   * With no connection to break, it answers 500 if it still can.
+   * @override
+   * @type {Hold['discard']}
+   */
+  discard(res, error) {
+    this.calls = [
+      () => {
+        if (res.headersSent) return res.destroy(error);
+        for (const name of res.getHeaderNames()) res.removeHeader(name);
+        res.statusCode = 500;
+        return res.end();
+      },
+    ];
   }
 
   /** @override */

@@ -53,7 +53,6 @@ function proceed(res, next, ...args) {
  * @returns {(req: Request, res: ServerResponse, next: Next) => Promise<void>}
  */
 function middlewareOf(guard) {
-  const watching = { maxBodyBytes: guard.settings.maxBodyBytes, keeps: guard.keeps };
   return async (req, res, next) => {
     let decision;
     try {
@@ -70,7 +69,7 @@ function middlewareOf(guard) {
         return respond(res, decision.response);
       case 'run':
         req.idempotency = decision.context;
-        watchResponse(req, res, decision.run, watching);
+        watchResponse(req, res, decision.run, guard);
         return proceed(res, next);
     }
   };

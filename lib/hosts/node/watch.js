@@ -1,26 +1,27 @@
 'use strict';
 
+const { allowSaveIn, settle } = require('../../http/settle');
 const { Capture } = require('./capture');
+const { routeOf } = require('./route');
 
 /** @import { IncomingMessage, ServerResponse } from 'node:http' */
 /** @import { Answer } from '../../engine/records' */
 /** @import { Run } from '../../engine/run' */
+/** @import { Guard } from '../../http/decision' */
 
 /**
  * Settles `run` with the response that the handler is about to write.
  * @param {IncomingMessage} req
  * @param {ServerResponse} res
  * @param {Run} run
- * @param {{ maxBodyBytes: number, keeps: (status: number) => boolean }} settings
+ * @param {Guard} guard
  */
-function watchResponse(req, res, run, { maxBodyBytes, keeps }) {
+function watchResponse(req, res, run, guard) {
   /** @param {Answer} answer */
-  function settle(answer) {
+  function onAnswer(answer) {
     // connect-timeout has answered in place of a handler that may still be working.
     if (run.choice === undefined && Object(req).timedout) run.abandon();
-    const isSuccess = answer.status >= 200 && answer.status < 300;
-    const isDecided = run.choice === 'keep' || run.choice === 'release';
-    return run.settle(answer, isSuccess, isDecided || keeps(answer.status));
+    return settle(guard, run, answer);
   }
 
   // A begun response means that the work is done. If the lease ended while the rest of it is
@@ -30,7 +31,8 @@ function watchResponse(req, res, run, { maxBodyBytes, keeps }) {
     return run.canRenew ? Infinity : run.leaseLeftMs / 2;
   }
 
-  new Capture(req, res, maxBodyBytes, settle, onWait);
+  const capture = new Capture(req, res, guard.settings.maxBodyBytes, onAnswer, onWait);
+  allowSaveIn(guard, run, () => routeOf(res, capture.head));
 }
 
 module.exports = { watchResponse };

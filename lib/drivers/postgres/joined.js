@@ -1,0 +1,95 @@
+'use strict';
+
+const { ignore } = require('../../base/events');
+const { retryWhileLocked } = require('../retry');
+const { isAlreadyEnded } = require('./clients');
+const { LOCK_POLICY, rowLocked } = require('./errors');
+const { DOOM, MARK, READ_MARK } = require('./sql');
+
+/** @import { Complete, Joined, SaveOutcome } from '../contract' */
+/** @import { Query } from './clients' */
+/** @import { Statements } from './sql' */
+
+/** Only the lock that a save skipped. After a conflict of Postgres's own, the transaction is lost. */
+const SKIPPED_LOCK = {
+  ...LOCK_POLICY,
+  isLocked: (/** @type {any} */ error) => error?.code === 'ROW_LOCKED',
+};
+
+/**
+ * Whether a list that `oncekey.saved` gave holds `receipt`.
+ * @param {string | null} saved
+ * @param {string | null} receipt
+ */
+const isAmong = (saved, receipt) => Boolean(receipt) && `${saved} `.includes(` ${receipt} `);
+
+/**
+ * A transaction that the user's own client began.
+ * @implements {Joined}
+ */
+class JoinedTransaction {
+  /**
+   * @param {Query} query
+   * @param {Statements} sql
+   */
+  constructor(query, sql) {
+    this.query = query;
+    this.sql = sql;
+  }
+
+  /**
+   * One statement, if the transaction has written anything. Otherwise that saves nothing, since it
+   * may be running on a pool, and two more find out why.
+   * @param {Complete} call
+   * @returns {Promise<SaveOutcome>}
+   */
+  save(call) {
+    const attempt = async () => {
+      if (await this.write(call)) return 'saved';
+      await this.mark();
+      const [[open, saved, token]] = await this.query(this.sql.explainSave, [call.key]);
+      if (open !== 'yes') return 'no_transaction';
+      if (isAmong(saved, token)) return 'repeated';
+      if (token !== call.token) return 'fenced';
+      if (await this.write(call)) return 'saved';
+      throw rowLocked();
+    };
+    return retryWhileLocked(attempt, SKIPPED_LOCK, call.timeoutMs).catch((error) =>
+      SKIPPED_LOCK.isLocked(error) ? 'locked' : Promise.reject(error),
+    );
+  }
+
+  /**
+   * @protected
+   * @param {Complete} call
+   */
+  async write({ key, token, receipt, record, ttlMs }) {
+    const values = [receipt, record, String(ttlMs), key, token];
+    return (await this.query(this.sql.saveInJoined, values)).length > 0;
+  }
+
+  /**
+   * Leaves a mark that the next statement sees only if it runs in the same transaction.
+   * @protected
+   */
+  async mark() {
+    await this.query(MARK, []);
+  }
+
+  async isOutsideTransaction() {
+    try {
+      await this.mark();
+      const [[open]] = await this.query(READ_MARK, []);
+      return open !== 'yes';
+    } catch (error) {
+      // Otherwise the transaction has failed or is lost, and nothing in it can commit.
+      return isAlreadyEnded(error);
+    }
+  }
+
+  async doom() {
+    for (const statement of DOOM) await this.query(statement, []).catch(ignore);
+  }
+}
+
+module.exports = { JoinedTransaction, isAmong };

@@ -1,0 +1,328 @@
+'use strict';
+
+const { performance } = require('node:perf_hooks');
+const { setTimeout: sleep } = require('node:timers/promises');
+const { withDeadline } = require('../base/deadline');
+const { IdempotencyInFlightError, reasonOf } = require('../base/errors');
+const { ignore } = require('../base/events');
+const errors = require('./commit-errors');
+const { UNAVAILABLE } = require('./records');
+
+/** @import { Complete, Joined, SaveOutcome, Transactions } from '../drivers/contract' */
+/** @import { Engine } from './engine' */
+/** @import { Answer } from './records' */
+/** @import { Run } from './run' */
+
+/** @typedef {Complete & { value: unknown, answer: Answer, sentAt: number }} Save */
+
+/**
+ * How a run ended that used a transaction. Its key is settled. After `misused` the handler's writes
+ * may stand, and after `failed` its success must not reach the caller.
+ * @typedef {{ kind: 'committed', value: unknown, answer: Answer }
+ *   | { kind: 'misused' | 'failed', error: Error & { code: string } }} Conclusion
+ */
+
+const LONGEST_LOOK_PAUSE_MS = 100;
+/** How many times its own length a failed attempt buys for the next one. */
+const QUIET_ATTEMPTS = 4;
+
+/**
+ * The saves that one run makes inside transactions. Whether one committed is asked of the store
+ * when the handler ends: a client may report success for a transaction that was rolled back.
+ */
+class Commit {
+  /** @type {Save[]} Each that may have reached a transaction. */
+  #saves = [];
+  /** @type {Save | undefined} */
+  #committed;
+  /** @type {Set<Promise<unknown>>} */
+  #pending = new Set();
+  /** @type {Joined[]} */
+  #joined = [];
+  /** @type {{ error: Error & { code: string }, hasWritten: boolean } | undefined} */
+  #misuse;
+  /** Whether a transaction was stopped from committing. */
+  #hasDoomed = false;
+  /** Whether that was because the run no longer has its reservation. */
+  #isRefused = false;
+  #attemptStartedAt;
+  #engine;
+  #run;
+
+  /**
+   * @param {Engine} engine
+   * @param {Run} run
+   */
+  constructor(engine, run) {
+    this.#engine = engine;
+    this.#run = run;
+    this.#attemptStartedAt = run.startedAt;
+  }
+
+  get #transactions() {
+    return /** @type {Transactions} */ (this.#engine.records.driver.transactions);
+  }
+
+  get hasSaves() {
+    return this.#saves.length > 0;
+  }
+
+  /** @param {number} status Whether a response with it was to be saved. */
+  hasTried(status) {
+    return this.#saves.some(({ answer }) => answer.status === status);
+  }
+
+  /**
+   * @template T
+   * @param {unknown} tx
+   * @param {T} value
+   * @param {unknown} options
+   * @returns {Promise<T>}
+   */
+  saveIn(tx, value, options) {
+    const saving = this.#saveIn(tx, value, options);
+    // A handler that does not await it must not end the process. It hears of the failure at its end.
+    /** @type {Promise<unknown>} */
+    const settled = saving.catch(ignore).then(() => this.#pending.delete(settled));
+    this.#pending.add(settled);
+    return saving;
+  }
+
+  /** @type {Commit['saveIn']} */
+  async #saveIn(tx, value, options) {
+    const joined = this.#join('saveIn', tx);
+    let save;
+    try {
+      save = this.#prepareChecked(value, options);
+    } catch (error) {
+      throw (await joined.isOutsideTransaction()) ? this.#noteNoTransaction() : error;
+    }
+    try {
+      await this.write(joined, save, errors.noTransaction);
+    } catch (error) {
+      throw this.#saves.includes(save) ? await this.#afterFailedStatement(joined, error) : error;
+    }
+    return value;
+  }
+
+  /**
+   * @template T
+   * @param {unknown} db
+   * @param {T} value
+   * @param {unknown} options
+   */
+  saveInSync(db, value, options) {
+    const joined = this.#join('saveInSync', db);
+    if (joined.isOutsideTransaction()) throw this.#noteNoTransaction();
+    const save = this.#prepareChecked(value, options);
+    const outcome = /** @type {SaveOutcome} */ (joined.save(save, this.#saves));
+    if (outcome === 'saved') return (this.#saves.push(save), value);
+    if (outcome === 'repeated') throw errors.repeated('saveInSync');
+    joined.doom();
+    throw this.#noteRefusal();
+  }
+
+  /**
+   * @param {Transactions['method']} method
+   * @param {unknown} tx
+   */
+  #join(method, tx) {
+    const { transactions } = this.#engine.records.driver;
+    if (!transactions) throw errors.noTransactions(method);
+    if (!this.#run.isInHandler) throw errors.tooLate(method);
+    if (!this.#run.answerOf) throw errors.insideStoreTransaction(method);
+    try {
+      if (method !== transactions.method) throw errors.wrongMethod(method, transactions.method);
+      const joined = transactions.join(tx);
+      this.#joined.push(joined);
+      return joined;
+    } catch (error) {
+      // There is no telling whether the handler's writes will be rolled back.
+      this.#misuse ??= { error: /** @type {any} */ (error), hasWritten: false };
+      throw error;
+    }
+  }
+
+  /**
+   * @param {any} value
+   * @param {unknown} options
+   */
+  #prepareChecked(value, options) {
+    const { method } = this.#transactions;
+    if (typeof value?.then === 'function') throw errors.notAwaited(method);
+    if (typeof value === 'function' || typeof value === 'symbol') throw errors.notJson(method);
+    const answer = /** @type {NonNullable<Run['answerOf']>} */ (this.#run.answerOf)(value, options);
+    const save = this.prepare(value, answer);
+    if (answer.error) throw errors.notJson(method, answer.error.cause);
+    return save;
+  }
+
+  /**
+   * @param {unknown} value
+   * @param {Answer} answer
+   * @returns {Save}
+   */
+  prepare(value, answer) {
+    const call = this.#engine.records.prepareSave(this.#run.reservation, answer);
+    return Object.assign(call, { value, answer, sentAt: performance.now() });
+  }
+
+  /**
+   * Resolves if the transaction now holds the save. If the statement fails, it rejects with the
+   * client's own error, and the save counts as one that may commit.
+   * @param {Joined} joined
+   * @param {Save} save
+   * @param {(method: string) => Error & { code: string }} noTransaction
+   */
+  async write(joined, save, noTransaction) {
+    this.#saves.push(save);
+    const outcome = await joined.save(save, this.#saves);
+    if (outcome === 'saved') return;
+    this.#saves.splice(this.#saves.indexOf(save), 1);
+    if (outcome === 'no_transaction') throw this.#noteNoTransaction(noTransaction);
+    if (outcome === 'repeated') throw errors.repeated('saveIn');
+    this.#hasDoomed = true;
+    await joined.doom();
+    if (outcome === 'locked') throw this.#engine.report(this.#run.request, errors.locked());
+    if (!(await this.#isStillOwner())) throw this.#noteRefusal();
+    // The transaction cannot see a reservation that the store has.
+    throw errors.cannotSeeRecord();
+  }
+
+  async #isStillOwner() {
+    return (await this.#look(this.#engine.records.timeoutMs).catch(ignore)) === 'unsaved';
+  }
+
+  /**
+   * @param {Joined} joined
+   * @param {unknown} error The client's own, which its retry loop must be able to recognise.
+   */
+  async #afterFailedStatement(joined, error) {
+    if (await joined.isOutsideTransaction()) return this.#noteNoTransaction();
+    // Under REPEATABLE READ a renewal is a conflict, so the next attempt gets a time without one.
+    const now = performance.now();
+    const quietMs = QUIET_ATTEMPTS * (now - this.#attemptStartedAt);
+    const isOwner = await this.#run.renewAhead(quietMs).catch(() => true);
+    this.#attemptStartedAt = performance.now();
+    if (isOwner) return error;
+    await joined.doom();
+    return this.#noteRefusal();
+  }
+
+  #noteRefusal() {
+    this.#isRefused = true;
+    return new IdempotencyInFlightError();
+  }
+
+  #noteNoTransaction(makeError = errors.noTransaction) {
+    const error = makeError(this.#transactions.method);
+    this.#misuse = { error, hasWritten: true };
+    return error;
+  }
+
+  /** @param {Save} save One whose COMMIT the database has acknowledged. */
+  confirm(save) {
+    this.#committed = save;
+  }
+
+  /** Whether a save is known to have committed. It asks the store once, and never rejects. */
+  async hasCommitted() {
+    await this.#look(this.#engine.records.timeoutMs, true).catch(ignore);
+    return this.#committed !== undefined;
+  }
+
+  /**
+   * @param {number} timeoutMs
+   * @param {boolean} [isBackground]
+   */
+  async #look(timeoutMs, isBackground) {
+    if (this.#committed) return this.#committed;
+    const owner = { ...this.#engine.records.ownerOf(this.#run.reservation), timeoutMs };
+    const looking = this.#transactions.fateOf(owner, this.#saves);
+    const fate = await withDeadline(looking, timeoutMs, isBackground);
+    if (typeof fate === 'object') this.#committed = /** @type {Save} */ (fate);
+    return fate;
+  }
+
+  /** Waits up to `storeTimeoutMs` for the transaction to end. It rejects if it cannot tell. */
+  async #untilKnown() {
+    const { timeoutMs } = this.#engine.records;
+    const giveUpAt = performance.now() + timeoutMs;
+    const leftMs = () => Math.max(1, giveUpAt - performance.now());
+    if (this.#pending.size > 0) {
+      await withDeadline(Promise.all(this.#pending), timeoutMs).catch(() => {
+        throw errors.stillOpen();
+      });
+    }
+    for (const joined of this.#joined) joined.leave?.();
+    if (!this.hasSaves) return 'unsaved';
+
+    let doubt;
+    for (let pauseMs = 1; ; pauseMs = Math.min(pauseMs * 2, LONGEST_LOOK_PAUSE_MS)) {
+      try {
+        const fate = await this.#look(leftMs());
+        if (fate !== 'open') return fate;
+        doubt = errors.stillOpen();
+      } catch (error) {
+        // The last look has little time, and says nothing new by running out of it.
+        if (!doubt || reasonOf(error) !== 'TIMEOUT') doubt = errors.cannotSay(error);
+      }
+      if (leftMs() <= pauseMs) throw doubt;
+      await sleep(pauseMs);
+    }
+  }
+
+  /**
+   * Call it when the handler has ended. It gives undefined if nothing committed and the handler
+   * does not claim otherwise: the run is then to be settled as if it had used no transaction.
+   * @param {boolean} isSuccess
+   * @returns {Promise<Conclusion | undefined>}
+   */
+  async conclude(isSuccess) {
+    const run = this.#run;
+    run.endHandler();
+    let fate;
+    try {
+      fate = await this.#untilKnown();
+      if (fate === 'gone' && this.#mayHaveVanished()) throw errors.vanished();
+    } catch (doubt) {
+      // The store is slow or the row is locked, and the caller has waited long enough.
+      void this.#leaveInDoubt();
+      return { kind: 'failed', error: this.#engine.report(run.request, doubt) };
+    }
+
+    if (this.#committed) {
+      run.end(false);
+      return { kind: 'committed', value: this.#committed.value, answer: this.#committed.answer };
+    }
+    if (this.#misuse) {
+      await this.#leaveInDoubt();
+      return { kind: 'misused', error: this.#misuse.error };
+    }
+    if (this.#isRefused) {
+      run.end(true);
+      return { kind: 'failed', error: new IdempotencyInFlightError() };
+    }
+    if (!isSuccess || !(this.hasSaves || this.#hasDoomed)) return undefined;
+    await this.#leaveInDoubt();
+    return { kind: 'failed', error: errors.notCommitted() };
+  }
+
+  /** Whether a save may have committed and then left the store, as opposed to being replaced. */
+  #mayHaveVanished() {
+    if (this.#isRefused) return false;
+    const [{ sentAt, ttlMs }] = this.#saves;
+    return this.#run.leaseLeftMs > 0 || performance.now() - sentAt >= ttlMs;
+  }
+
+  /** Sees to it that a retry is told of this run. It changes nothing if a save has committed. */
+  async #leaveInDoubt() {
+    const run = this.#run;
+    if (this.#misuse?.hasWritten || run.choice === 'keep') await run.save(UNAVAILABLE);
+    // The handler's other work may still be going on.
+    else if (run.choice === 'abandon') run.end(false);
+    else await run.expire();
+  }
+}
+
+module.exports = { Commit };
