@@ -101,3 +101,16 @@ test('a record is judged by the rule of the release that wrote it', async () => 
   expect(await retries(old, 'old')).toEqual([422, 201]);
   expect(await retries(current, 'new')).toEqual([201, 422]);
 });
+
+test.each(STORES.filter(({ kind }) => kind === 'postgres' || kind === 'better-sqlite3'))(
+  'on $kind, $form, the last release replays what was saved in a transaction',
+  async (store) => {
+    const { old, current, runs } = await deploy(store);
+    const request = { path: '/transaction' };
+    const { text, headers } = await current(request);
+    const replay = { status: 201, text, headers: { 'content-type': headers['content-type'] } };
+    expect(await old(request)).toMatchObject({ ...replay, isReplay: true });
+    expect((await old({ ...request, json: { amount: 2 } })).status).toBe(422);
+    expect(runs()).toEqual(['key-1']);
+  },
+);

@@ -8,8 +8,13 @@
 //   run(tx, text)                 one statement, with no parameters
 //   close()
 
+const vm = require('node:vm');
 const { postgresPool } = require('./backends');
 const { HOST } = require('./servers');
+
+/** Node's own `require`, which unlike Jest's can load an ES module. */
+const requireEsm = (name) =>
+  vm.runInThisContext('process').getBuiltinModule('module').createRequire(__filename)(name);
 
 const ignore = () => {};
 const connectionTo = (port) => ({ host: HOST, port, user: 'oncekey', database: 'postgres' });
@@ -53,7 +58,7 @@ const ORMS = {
 
   'postgres.js'(port, max) {
     // PgBouncer before 1.21 cannot follow named statements.
-    const db = require('postgres')({
+    const db = requireEsm('postgres').default({
       ...connectionTo(port),
       max,
       prepare: false,
@@ -173,4 +178,4 @@ const ORMS = {
 
 const openOrm = async (name, port, max = 4, schema = undefined) => ORMS[name](port, max, schema);
 
-module.exports = { ORM_NAMES: Object.keys(ORMS), openOrm };
+module.exports = { ORM_NAMES: Object.keys(ORMS), openOrm, requireEsm };

@@ -8,13 +8,15 @@ const express = require('express');
 const multer = require('multer');
 const { ioredis, postgresPool } = require('../../harness/backends');
 const { childSettings } = require('../../harness/child');
+const { openOrm } = require('../../harness/orms');
 
 const { directory, place, secret, seal, ledger } = childSettings();
 const oncekey = require(directory);
 
+const db = place.kind === 'better-sqlite3' && new Database(place.file);
 const adapter = {
   sqlite: () => new oncekey.SqliteAdapter({ path: place.file, seal }),
-  'better-sqlite3': () => oncekey.idempotencyKey.dbStore({ db: new Database(place.file), seal }),
+  'better-sqlite3': () => oncekey.idempotencyKey.dbStore({ db, seal }),
   ioredis: () => new oncekey.RedisAdapter(ioredis(place.port), { keyPrefix: `${place.name}:` }),
   postgres: () => new oncekey.PostgresAdapter(postgresPool(place.port), { table: place.name }),
 }[place.kind]();
@@ -32,6 +34,19 @@ function pay(req, res) {
   process.send('holding');
 }
 
+/** Saves inside a transaction, which only this release can. */
+async function payInTransaction({ idempotency }, res) {
+  fs.appendFileSync(ledger, `${idempotency.key}\n`);
+  const saved = [{ pid: process.pid }, { status: 201 }];
+  if (db) {
+    db.transaction(() => idempotency.saveInSync(db, ...saved))();
+  } else {
+    const { transaction } = await openOrm('pg', place.port);
+    await transaction((tx) => idempotency.saveIn(tx, ...saved));
+  }
+  res.status(201).json(saved[0]);
+}
+
 function signIn(req, _res, next) {
   if (req.headers.user) req.user = { id: req.headers.user };
   next();
@@ -47,6 +62,7 @@ const server = express()
   .use(signIn)
   .post('/unread', guard, pay)
   .post('/parsed', parsers, guard, pay)
+  .post('/transaction', parsers, guard, payInTransaction)
   .post('/set', parsers, toSet, guard, pay)
   .post('/any', oncekey.httpIdempotency(store, { fingerprint: false }), pay)
   .post('/reserve', parsers, async (req, res) => res.json(await store.reserve(req.body)))

@@ -1,7 +1,7 @@
 'use strict';
 
 const { openOrm } = require('../../harness/orms');
-const { defer, gate, open, untilState } = require('.');
+const { defer, gate, open, times, untilState } = require('.');
 
 const ref = { key: 'order-1' };
 
@@ -33,6 +33,8 @@ async function openBank(name, kind, options) {
     transfer,
     rows: async () => (await client.query(`SELECT id FROM ${table}`)).rows.map(({ id }) => id),
     state: async (it = ref) => (await rival.inspect(it)).state,
+    /** No connection has gone back to the client's pool in the midst of a transaction. */
+    expectSoundPool: () => Promise.all(times(4, () => orm.run(orm.db, 'SELECT pg_sleep(0.01)'))),
     /** Waits for the lease to end, and has `rival` do the job. */
     async replace() {
       await untilState(rival, ref, 'abandoned');

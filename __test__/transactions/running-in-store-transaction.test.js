@@ -1,5 +1,6 @@
 'use strict';
 
+const { drizzle } = require('drizzle-orm/node-postgres');
 const { PostgresAdapter } = require('../..');
 const { postgresPool } = require('../../harness/backends');
 const { Relay } = require('../../harness/relay');
@@ -156,9 +157,33 @@ describe.each(['postgres', 'pgbouncer'])('on %s', (kind) => {
     expect((await store.transaction(ref, (tx) => insert(tx))).recovered).toBe(true);
   });
 
+  test.each([
+    ['COMMIT', (tx) => tx.query('COMMIT')],
+    ['a swallowed rollback', (tx) => tx.query({ text: ' rollback work; ' }).catch(() => 1)],
+    ['END with a comment', (tx) => void tx.query('/* traced */ END -- here')],
+    ['COMMIT with a callback', (tx) => new Promise((resolve) => tx.query('COMMIT', resolve))],
+    ["an ORM's transaction", (tx) => drizzle({ client: tx }).transaction(async () => 1)],
+  ])('%s is refused before it is sent, and nothing commits', async (_, end) => {
+    const { store, insert, rows } = await shop(kind);
+    await expect(
+      store.transaction(ref, (tx) => insert(tx).then(() => end(tx))),
+    ).rejects.toMatchObject({
+      code: 'IDEMPOTENCY_INVALID_ARGUMENT',
+      message: expect.stringContaining('saveIn'),
+    });
+    expect([await rows(), await store.inspect(ref)]).toEqual([[], { state: 'absent' }]);
+  });
+
+  test('saveIn is refused, since the returned value is what is saved', async () => {
+    const { store, insert, rows } = await shop(kind);
+    const saves = async (tx, { saveIn }) => saveIn(tx, await insert(tx));
+    await expect(store.transaction(ref, saves)).rejects.toThrow('return the value');
+    expect([await rows(), await store.inspect(ref)]).toEqual([[], { state: 'absent' }]);
+  });
+
   test('a handler that commits by itself is told, and does not run again', async () => {
     const { store, insert } = await shop(kind);
-    const commits = (tx) => insert(tx).then(() => tx.query('COMMIT'));
+    const commits = (tx) => insert(tx).then(() => tx.query('SELECT 1; COMMIT'));
     await refused(store.transaction(ref, commits), 'INVALID_ARGUMENT');
     await refused(store.transaction(ref, never), 'RESULT_UNAVAILABLE');
   });
@@ -167,14 +192,14 @@ describe.each(['postgres', 'pgbouncer'])('on %s', (kind) => {
     const { store, insert } = await shop(kind);
     const commits = (tx) =>
       insert(tx)
-        .then(() => tx.query('COMMIT'))
+        .then(() => tx.query('SELECT 1; COMMIT'))
         .then(never);
     await expect(store.transaction(ref, commits)).rejects.toThrow('must not');
     await refused(store.transaction(ref, never), 'RESULT_UNAVAILABLE');
   });
 
   test.each([
-    ['returns', 'COMMIT', () => 1],
+    ['returns', 'SELECT 1; COMMIT', () => 1],
     ['throws', 'SELECT 1; COMMIT', never],
   ])(
     'a handler that commits, is disconnected and %s does not run again',

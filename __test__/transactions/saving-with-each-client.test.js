@@ -207,6 +207,7 @@ describe.each(SETUPS)('%s on %s', (name, kind) => {
         await refused(it.store.execute(ref, work), 'IN_FLIGHT');
         expect([errors, await it.rows()]).toEqual([['IdempotencyInFlightError'], ['rival']]);
         expect((await it.store.execute(ref, never)).value).toEqual({ id: 'rival' });
+        await it.expectSoundPool();
       });
     });
 

@@ -56,7 +56,8 @@ class TransactionalRun {
       if (await session.wasEndedByHandler()) run.choice = 'keep';
       await session.rollBack();
       await run.fail();
-      throw error;
+      // An ORM may have wrapped the refusal, which is what says how to put it right.
+      throw session.refusal ?? error;
     }
     if (session.wasCutOff) throw new IdempotencyInFlightError();
     const answer = answerOf(value);

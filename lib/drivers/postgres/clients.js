@@ -61,9 +61,9 @@ const CLIENTS = {
   },
 };
 
-/** What Knex, Kysely, Prisma, Sequelize and TypeORM say of a transaction that may have committed. */
+/** What the clients say of a transaction that may have committed. */
 const ALREADY_ENDED =
-  /already (complete|committed|released)|on a committed transaction|commit has been called/i;
+  /already (complete|committed|released)|on a committed transaction|commit has been called|has ended$/i;
 
 /**
  * Rows come as lists, since a client may be set to rename columns.
@@ -82,4 +82,14 @@ function queryIn(tx) {
 /** @param {any} error */
 const isAlreadyEnded = (error) => ALREADY_ENDED.test(error?.message) && !error.cause?.code;
 
-module.exports = { isAlreadyEnded, queryIn };
+/**
+ * The savepoints that a client cannot do without. If TypeORM fails to roll back to one, it never
+ * ends the transaction, and gives the connection back to its pool like that.
+ * @param {any} tx
+ */
+function savepointsOf(tx) {
+  const depth = (tx.queryRunner ?? tx).transactionDepth ?? 1;
+  return Array.from({ length: depth - 1 }, (_, at) => `typeorm_${at + 1}`);
+}
+
+module.exports = { isAlreadyEnded, queryIn, savepointsOf };

@@ -4,7 +4,7 @@ const { ignore } = require('../../base/events');
 const { retryWhileLocked } = require('../retry');
 const { isAlreadyEnded } = require('./clients');
 const { LOCK_POLICY, rowLocked } = require('./errors');
-const { DOOM, MARK, READ_MARK } = require('./sql');
+const { MARK, READ_MARK, doomStatements } = require('./sql');
 
 /** @import { Complete, Joined, SaveOutcome } from '../contract' */
 /** @import { Query } from './clients' */
@@ -28,11 +28,15 @@ const isAmong = (saved, receipt) => Boolean(receipt) && `${saved} `.includes(` $
  * @implements {Joined}
  */
 class JoinedTransaction {
+  #savepoints;
+
   /**
    * @param {Query} query
    * @param {Statements} sql
+   * @param {string[]} [savepoints] Those that its client must still find after `doom`.
    */
-  constructor(query, sql) {
+  constructor(query, sql, savepoints = []) {
+    this.#savepoints = savepoints;
     this.query = query;
     this.sql = sql;
   }
@@ -88,7 +92,9 @@ class JoinedTransaction {
   }
 
   async doom() {
-    for (const statement of DOOM) await this.query(statement, []).catch(ignore);
+    for (const statement of doomStatements(this.#savepoints)) {
+      await this.query(statement, []).catch(ignore);
+    }
   }
 }
 

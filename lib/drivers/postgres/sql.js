@@ -231,9 +231,15 @@ function statements(table, mayLimitLockWait = true) {
 
 const BEGIN = `BEGIN; SET LOCAL oncekey.open = 'yes'`;
 
-/** A failed statement alone would not do: rolling back to a savepoint undoes that. */
-const DOOM = [
+/**
+ * Replaces a transaction with one that has failed. A failed statement alone would not do, since
+ * rolling back to a savepoint undoes that.
+ * @param {string[]} savepoints To make anew, in a transaction that can then write nothing.
+ */
+const doomStatements = (savepoints) => [
   'ROLLBACK AND CHAIN',
+  ...(savepoints.length > 0 ? ['SET TRANSACTION READ ONLY'] : []),
+  ...savepoints.map((name) => `SAVEPOINT ${name}`),
   `SELECT 'oncekey has rolled this transaction back'::text::integer`,
 ];
 
@@ -249,11 +255,11 @@ const beginGuarded = (limitMs) => `BEGIN ISOLATION LEVEL READ COMMITTED;
 
 module.exports = {
   BEGIN,
-  DOOM,
   MARK,
   READ_MARK,
   SHOW_ISOLATION,
   beginGuarded,
+  doomStatements,
   schemaSql,
   statements,
 };
