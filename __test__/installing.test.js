@@ -9,6 +9,9 @@ const { ROOT, node, run, tool } = require('./support/commands');
 
 jest.setTimeout(180_000);
 
+const SQL_CLIENTS =
+  '@prisma better-sqlite3 drizzle-orm knex kysely pg postgres sequelize typeorm'.split(' ');
+
 const directory = fs.mkdtempSync(path.join(os.tmpdir(), 'oncekey-package-'));
 const bare = { cwd: path.join(directory, 'bare') };
 const full = { cwd: path.join(directory, 'full') };
@@ -26,7 +29,7 @@ async function install({ cwd }, neighbours) {
 // As a release does, without `prepare`: npm 10 would run it even with --ignore-scripts.
 async function pack(cwd) {
   const filter = (from) => !['.git', 'node_modules', 'target'].includes(path.relative(ROOT, from));
-  fs.cpSync(ROOT, cwd, { recursive: true, filter });
+  fs.cpSync(ROOT, cwd, { recursive: true, dereference: true, filter });
   await run('npm', ['pkg', 'delete', 'scripts.prepare'], { cwd });
   return path.join(cwd, await run('npm', ['pack', '--silent'], { cwd }));
 }
@@ -34,7 +37,7 @@ async function pack(cwd) {
 beforeAll(async () => {
   tarball = await pack(path.join(directory, 'source'));
   await install(bare, []);
-  await install(full, ['@types', 'express', 'ioredis', 'pg', 'redis']);
+  await install(full, ['@types', 'express', 'ioredis', 'redis', ...SQL_CLIENTS]);
 });
 
 afterAll(() => fs.rmSync(directory, { recursive: true }));
@@ -83,7 +86,7 @@ describe.each([
     fs.copyFileSync(path.join(ROOT, 'examples', 'express.ts'), path.join(full.cwd, 'example.mts'));
     await tool(
       'tsc',
-      [...flags, '--skipLibCheck', '--types', 'node', 'typed.mts', 'example.mts'],
+      [...flags, '--skipLibCheck', '--types', 'node', 'typed.mts', 'clients.mts', 'example.mts'],
       full,
     );
     const answer = '201 {"amount":4200} charges: 1';

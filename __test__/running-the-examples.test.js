@@ -4,7 +4,7 @@
 
 const fs = require('node:fs');
 const path = require('node:path');
-const { HOST, ports } = require('../harness/servers');
+const { postgresEnv } = require('../harness/servers');
 const { HANDLES } = require('./support');
 const { ROOT, node } = require('./support/commands');
 
@@ -16,39 +16,48 @@ const OUTPUTS = {
   'crash-retry.js': /^ch_1, recovered: true$/,
   'crash-reject.js': /^IDEMPOTENCY_OUTCOME_UNKNOWN\nabandoned\nsent$/,
   'transaction.js': /^first: cached false, rows 1\nretry: cached true, rows 1$/,
+  'drizzle.js':
+    /^first: cached false, transfer 1, balance 70\nagain: cached true, transfer 1, balance 70$/,
+  prisma: /^first: 201, transfer 1, balance 70\nretry: 201, transfer 1, balance 70$/,
 };
 
-const examples = fs.readdirSync(path.join(ROOT, 'examples')).filter((it) => it.endsWith('.js'));
+const examples = fs.readdirSync(path.join(ROOT, 'examples')).filter((it) => !it.endsWith('.ts'));
 
 test.each(examples)('%s prints what it should, and ends', async (name) => {
-  const database = {
-    PGHOST: HOST,
-    PGPORT: ports().postgres,
-    PGUSER: 'oncekey',
-    PGDATABASE: 'postgres',
-  };
-  const output = await node([`examples/${name}`], { env: { ...process.env, ...database } });
+  const output = await node([`examples/${name}`], { env: postgresEnv() });
   expect(output).toMatch(OUTPUTS[name]);
 });
 
-test("the README's code charges once", async () => {
+test("the README's code pays once", async () => {
   const readme = fs.readFileSync(path.join(ROOT, 'README.md'), 'utf8');
   const blocks = [...readme.matchAll(/```js\n(.*?)```/gs)].map(([, code]) => code);
   // What the README leaves to its reader.
   const program = `
+    import { drizzle } from 'drizzle-orm/node-postgres';
+    import { Pool } from 'pg';
+    const pool = new Pool({ options: '-c search_path=readme' });
+    await pool.query('CREATE SCHEMA readme; CREATE TABLE transfers (id serial)');
+    const db = drizzle(pool);
+    const insertTransfer = async (tx) =>
+      (await tx.execute('INSERT INTO transfers DEFAULT VALUES RETURNING id')).rows[0];
     let charges = 0;
     const charge = async () => ({ id: ++charges });
     const authenticate = (req, res, next) => next(void (req.user = { id: 7 }));
     const [event, tenantId] = [{ id: 'evt_1' }, 'acme'];
     ${blocks.join('\n')}
     const server = app.listen(0, '127.0.0.1', async () => {
-      const headers = { 'Idempotency-Key': 'k', 'Content-Type': 'application/json' };
-      const url = 'http://127.0.0.1:' + server.address().port + '/payments';
-      const pay = async () => (await fetch(url, { method: 'POST', headers, body: '{}' })).text();
-      console.log(value.id, cached, await pay(), await pay());
+      const post = async (path) => {
+        const headers = { 'Idempotency-Key': path, 'Content-Type': 'application/json' };
+        const url = 'http://127.0.0.1:' + server.address().port + path;
+        return (await fetch(url, { method: 'POST', headers, body: '{}' })).text();
+      };
+      console.log(value.id, cached, await post('/payments'), await post('/payments'));
+      console.log(await post('/transfers'), await post('/transfers'));
       server.close();
+      await pool.end();
     });`;
-  expect(await node(['--input-type=module', '-e', program])).toBe('1 false {"id":2} {"id":2}');
+  const output = await node(['--input-type=module', '-e', program], { env: postgresEnv() });
+  expect(output).toBe('1 false {"id":2} {"id":2}\n{"id":1} {"id":1}');
 });
 
 test('node:sqlite is tested wherever Node has it', () => {

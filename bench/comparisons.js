@@ -78,6 +78,28 @@ const COMPARISONS = {
     });
   },
 
+  async transactions() {
+    const rows = [];
+    for (const [client, workload] of [
+      ['pg', 'insert'],
+      ['pg', 'transfer'],
+      ['drizzle', 'transfer'],
+      ['prisma', 'transfer'],
+    ]) {
+      const settings = { trial: 'firstCalls', contender: 'transfers', count: 3200, callers: 64 };
+      const run = (isGuarded) =>
+        trial('postgres', { ...settings, options: { client, workload, isGuarded } });
+      const [ours, bare] = await alternate([true, false], run);
+      const figures = [against(ours.rate, bare.rate), bare.rate, ours.cpuUs, bare.cpuUs];
+      rows.push([`${client}, ${workload}`, ...figures]);
+    }
+    printTable(
+      "saveIn in the user's transaction, 64 callers",
+      ['', 'Commits/s', 'Unguarded', "Caller's CPU µs a commit", 'Unguarded'],
+      rows,
+    );
+  },
+
   async express() {
     const body = Buffer.from(JSON.stringify(resultFor('0'.repeat(36))));
     const run = (contender) =>

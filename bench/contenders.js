@@ -19,6 +19,8 @@ const CONTENDERS = {
   'last release': (place) => oncekey({ ...place, seal: false, library: lastRelease('release') }),
   'oncekey, sealed': (place) => oncekey(place, { secret: 'a secret for benchmarks, and no more' }),
 
+  transfers: (place, options) => require('./transfers').transfers(place, options),
+
   'tenant-idempotency'({ kind, port, name }) {
     const peer = require('tenant-idempotency');
     const adapter = {

@@ -28,6 +28,14 @@ const TRIALS = {
     return { ...(await firstAndReplay(execute, count, callers)), rssMb: rssMb() };
   },
 
+  async firstCalls(execute, { count, callers }) {
+    await drive(execute, newKeys(count), { callers });
+    const before = process.cpuUsage();
+    const figures = await drive(execute, newKeys(count), { callers });
+    const { user, system } = process.cpuUsage(before);
+    return { ...figures, cpuUs: (user + system) / count };
+  },
+
   async million(execute) {
     fullGcMs();
     const before = rssMb();

@@ -1,6 +1,6 @@
 'use strict';
 
-// Exactly once: the order and its record commit together. Set PGHOST and the like to run it.
+// Exactly once: the order and its record commit together. Run it with: npm run example -- transaction
 
 const { randomUUID } = require('node:crypto');
 const { Pool } = require('pg');

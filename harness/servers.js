@@ -40,4 +40,13 @@ function ports() {
   return JSON.parse(process.env.ONCEKEY_PORTS);
 }
 
-module.exports = { HOST, ports, startServers };
+/** The environment under which `pg` finds the shared PostgreSQL by itself. */
+const postgresEnv = () => ({
+  ...process.env,
+  PGHOST: HOST,
+  PGPORT: ports().postgres,
+  PGUSER: 'oncekey',
+  PGDATABASE: 'postgres',
+});
+
+module.exports = { HOST, ports, postgresEnv, startServers };

@@ -24,9 +24,19 @@ async function buildBetterSqlite() {
   await run(opens);
 }
 
+/** The client is plain JavaScript, so a stand-in spares downloading the engine for migrations. */
+async function generatePrismaClient() {
+  const schema = 'examples/prisma/schema.prisma';
+  if (changedAt('node_modules/.prisma/client/index.js') >= changedAt(schema)) return;
+  const offline = { PRISMA_SCHEMA_ENGINE_BINARY: process.execPath, CHECKPOINT_DISABLE: '1' };
+  await run(`npx prisma generate --no-hints --schema ${schema}`, {
+    env: { ...process.env, ...offline },
+  });
+}
+
 async function setUpPackage() {
   await installPackages();
-  await together(run('npm run --silent build'), buildBetterSqlite());
+  await together(run('npm run --silent build'), buildBetterSqlite(), generatePrismaClient());
 }
 
 async function buildForTests() {

@@ -3,6 +3,8 @@
 const { keyHash } = require('../lib/base/native');
 const { concerns, isExcused } = require('./excuses');
 
+const TRANSACTIONAL_MODES = ['transaction', 'prisma', 'drizzle'];
+
 function groupByKey(entries) {
   const groups = new Map();
   for (const entry of entries) groups.set(entry.key, [...(groups.get(entry.key) ?? []), entry]);
@@ -37,7 +39,7 @@ const RULES = {
     mode !== 'reject' && final !== undefined && !final.run,
 
   'a transaction did not leave exactly its one row': ({ mode, rows, acknowledged, final }) =>
-    mode === 'transaction' &&
+    TRANSACTIONAL_MODES.includes(mode) &&
     (rows.length !== 1 || [...acknowledged, final?.run].some((run) => run !== rows[0].run)),
 };
 
@@ -61,6 +63,7 @@ function check({ keys, ledger, orders, outages, leaseMs }) {
   const violations = [];
   const figures = {
     keys: keys.size,
+    rows: orders.length,
     secondRuns: 0,
     unknown: 0,
     lostLeases: lost.size,

@@ -70,6 +70,7 @@ async function runOn(store, ledger, settings) {
     });
     violations.push(
       ...clients.surprises.map((answer) => ({ rule: 'an unexpected answer', ...answer })),
+      ...(await store.wrongBalances()).map((it) => ({ rule: 'a balance is wrong', ...it })),
       ...fleet.crashes.map((how) => ({ rule: 'a server ended by itself', how })),
     );
     const seconds = Math.round((Date.now() - startedAt) / 1000);

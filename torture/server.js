@@ -69,6 +69,8 @@ function routesOn({ adapter, client }) {
       },
     });
   const [retry, reject] = [storeFor('retry'), storeFor('reject')];
+  // Loaded late, since the ORMs take long to start.
+  if (place.hasBank) return require('./money').moneyRoutes(retry, place, send);
 
   async function pay(job, context) {
     const answer = await charge(job, context);
@@ -114,9 +116,9 @@ async function send(res, answer) {
 }
 
 // There is no framework, whose start-up would take most of a server's short life.
-openPlace(place).then((opened) => {
+openPlace(place).then(async (opened) => {
   if (isUnfenced) removeFencing(opened.adapter);
-  const routes = routesOn(opened);
+  const routes = await routesOn(opened);
   const server = http.createServer((req, res) => {
     const { 'idempotency-key': key, plan } = req.headers;
     const job = { key, run: `${id}.${++runs}`, arrivedAt: Date.now(), ...JSON.parse(plan) };

@@ -6,6 +6,7 @@ const { setTimeout: sleep } = require('node:timers/promises');
 const Database = require('better-sqlite3');
 const { createPlace, postgresPool } = require('../harness/backends');
 const { startReplicated } = require('../harness/redis');
+const { createBank, transfersOf, wrongBalancesOf } = require('./bank');
 const { NETWORK_FAULTS, POOL_FAULTS, PROCESS_FAULTS, longMs } = require('./faults');
 
 const DEFAULTS = {
@@ -14,6 +15,7 @@ const DEFAULTS = {
   /** Faults of the store itself. Each gives its outages. */
   storeFaults: {},
   orders: () => [],
+  wrongBalances: () => [],
   close() {},
 };
 
@@ -96,6 +98,7 @@ async function postgres(directory) {
   }
 
   return {
+    ...DEFAULTS,
     place,
     modes: [...DEFAULTS.modes, 'transaction'],
     hasPool: true,
@@ -106,4 +109,20 @@ async function postgres(directory) {
   };
 }
 
-module.exports = { OPEN_STORE: { sqlite, redis, postgres } };
+/** Postgres again, with `saveIn` in the transactions of two ORMs. */
+async function money(directory) {
+  const place = { ...(await createPlace('postgres', directory)), hasBank: true };
+  const pool = postgresPool(place.port);
+  await createBank(pool, place.name);
+  return {
+    ...DEFAULTS,
+    place,
+    modes: ['prisma', 'drizzle'],
+    serverFaults: { ...PROCESS_FAULTS, ...NETWORK_FAULTS },
+    orders: () => transfersOf(pool, place.name),
+    wrongBalances: () => wrongBalancesOf(pool, place.name),
+    close: () => pool.end(),
+  };
+}
+
+module.exports = { OPEN_STORE: { sqlite, redis, postgres, money } };

@@ -49,8 +49,11 @@ export interface RequestIdempotency extends HandlerContext {
 declare global {
   namespace Express {
     interface Request {
-      /** Set when oncekey has reserved this request's key. */
-      idempotency?: RequestIdempotency;
+      /**
+       * Set when oncekey has reserved this request's key. It is missing on a request that no guard
+       * covers, and on one with no key where keys are optional: there, write `req.idempotency?.`.
+       */
+      idempotency: RequestIdempotency;
     }
   }
 }
