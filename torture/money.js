@@ -11,6 +11,7 @@ const { openOrm } = require('../harness/orms');
 const { ACCOUNTS } = require('./bank');
 
 const POOL_SIZE = 12;
+const DECLINED = new Error('declined');
 
 /** In the order of their ids, so that two transfers cannot deadlock. */
 function newTransfer({ key, run }) {
@@ -46,7 +47,7 @@ function drizzleWriter(schema) {
   };
 }
 
-/** Half of the runs are slow after their save, and half of the failures are passed off as success. */
+/** Half of the runs are slow after their save, and half of the declines are passed off as success. */
 async function moveMoney(orm, write, job, save) {
   const answer = { run: job.run };
   const [isSlowAfter, hidesFailure] = [Math.random() < 0.5, Math.random() < 0.5];
@@ -56,17 +57,19 @@ async function moveMoney(orm, write, job, save) {
       if (!isSlowAfter) await sleep(job.takesMs);
       await save(tx, answer);
       if (isSlowAfter) await sleep(job.takesMs);
-      if (job.fails) throw new Error('declined');
+      if (job.fails) throw DECLINED;
     });
   } catch (error) {
     // A broken connection fails a transaction too.
-    if (!(job.fails && hidesFailure)) throw Object.assign(error, { isPlanned: true });
+    if (!(error === DECLINED && hidesFailure)) throw Object.assign(error, { isPlanned: true });
   }
   return answer;
 }
 
 /** Prisma goes through the guard, and Drizzle through `execute`. */
 async function moneyRoutes(store, { port, name: schema }, send) {
+  // The guard warns of the failures that are passed off as success.
+  process.removeAllListeners('warning');
   const prisma = await openOrm('prisma', port, POOL_SIZE, schema);
   const drizzle = await openOrm('drizzle', port, POOL_SIZE);
   const [guard, writeWithDrizzle] = [httpIdempotency(store), drizzleWriter(schema)];
