@@ -252,7 +252,7 @@ class PostgresSession {
 
 /**
  * Waits its turn, takes a connection and begins.
- * @param {SharedPool} pool
+ * @param {Pool} pool
  * @param {Statements} sql
  * @param {{ timeoutMs: number, patienceMs: number }} wait
  */

@@ -7,7 +7,7 @@ const { JoinedTransaction, isAmong } = require('./joined');
 const { openSession } = require('./session');
 
 /** @import { Transactions } from '../contract' */
-/** @import { SharedPool } from './shared-pool' */
+/** @import { Pool } from './shared-pool' */
 /** @import { Table } from './table' */
 
 /** @implements {Transactions} */
@@ -18,7 +18,7 @@ class PostgresTransactions {
 
   /**
    * @param {Table} table
-   * @param {SharedPool | undefined} pool
+   * @param {Pool | undefined} pool
    */
   constructor(table, pool) {
     this.#table = table;
