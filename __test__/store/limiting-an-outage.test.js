@@ -109,6 +109,23 @@ test("the breaker closes once a custom adapter's hung calls have failed", async 
   expect(await reasonsOf(calls)).toEqual(new Set([undefined]));
 });
 
+test('a DELETE that lands long after its forget spares a newer answer', async () => {
+  const { store, client, direct } = await openRelayed('postgres', { storeTimeoutMs: 500 });
+  await direct.execute(ref, () => 'first');
+  const query = client.query.bind(client);
+  let deliver;
+  jest.spyOn(client, 'query').mockImplementation((text, values) => {
+    if (deliver || !/DELETE/.test(text)) return query(text, values);
+    deliver = () => query(text, values);
+    return new Promise(() => {});
+  });
+  await refused(store.forget(ref), 'STORE_UNAVAILABLE');
+  expect(await direct.forget(ref)).toBe(true);
+  await direct.execute(ref, () => 'second');
+  await deliver();
+  expect((await direct.execute(ref, never)).value).toBe('second');
+});
+
 test('an INSERT that lands long after its release is given back', async () => {
   const options = { storeTimeoutMs: 200, onAbandoned: 'reject' };
   const { store, client, direct } = await openRelayed('postgres', options);

@@ -5,6 +5,7 @@ const { warn } = require('../../base/events');
 const { BLANK_RESERVATION } = require('../../base/format');
 const { surviveErrorEvents } = require('../client-errors');
 const { heldReservation, listingByKey, noEffect } = require('../contract');
+const { forgetWhatIsRead } = require('../forget');
 const { DEFAULT_PATIENCE_MS, retryWhileLocked } = require('../retry');
 const {
   LOCK_POLICY,
@@ -219,7 +220,8 @@ class PostgresDriver {
 
   /** @type {Driver['forget']} */
   forget(call) {
-    return this.#change(this.#table.sql.forget, call);
+    const { forget } = this.#table.sql;
+    return forgetWhatIsRead(this, call, (rest, mark) => this.#change(forget, rest, mark));
   }
 
   /**

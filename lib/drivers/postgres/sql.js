@@ -188,7 +188,7 @@ function statements(table, mayLimitLockWait = true) {
 
     forget: unlessLocked(
       `DELETE FROM ${table}`,
-      `${IS_LIVE} AND (state = 'completed' OR ${LAPSED})`,
+      `${IS_LIVE} AND (state = 'completed' OR ${LAPSED}) AND (token IS NULL OR token = $2)`,
     ),
 
     replace: unlessLocked(

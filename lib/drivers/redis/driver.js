@@ -1,10 +1,10 @@
 'use strict';
 
-const { performance } = require('node:perf_hooks');
 const { misuse } = require('../../base/errors');
 const { Batcher, ONE_BY_ONE } = require('../batcher');
 const { surviveErrorEvents } = require('../client-errors');
 const { MessageDriver } = require('../contract');
+const { forgetWhatIsRead } = require('../forget');
 const { DEFAULT_PATIENCE_MS } = require('../retry');
 const { clientOf, scanKeys } = require('./client');
 const { Connection } = require('./connection');
@@ -60,19 +60,11 @@ class RedisDriver extends MessageDriver {
     return this.#batcher.add(op, args);
   }
 
-  /**
-   * Deletes only the record that it has read. A command can arrive long after its caller gave up,
-   * when the key holds a newer answer.
-   * @type {Driver['forget']}
-   */
-  async forget({ key, timeoutMs = DEFAULT_PATIENCE_MS }) {
-    const giveUpAt = performance.now() + timeoutMs;
-    const held = await this.read({ key, timeoutMs });
-    if (!held || held.state === 'in_flight') return false;
-    const from = held.state === 'abandoned' ? held.token : (held.receipt ?? held.record);
-    // The read can be that late too. With no time left, the batcher drops the call.
-    const call = { key, from, timeoutMs: giveUpAt - performance.now() };
-    return this.send('forget', call);
+  /** @type {Driver['forget']} */
+  forget(call) {
+    return forgetWhatIsRead(this, call, (rest, mark) =>
+      this.send('forget', Object.assign(rest, { from: mark })),
+    );
   }
 
   /**

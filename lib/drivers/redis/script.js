@@ -20,7 +20,7 @@ const { heldReservation } = require('../contract');
  * what a client's hooks (`reconnectOnError`) look for.
  */
 const SCRIPT = String.raw`
-local call, match, sub = redis.call, string.match, string.sub
+local call, match, sub, find = redis.call, string.match, string.sub, string.find
 local LEASE = '^p1 (%S+) (%d+) (%a)\n'
 local largest, hasMetLarge = tonumber(ARGV[#ARGV]), false
 
@@ -62,7 +62,8 @@ local function apply(key, verb, given, ms, value)
     return { held, call('PTTL', key) }
   elseif verb == 'forget' then
     if owner and call('PTTL', key) > tonumber(retain) then return 0 end
-    if given ~= (owner or match(held, '^d1 ([^\n]*)') or held) then return 0 end
+    if find(held, '^{"state":"in_flight"') then return 0 end
+    if given ~= (owner or match(held, '^d1 ([^\n]*)') or '') then return 0 end
     return call('DEL', key)
   elseif verb == 'replace' then
     local line = match(held, '^[pd]1 [^\n]*\n')
