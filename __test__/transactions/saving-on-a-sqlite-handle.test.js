@@ -182,6 +182,26 @@ describe.each(HANDLES)('saveInSync on %s', (kind) => {
     expect([it.rows(), await it.state()]).toEqual([[], state]);
   });
 
+  test('a caught error over a BigInt commits nothing', async () => {
+    const it = await bank();
+    const work = ({ saveInSync }) =>
+      swallow(() => it.transaction(() => (it.insert(), swallow(() => saveInSync(it.db, 1n)))));
+    await refused(it.store.execute(ref, work), 'NOT_COMMITTED');
+    expect([it.rows(), await it.state()]).toEqual([[], 'abandoned']);
+  });
+
+  test('nor does a call after its handler failed, and the handle stays sound', async () => {
+    const it = await bank();
+    let save;
+    const givingUp = it.store.execute(ref, ({ saveInSync }) => ((save = saveInSync), fail()));
+    await expect(givingUp).rejects.toThrow('declined');
+    it.db.exec('BEGIN');
+    expect(() => save(it.db, it.insert('late'))).toThrow('after its run had ended');
+    expect(() => it.db.exec('COMMIT')).toThrow('FOREIGN KEY');
+    await it.store.execute(ref, it.transfer);
+    expect(it.rows()).toEqual(['a']);
+  });
+
   test('a call outside a transaction holds the key as result-unavailable', async () => {
     const { store, db, insert, rows } = await bank();
     const bare = store.execute(ref, ({ saveInSync }) => saveInSync(db, insert()));

@@ -273,7 +273,7 @@ describe.each(SETUPS)('%s on %s', (name, kind) => {
       const { transfer, rows } = await bank();
       const { store } = await open('memory');
       await misused(store.execute(ref, transfer), 'PostgresAdapter');
-      expect([await rows(), await store.inspect(ref)]).toEqual([[], { state: 'absent' }]);
+      expect([await rows(), await store.inspect(ref)]).toMatchObject([[], { state: 'abandoned' }]);
     });
 
     test('a call after the run has ended', async () => {

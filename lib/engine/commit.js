@@ -1,6 +1,7 @@
 'use strict';
 
 const { performance } = require('node:perf_hooks');
+const { setImmediate } = require('node:timers');
 const { setTimeout: sleep } = require('node:timers/promises');
 const { withDeadline } = require('../base/deadline');
 const { IdempotencyInFlightError, reasonOf } = require('../base/errors');
@@ -25,10 +26,14 @@ const { UNAVAILABLE } = require('./records');
 const LONGEST_LOOK_PAUSE_MS = 100;
 /** How many times its own length a failed attempt buys for the next one. */
 const QUIET_ATTEMPTS = 4;
+/** The share of `storeTimeoutMs` for which a failed transaction waits for that renewal. */
+const RENEWAL_PATIENCE = 0.2;
 
 /**
  * The saves that one run makes inside transactions. Whether one committed is asked of the store
  * when the handler ends: a client may report success for a transaction that was rolled back.
+ * A call that is refused stops its transaction from committing, unless the key has an answer that
+ * those writes may belong to.
  */
 class Commit {
   /** @type {Save[]} Each that may have reached a transaction. */
@@ -91,11 +96,17 @@ class Commit {
   /** @type {Commit['saveIn']} */
   async #saveIn(tx, value, options) {
     const joined = this.#join('saveIn', tx);
+    if (!this.#run.isInHandler) {
+      if (!this.#run.hasAnswer && !(await joined.isOutsideTransaction())) await joined.doom();
+      throw errors.tooLate('saveIn');
+    }
     let save;
     try {
       save = this.#prepareChecked(value, options);
     } catch (error) {
-      throw (await joined.isOutsideTransaction()) ? this.#noteNoTransaction() : error;
+      if (await joined.isOutsideTransaction()) throw this.#noteNoTransaction();
+      await this.#doom(joined);
+      throw error;
     }
     try {
       await this.write(joined, save, errors.noTransaction);
@@ -113,8 +124,20 @@ class Commit {
    */
   saveInSync(db, value, options) {
     const joined = this.#join('saveInSync', db);
+    if (!this.#run.isInHandler) {
+      if (!this.#run.hasAnswer && !joined.isOutsideTransaction()) joined.doom();
+      // No end of the handler is left to do it.
+      setImmediate(() => joined.leave?.());
+      throw errors.tooLate('saveInSync');
+    }
     if (joined.isOutsideTransaction()) throw this.#noteNoTransaction();
-    const save = this.#prepareChecked(value, options);
+    let save;
+    try {
+      save = this.#prepareChecked(value, options);
+    } catch (error) {
+      this.#doom(joined);
+      throw error;
+    }
     const outcome = /** @type {SaveOutcome} */ (joined.save(save, this.#saves));
     if (outcome === 'saved') return (this.#saves.push(save), value);
     if (outcome === 'repeated') throw errors.repeated('saveInSync');
@@ -128,10 +151,9 @@ class Commit {
    */
   #join(method, tx) {
     const { transactions } = this.#engine.records.driver;
-    if (!transactions) throw errors.noTransactions(method);
-    if (!this.#run.isInHandler) throw errors.tooLate(method);
-    if (!this.#run.answerOf) throw errors.insideStoreTransaction(method);
+    if (transactions && !this.#run.answerOf) throw errors.insideStoreTransaction(method);
     try {
+      if (!transactions) throw errors.noTransactions(method);
       if (method !== transactions.method) throw errors.wrongMethod(method, transactions.method);
       const joined = transactions.join(tx);
       this.#joined.push(joined);
@@ -181,12 +203,20 @@ class Commit {
     this.#saves.splice(this.#saves.indexOf(save), 1);
     if (outcome === 'no_transaction') throw this.#noteNoTransaction(noTransaction);
     if (outcome === 'repeated') throw errors.repeated('saveIn');
-    this.#hasDoomed = true;
-    await joined.doom();
+    await this.#doom(joined);
     if (outcome === 'locked') throw this.#engine.report(this.#run.request, errors.locked());
     if (!(await this.#isStillOwner())) throw this.#noteRefusal();
     // The transaction cannot see a reservation that the store has.
     throw errors.cannotSeeRecord();
+  }
+
+  /**
+   * A handler that caught the error could otherwise commit its writes with no record.
+   * @param {Joined} joined
+   */
+  #doom(joined) {
+    this.#hasDoomed = true;
+    return joined.doom();
   }
 
   async #isStillOwner() {
@@ -202,11 +232,13 @@ class Commit {
     // Under REPEATABLE READ a renewal is a conflict, so the next attempt gets a time without one.
     const now = performance.now();
     const quietMs = QUIET_ATTEMPTS * (now - this.#attemptStartedAt);
-    const isOwner = await this.#run.renewAhead(quietMs).catch(() => true);
+    // An adapter that queries through the client's pool may need this transaction's connection.
+    const patienceMs = Math.ceil(this.#engine.records.timeoutMs * RENEWAL_PATIENCE);
+    const isOwner = await withDeadline(this.#run.renewAhead(quietMs), patienceMs).catch(ignore);
     this.#attemptStartedAt = performance.now();
     if (isOwner) return error;
     await joined.doom();
-    return this.#noteRefusal();
+    return isOwner === false ? this.#noteRefusal() : error;
   }
 
   #noteRefusal() {

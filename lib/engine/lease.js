@@ -4,6 +4,7 @@ const { performance } = require('node:perf_hooks');
 const { clearInterval, setInterval } = require('node:timers');
 const { doubled } = require('../base/deadline');
 const { reasonOf } = require('../base/errors');
+const { ignore } = require('../base/events');
 
 /** @import { Records } from './records' */
 /** @import { Run } from './run' */
@@ -104,7 +105,14 @@ class Leases {
    * @param {Lease} lease
    * @param {number} quietMs
    */
-  async renewAhead(lease, quietMs) {
+  renewAhead(lease, quietMs) {
+    const renewing = this.#renewAhead(lease, quietMs);
+    lease.renewal = renewing.then(ignore, ignore);
+    return renewing;
+  }
+
+  /** @type {(lease: Lease, quietMs: number) => Promise<boolean>} */
+  async #renewAhead(lease, quietMs) {
     const { reservation } = lease.run;
     // One that is under way would otherwise land later, and shorten the lease again.
     lease.nextRenewalAt = Infinity;

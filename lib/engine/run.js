@@ -24,6 +24,8 @@ class Run {
   answerOf = undefined;
   /** @type {Commit | undefined} Set once the run has to do with a transaction. */
   commit = undefined;
+  /** Whether an answer was sent to the store outside any transaction. */
+  hasAnswer = false;
   startedAt = 0;
 
   /**
@@ -192,6 +194,7 @@ class Run {
    * @param {Answer} answer
    */
   save(answer) {
+    this.hasAnswer = true;
     const written = this.#engine.records.save(this.reservation, answer, this.#startWrite());
     if (written instanceof Promise) this.holdLease();
     return written;

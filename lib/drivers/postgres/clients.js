@@ -79,8 +79,15 @@ function queryIn(tx) {
   };
 }
 
-/** @param {any} error */
-const isAlreadyEnded = (error) => ALREADY_ENDED.test(error?.message) && !error.cause?.code;
+/**
+ * TypeORM says the same of a connection that broke, whose transaction it still counts as active.
+ * @param {any} tx
+ * @param {any} error
+ */
+const isAlreadyEnded = (tx, error) =>
+  ALREADY_ENDED.test(error?.message) &&
+  !error.cause?.code &&
+  !(tx?.queryRunner ?? tx)?.isTransactionActive;
 
 /**
  * The savepoints that a client cannot do without. If TypeORM fails to roll back to one, it never

@@ -2,7 +2,7 @@
 
 const { ignore } = require('../../base/events');
 const { retryWhileLocked } = require('../retry');
-const { isAlreadyEnded } = require('./clients');
+const { isAlreadyEnded, savepointsOf } = require('./clients');
 const { LOCK_POLICY, rowLocked } = require('./errors');
 const { MARK, READ_MARK, doomStatements } = require('./sql');
 
@@ -28,15 +28,15 @@ const isAmong = (saved, receipt) => Boolean(receipt) && `${saved} `.includes(` $
  * @implements {Joined}
  */
 class JoinedTransaction {
-  #savepoints;
+  #tx;
 
   /**
    * @param {Query} query
    * @param {Statements} sql
-   * @param {string[]} [savepoints] Those that its client must still find after `doom`.
+   * @param {unknown} [tx] The client's own object.
    */
-  constructor(query, sql, savepoints = []) {
-    this.#savepoints = savepoints;
+  constructor(query, sql, tx) {
+    this.#tx = tx;
     this.query = query;
     this.sql = sql;
   }
@@ -87,12 +87,12 @@ class JoinedTransaction {
       return open !== 'yes';
     } catch (error) {
       // Otherwise the transaction has failed or is lost, and nothing in it can commit.
-      return isAlreadyEnded(error);
+      return isAlreadyEnded(this.#tx, error);
     }
   }
 
   async doom() {
-    for (const statement of doomStatements(this.#savepoints)) {
+    for (const statement of doomStatements(savepointsOf(this.#tx))) {
       await this.query(statement, []).catch(ignore);
     }
   }

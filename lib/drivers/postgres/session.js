@@ -4,6 +4,7 @@ const { failure, misuse } = require('../../base/errors');
 const { ignore } = require('../../base/events');
 const { LONGEST_TIMER_MS } = require('../../base/options');
 const { withDeadline } = require('../../base/deadline');
+const { isStatementError } = require('./errors');
 const { JoinedTransaction } = require('./joined');
 const { BEGIN, READ_MARK } = require('./sql');
 
@@ -238,7 +239,7 @@ class PostgresSession {
    */
   #queryOrClose(text, values) {
     return this.#query(text, values).catch((error) => {
-      this.#giveBack(true);
+      if (!isStatementError(error)) this.#giveBack(true);
       throw error;
     });
   }

@@ -1,7 +1,7 @@
 'use strict';
 
 const { misuse } = require('../../base/errors');
-const { queryIn, savepointsOf } = require('./clients');
+const { queryIn } = require('./clients');
 const { isRejection } = require('./errors');
 const { JoinedTransaction, isAmong } = require('./joined');
 const { openSession } = require('./session');
@@ -33,7 +33,7 @@ class PostgresTransactions {
   /** @param {unknown} tx */
   join(tx) {
     const query = queryIn(tx);
-    if (query) return new JoinedTransaction(query, this.#table.sql, savepointsOf(tx));
+    if (query) return new JoinedTransaction(query, this.#table.sql, tx);
     throw misuse(
       'saveIn(tx, value) needs the transaction of pg, postgres.js, Kysely, Drizzle, Knex, Prisma, ' +
         'TypeORM or Sequelize. For another client, pass { query: (text, values) => ... }',

@@ -76,8 +76,8 @@ class HandleTransaction {
   leave() {
     if (!this.#isDoomed) return;
     const { run, select } = this.#handle;
-    const isOpen = select(`SELECT 1 FROM sqlite_temp_master WHERE name = '${DOOM_TABLE}'`).length;
-    if (isOpen) run('ROLLBACK');
+    const doomed = `SELECT 1 FROM sqlite_temp_master WHERE name = '${DOOM_TABLE}'`;
+    if (!this.isOutsideTransaction() && select(doomed).length > 0) run('ROLLBACK');
     this.#restorePragma();
   }
 

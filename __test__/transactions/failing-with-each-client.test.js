@@ -1,0 +1,111 @@
+'use strict';
+
+// What is left when a `saveIn` is refused and the handler goes on, or its connection is lost.
+
+const express = require('express');
+const { httpIdempotency } = require('../..');
+const { ORM_NAMES } = require('../../harness/orms');
+const { never, open, refused, sleep, until } = require('../support');
+const { openBank, ref, safeGate } = require('../support/bank');
+const { app, serve } = require('../support/http');
+
+const swallow = (promise) => promise.catch(() => 'swallowed');
+const fail = () => Promise.reject(new Error('declined'));
+
+describe.each(ORM_NAMES)('on %s', (name) => {
+  const bank = (options) => openBank(name, 'postgres', options);
+
+  /** Catches the error of `saveIn`, and tries to commit. */
+  const stubborn = (it, { saveIn }, value, wait) =>
+    swallow(
+      it.transaction(async (tx) => {
+        await it.insert(tx);
+        await wait?.();
+        await swallow(saveIn(tx, value));
+      }),
+    );
+
+  test('a value that is not JSON commits nothing, even if the error is caught', async () => {
+    const it = await bank();
+    const failing = it.store.execute(ref, (context) => stubborn(it, context, 1n).then(fail));
+    await expect(failing).rejects.toThrow('declined');
+    expect([await it.rows(), await it.state()]).toEqual([[], 'absent']);
+    await it.expectSoundPool();
+  });
+
+  test('a success that is claimed after it was rolled back is not saved', async () => {
+    const it = await bank();
+    const claiming = ({ saveIn }) =>
+      swallow(it.transaction((tx) => it.insert(tx).then(() => saveIn(tx, 1n))));
+    await refused(it.store.execute(ref, claiming), 'NOT_COMMITTED');
+    expect([await it.rows(), await it.state()]).toEqual([[], 'abandoned']);
+  });
+
+  test('a transaction that outlives a failed handler commits nothing', async () => {
+    const [it, maySave] = [await bank(), safeGate()];
+    let late;
+    const givingUp = (context) => ((late = stubborn(it, context, 1, () => maySave)), fail());
+    await expect(it.store.execute(ref, givingUp)).rejects.toThrow('declined');
+    await it.store.execute(ref, (context) => it.transfer(context, 'retry'));
+    maySave.open();
+    await late;
+    expect(await it.rows()).toEqual(['retry']);
+    await it.expectSoundPool();
+  });
+
+  test("nor does one that outlives a route's timeout", async () => {
+    const [it, maySave] = [await bank(), safeGate()];
+    let late;
+    const pay = (req, res) => {
+      late = stubborn(it, req.idempotency, 1, () => maySave);
+      req.timedout = true;
+      res.sendStatus(503);
+    };
+    const post = await serve(app(express.json(), httpIdempotency(it.store), pay));
+    expect((await post()).status).toBe(503);
+    maySave.open();
+    await late;
+    expect(await it.rows()).toEqual([]);
+  });
+
+  test('one that outlives a saved answer is left to commit', async () => {
+    const [it, maySave] = [await bank(), safeGate()];
+    let late;
+    await it.store.execute(ref, (context) => void (late = stubborn(it, context, 1, () => maySave)));
+    maySave.open();
+    await late;
+    expect([await it.rows(), (await it.store.execute(ref, never)).cached]).toEqual([['a'], true]);
+  });
+
+  test('on a store with no transactions, the retry is told of writes that stand', async () => {
+    const [{ db, insert }, { store }] = [await bank(), await open('memory')];
+    const unguarded = async ({ saveIn }) => saveIn(db, await insert(db));
+    await refused(store.execute(ref, unguarded), 'INVALID_ARGUMENT');
+    expect((await store.execute(ref, () => 1)).recovered).toBe(true);
+  });
+
+  test('a connection that is lost before the save leaves the key free for a retry', async () => {
+    const it = await bank();
+    jest.spyOn(console, 'warn').mockImplementation(() => {});
+    const backend = `FROM pg_stat_activity WHERE query LIKE 'INSERT INTO ${it.table} %'`;
+    let saving;
+    const cutOff = ({ saveIn }) => {
+      const tried = safeGate();
+      return it
+        .transaction(async (tx) => {
+          const made = await it.insert(tx, 'lost');
+          await it.client.query(`SELECT pg_terminate_backend(pid) ${backend}`);
+          await until(async () => (await it.client.query(`SELECT ${backend}`)).rowCount === 0);
+          await sleep(20);
+          tried.open(swallow((saving = saveIn(tx, made))));
+          return saving;
+        })
+        .finally(() => tried);
+    };
+    const error = await it.store.execute(ref, cutOff).catch((error) => error);
+    expect(error.code).not.toBe('IDEMPOTENCY_INVALID_ARGUMENT');
+    expect(await it.state()).toBe('absent');
+    await it.store.execute(ref, it.transfer);
+    expect(await it.rows()).toEqual(['a']);
+  });
+});
