@@ -4,7 +4,7 @@ const js = require('@eslint/js');
 const globals = require('globals');
 
 /** The folders of `lib/`. Each imports only from those after it. */
-const LAYERS = ['testing', 'api', 'hosts', 'http', 'engine', 'drivers', 'base'];
+const LAYERS = ['cli', 'testing', 'api', 'hosts', 'http', 'engine', 'drivers', 'base'];
 
 /** Refuses a `require` of the folders above `layer`, and of the package's entry points. */
 function importRule(layer, at) {

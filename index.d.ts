@@ -6,4 +6,5 @@
 export * from './types/adapters';
 export * from './types/errors';
 export * from './types/http';
+export * from './types/operations';
 export * from './types/store';

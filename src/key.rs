@@ -1,7 +1,7 @@
 //! What a valid key is, and the name each backend files it under.
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use sha3::{Digest, Sha3_512};
+use sha3::{Digest, Sha3_256, Sha3_512};
 
 use crate::error::{Error, Result};
 
@@ -155,6 +155,12 @@ fn bare(storage_key: &str) -> &str {
 pub fn hash(storage_key: &str) -> String {
     let digest = Sha3_512::new_with_prefix(HASH_NAMESPACE).chain_update(bare(storage_key));
     const_hex::encode(digest.finalize())
+}
+
+/// What a record under a hashed key keeps of its scope.
+pub fn scope_hash(scope: &str) -> String {
+    let digest = Sha3_256::new_with_prefix("oncekey1 scope ").chain_update(scope).finalize();
+    const_hex::encode(&digest[..16])
 }
 
 pub fn is_hash(row_key: &str) -> bool {

@@ -15,6 +15,8 @@ export interface AdapterInspection {
   expiresAt?: Date;
   value?: unknown;
   metadata?: ResultMetadata;
+  /** For a reservation: the note that `reserve` was given. */
+  note?: string;
 }
 
 /** A backend of your own. Check it with `oncekey/testing`. */
@@ -37,11 +39,24 @@ export interface StorageAdapter {
   /** With `forget`, this promises that `reserve` honours `Recovery`. */
   inspect?(storageKey: string): Promise<AdapterInspection>;
   forget?(storageKey: string): Promise<boolean>;
+  /** Lets the store list records. It may repeat a key, or give one that has gone. */
+  list?(): AsyncIterable<string> | Iterable<string>;
+  /**
+   * Stores the value as `complete` does, but only if `inspect` would still give the `state` and the
+   * `note` or `value` of `found`, which is abandoned or completed. Must be atomic.
+   */
+  resolve?(
+    storageKey: string,
+    found: AdapterInspection,
+    value: unknown,
+    metadata: ResultMetadata | undefined,
+    expiresAt: Date,
+  ): Promise<boolean>;
 }
 
 declare class BuiltInAdapter {}
 
-/** With every optional method. */
+/** With every optional method, but no `list` where keys are hashed. */
 interface BuiltInAdapter extends StorageAdapter {
   cleanup(): Promise<number>;
   renew(storageKey: string, token: string, inFlightExpiresAt: Date): Promise<boolean>;

@@ -95,6 +95,8 @@ export interface MiddlewareOptions<Req> {
   storeResponse?: (status: number) => boolean;
   /** Gives bytes, a string or a JSON value to compare in place of the body. Default: none. */
   bodyFingerprint?: (req: Req) => unknown;
+  /** Kept with the record, to tell which request it was when you list it. Default: none. */
+  metadata?: (req: Req) => object | undefined | Promise<object | undefined>;
   /** A longer response is sent, and its retries get 410. Default: 8 MiB. For `idempotencyKey`: 1 MiB. */
   maxBodyBytes?: number;
   /** Default: the store's. */

@@ -1,4 +1,13 @@
 import type { SqliteLikeDatabase, StorageAdapter } from './adapters';
+import type { SavedResponse } from './http';
+import type {
+  CheckProblem,
+  Entry,
+  EntryId,
+  ForgetScopeResult,
+  Inspection,
+  ListFilter,
+} from './operations';
 
 export type ResultMetadata = Record<string, unknown>;
 
@@ -135,12 +144,6 @@ export type ReserveResult =
     }
   | { outcome: 'completed'; value: unknown; metadata?: ResultMetadata };
 
-export interface Inspection {
-  state: 'absent' | 'in_flight' | 'abandoned' | 'completed' | 'unavailable';
-  /** When the lease ends, for a key in flight. Otherwise, when the record expires. */
-  expiresAt?: Date;
-}
-
 export interface ResealResult {
   migrated: number;
   /** Records that were current, unreadable, or changed meanwhile. */
@@ -178,9 +181,20 @@ export interface IdempotencyStore {
   release(ref: Ref, token: string): Promise<boolean>;
   /** Starts the lease anew. Gives false if `token` no longer owns the key. */
   renew(ref: Ref, token: string): Promise<boolean>;
-  inspect(ref: Ref): Promise<Inspection>;
+  inspect(ref: Ref | EntryId): Promise<Inspection>;
   /** Deletes the record, so that the key can run again. Gives false for a live lease or none. */
-  forget(ref: Ref): Promise<boolean>;
+  forget(ref: Ref | EntryId): Promise<boolean>;
+  /**
+   * Records the true outcome of an abandoned or unavailable key, and gives whether it did. With
+   * `response`, or for a key of an HTTP request, `value` is the response's body.
+   */
+  resolve(ref: Ref | EntryId, value: unknown, response?: SavedResponse): Promise<boolean>;
+  /** Walks the records, beside live traffic. It may repeat one, and misses none that stays. */
+  list(filter?: ListFilter): AsyncGenerator<Entry, void, undefined>;
+  /** Deletes every record of one scope, except those in flight. */
+  forgetScope(scope: string | number): Promise<ForgetScopeResult>;
+  /** What is wrong with the store's set-up. Empty if all is well. */
+  check(): Promise<CheckProblem[]>;
   /** Deletes expired records now, and counts them. The built-in stores also do so by themselves. */
   cleanup(): Promise<number>;
   /** Seals every record under the first secret, beside live traffic. */

@@ -23,8 +23,7 @@ describe.each([
     const { store: other } = await open(place);
     const { calls, finish } = await startHandlers(store, [...OTHERS, 'locked']);
     const unlock = await holdTransaction(place, lockSql(place.name));
-    // Past its lease, a locked row is in flight with no end in sight.
-    await until(async () => (await other.inspect(locked)).expiresAt === undefined);
+    await until(async () => (await other.inspect(locked)).expiresAt <= Date.now());
     await untilRenewedPastLease(other, { key: OTHERS[0] });
     const retry = (key) => refused(other.execute({ key }, never), 'IN_FLIGHT');
     await Promise.all([...OTHERS, 'locked'].map(retry));

@@ -8,11 +8,13 @@ const { checkArgument, is } = require('../base/options');
 const { toEntry } = require('../base/plain-records');
 const { dateIn, newToken } = require('../drivers/contract');
 const { callsByExpiry } = require('../drivers/custom/adapter');
+const { DEFAULT_PATIENCE_MS } = require('../drivers/retry');
+const { SEPARATOR, isHash } = require('../engine/entries');
 const { sweep } = require('../engine/sweeper');
 const { attachDriver, attachedDriver } = require('./attached-driver');
 
 /** @import { AdapterInspection, Recovery, ReserveResult, ResultMetadata } from '../../index' */
-/** @import { Driver, Reserve } from '../drivers/contract' */
+/** @import { Driver, Held, Listing, Reserve } from '../drivers/contract' */
 
 const SEALER = Symbol('oncekey.sealer');
 
@@ -49,12 +51,50 @@ const driverOf = (/** @type {BuiltInAdapter} */ adapter) =>
 
 const formatOf = (/** @type {BuiltInAdapter} */ adapter) => adapter[SEALER].format;
 
+/** @param {Driver} driver */
+async function* storageKeysOf({ layout, listing }) {
+  const walk = {
+    timeoutMs: DEFAULT_PATIENCE_MS,
+    isWanted: (/** @type {string} */ key) => !isHash(key),
+  };
+  for await (const rows of /** @type {Listing} */ (listing).pages(walk)) {
+    for (const { key } of rows) {
+      yield layout.naming === 'bare' && !key.includes(SEPARATOR) ? SEPARATOR + key : key;
+    }
+  }
+}
+
+/**
+ * @param {Held} held
+ * @param {string} record Unsealed.
+ */
+const contentOf = ({ state }, record) =>
+  state === 'completed' ? toEntry(record) : { note: record };
+
+/**
+ * @param {unknown} value
+ * @param {ResultMetadata | undefined} metadata
+ */
+function recordOf(value, metadata) {
+  let entry;
+  try {
+    entry = JSON.stringify({ value, metadata });
+  } catch (cause) {
+    throw resultUnavailable(cause);
+  }
+  return native.fromEntry(entry);
+}
+
 /** The public `StorageAdapter` methods, on any driver. A store skips them and calls the driver. */
 class BuiltInAdapter {
   /** @param {Driver} driver */
   constructor(driver) {
     this[SEALER] = new Sealer(driver.layout);
     attachDriver(this, driver, BuiltInAdapter.prototype);
+    // A hash does not give its key back. A subclass may have a `list` of its own.
+    if (driver.listing && driver.layout.naming !== 'hashed' && !('list' in this)) {
+      Object.defineProperty(this, 'list', { value: () => storageKeysOf(driver), writable: true });
+    }
   }
 
   /**
@@ -101,13 +141,7 @@ class BuiltInAdapter {
    */
   complete(storageKey, token, value, metadata, expiresAt) {
     return onRow(this, storageKey, async (driver, key, sealer) => {
-      let entry;
-      try {
-        entry = JSON.stringify({ value, metadata });
-      } catch (cause) {
-        throw resultUnavailable(cause);
-      }
-      const record = sealer.seal(key, native.fromEntry(entry));
+      const record = sealer.seal(key, recordOf(value, metadata));
       const save = { key, token: checked(token), record, ttlMs: msUntil(expiresAt) };
       return Boolean(await driver.complete({ ...save, receipt: newToken() }));
     });
@@ -142,10 +176,34 @@ class BuiltInAdapter {
     return onRow(this, storageKey, async (driver, key, sealer) => {
       const held = await driver.read({ key });
       if (!held) return { state: 'absent' };
-      const entry =
-        held.state === 'completed' && toEntry(sealer.unseal(key, storageKey, held.record));
-      const expiresAt = dateIn(held.remainingMs ?? 0);
-      return { state: held.state, expiresAt, ...entry };
+      const content = contentOf(held, sealer.unseal(key, storageKey, held.record));
+      return { state: held.state, expiresAt: dateIn(held.remainingMs ?? 0), ...content };
+    });
+  }
+
+  /**
+   * @param {string} storageKey
+   * @param {AdapterInspection} found
+   * @param {unknown} value
+   * @param {ResultMetadata | undefined} metadata
+   * @param {Date} expiresAt
+   */
+  resolve(storageKey, found, value, metadata, expiresAt) {
+    return onRow(this, storageKey, async (driver, key, sealer) => {
+      const held = await driver.read({ key });
+      if (held?.state !== found.state) return false;
+      const now = contentOf(held, sealer.unseal(key, storageKey, held.record));
+      const compared = (/** @type {any} */ it) => JSON.stringify([it.note, it.value]);
+      if (compared(now) !== compared(found)) return false;
+      const record = sealer.seal(key, recordOf(value, metadata));
+      const call = {
+        key,
+        from: held.record,
+        record,
+        ttlMs: msUntil(expiresAt),
+        receipt: newToken(),
+      };
+      return /** @type {Required<Driver>} */ (driver).resolve(call);
     });
   }
 

@@ -45,6 +45,8 @@ function recordStore(driver) {
     inspect: adapter.inspect.bind(adapter),
     forget: adapter.forget.bind(adapter),
     cleanup: adapter.cleanup.bind(adapter),
+    list: Object(adapter).list,
+    resolve: adapter.resolve.bind(adapter),
 
     get(key) {
       const rowKey = rowKeyOf(key);

@@ -32,7 +32,18 @@ class Refs {
     // The core refuses a key that is not a string.
     const key = /** @type {string} */ (ref.key);
     const { ttlMs, waitMs, events } = this.#engine;
-    return { scope, key, fingerprint: undefined, wantsResponse: false, ttlMs, waitMs, events };
+    return {
+      scope,
+      key,
+      fingerprint: undefined,
+      wantsResponse: false,
+      ttlMs,
+      waitMs,
+      events,
+      route: undefined,
+      metadata: undefined,
+      trace: undefined,
+    };
   }
 
   /** @param {Ref} ref */
@@ -50,17 +61,25 @@ class Refs {
   /**
    * Fingerprints the ref, if it has something to fingerprint, and reserves its key.
    * @param {Ref} ref
+   * @param {unknown} [metadata]
    */
-  begin(ref) {
+  begin(ref, metadata) {
     const request = this.requestOf(ref);
+    request.metadata = metadata;
     const content = ref.fingerprint;
-    if (content === undefined) return this.#engine.begin(request);
+    if (content === undefined) return this.#begin(request);
     const begin = (/** @type {string} */ digest) => {
       request.fingerprint = digest;
-      return this.#engine.begin(request);
+      return this.#begin(request);
     };
     const digest = ofRef(content);
     return typeof digest === 'string' ? begin(digest) : digest.then(begin);
+  }
+
+  /** @param {Request} request */
+  #begin(request) {
+    request.trace = this.#engine.startTrace();
+    return this.#engine.begin(request);
   }
 
   /**

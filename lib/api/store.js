@@ -6,6 +6,7 @@ const { MemoryDriver } = require('../drivers/memory/driver');
 const { Engine } = require('../engine/engine');
 const { TransactionalRun } = require('../engine/transaction');
 const { driverFor } = require('./attached-driver');
+const { operationsOf } = require('./operations');
 const { Refs, publicToken } = require('./refs');
 const { Results, firstResult, replayOf } = require('./values');
 
@@ -15,6 +16,9 @@ const { Results, firstResult, replayOf } = require('./values');
 /** @import { Run } from '../engine/run' */
 
 const ENGINE = Symbol('oncekey.engine');
+
+/** For the command's progress line. It may run from another copy of the package. */
+const SCANNED = Symbol.for('oncekey.scanned');
 
 const RULES = {
   adapter: is.adapter,
@@ -93,22 +97,12 @@ function createIdempotencyStore(options = {}) {
       return written;
     });
 
-  /**
-   * @param {string} method
-   * @param {'renew' | 'recovery'} feature
-   */
-  function requireFeature(method, feature) {
-    if (!records.driver.lacks?.[feature]) return;
-    const needed = feature === 'renew' ? 'renew()' : 'inspect() and forget()';
-    throw misuse(`${method}() needs an adapter with ${needed}`);
-  }
-
   /** @type {IdempotencyStore} */
   const store = {
     // Each `await` is skipped where it can be: on the memory store they would cost the most.
     async execute(ref, handler, metadata) {
       checkHandler(handler);
-      let run = refs.begin(ref);
+      let run = refs.begin(ref, metadata);
       if (run instanceof Promise) run = await run;
       if (run.verdict !== 'run') return replayOf(run);
 
@@ -138,7 +132,7 @@ function createIdempotencyStore(options = {}) {
       const sessions = transactions?.sessions;
       if (!sessions) throw misuse('transaction() needs a PostgresAdapter on a pg Pool');
       checkHandler(handler);
-      const run = await refs.begin(ref);
+      const run = await refs.begin(ref, metadata);
       if (run.verdict !== 'run') return replayOf(run);
       const answerOf = (/** @type {unknown} */ value) => results.answerOf(value, metadata);
       const value = await new TransactionalRun(engine, sessions, run).execute(handler, answerOf);
@@ -175,23 +169,12 @@ function createIdempotencyStore(options = {}) {
     },
 
     async renew(ref, token) {
-      requireFeature('renew', 'renew');
+      if (records.driver.lacks?.renew) throw misuse('renew() needs an adapter with renew()');
       const { request, reservation } = refs.resume(ref, token);
       return ask(request, () => records.renew(reservation, records.leaseMs));
     },
 
-    async inspect(ref) {
-      requireFeature('inspect', 'recovery');
-      const request = refs.requestOf(ref);
-      return ask(request, () => records.inspect(request));
-    },
-
-    async forget(ref) {
-      requireFeature('forget', 'recovery');
-      const request = refs.requestOf(ref);
-      return ask(request, () => records.forget(request));
-    },
-
+    ...operationsOf(engine, refs, results),
     cleanup: () => ask(undefined, () => records.cleanup()),
     reseal: () => ask(undefined, () => records.reseal()),
 
@@ -203,7 +186,7 @@ function createIdempotencyStore(options = {}) {
     },
   };
   // Enumerable, so that a copy made by spreading still works with the middleware.
-  return Object.assign(store, { [ENGINE]: engine });
+  return Object.assign(store, { [ENGINE]: engine, [SCANNED]: () => records.scanned });
 }
 
 module.exports = { createIdempotencyStore, engineOf };

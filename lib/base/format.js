@@ -99,4 +99,4 @@ class Sealer {
   }
 }
 
-module.exports = { BLANK_RESERVATION, PLAIN, Sealer, createFormat, underEitherKey };
+module.exports = { BLANK_RESERVATION, PLAIN, Sealer, createFormat, isUnreadable, underEitherKey };

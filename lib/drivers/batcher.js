@@ -3,6 +3,7 @@
 const { performance } = require('node:perf_hooks');
 const { clearTimeout, setImmediate, setTimeout } = require('node:timers');
 const { timedOut } = require('../base/deadline');
+const { detached } = require('../base/tracing');
 const { noEffect } = require('./contract');
 
 /** @import { Op, Timed } from './contract' */
@@ -72,8 +73,8 @@ class Batcher {
 
   /** @param {Transport} transport */
   constructor({ send, whenReady = (now) => now(), isCallFault, maxCalls = MAX_CALLS }) {
-    this.#send = send;
-    this.#whenReady = whenReady;
+    this.#send = detached(send);
+    this.#whenReady = detached(whenReady);
     this.#isCallFault = isCallFault;
     this.#maxCalls = maxCalls;
   }

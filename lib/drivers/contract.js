@@ -5,7 +5,7 @@
 
 const { randomBytes } = require('node:crypto');
 
-/** @import { EventListener, Transaction } from '../../index' */
+/** @import { CheckProblem, EventListener, Transaction } from '../../index' */
 /** @import { Layout } from '../base/format' */
 
 /**
@@ -31,18 +31,24 @@ const { randomBytes } = require('node:crypto');
  */
 
 /**
+ * Puts an answer in place of the record `from`, unless that has a live lease.
+ * @typedef {Keyed & { from: string, record: string, ttlMs: number, receipt: string }} Resolve
+ */
+
+/**
  * What a key holds. `remainingMs` counts to the end of a live lease, or else to expiry.
  * @typedef {{ state: 'in_flight', record: string, remainingMs?: number }
  *   | { state: 'abandoned', record: string, remainingMs?: number, token: string }
  *   | { state: 'completed', record: string, remainingMs?: number, receipt?: string }} Held
  * @typedef {{ state: 'reserved', recovered: boolean, token?: string }} Reserved
- * @typedef {{ key: string, record: string }} Row
+ * @typedef {Held & { key: string }} Row
  */
 
 /**
  * Each call gives a promise, and never throws. A flag says whether the token owned its key, or
  * for `forget` whether a record was deleted.
  * @typedef {object} Driver
+ * @property {string} kind For traces.
  * @property {Layout} layout
  * @property {(call: Reserve) => Promise<Reserved | Held>} reserve
  * @property {(call: Complete) => Promise<boolean>} complete
@@ -56,12 +62,15 @@ const { randomBytes } = require('node:crypto');
  * @property {() => Promise<number>} [cleanup] In place of `sweep`: deletes them all.
  * @property {boolean} [needsSweeping] Whether expired records stay until one of those is called.
  * @property {Listing} [listing]
+ * @property {(call: Resolve) => Promise<boolean>} [resolve]
+ * @property {(call: Timed) => Promise<CheckProblem[]>} [check] Looks at the store's settings.
  * @property {Transactions} [transactions]
  * @property {() => Promise<void>} [close]
  *
  * @property {(error: unknown) => boolean} [isFull] Whether a sweep might cure this failure.
  * @property {(error: unknown) => boolean} [isValueRefused] Whether a save failed for what it holds.
  * @property {{ renew?: boolean, recovery?: boolean }} [lacks]
+ * @property {Record<string, string>} [needs] What would give it each feature that it lacks.
  * @property {boolean} [hasReceipts] Whether a save that is sent again gets the same reply.
  * @property {boolean} [issuesTokens] Whether `reserve` ignores the token it is given.
  * @property {boolean} [expectsSecret] Whether storing plain text deserves a warning.
@@ -71,11 +80,14 @@ const { randomBytes } = require('node:crypto');
  */
 
 /**
- * What resealing needs.
+ * What walking the store needs.
  * @typedef {object} Listing
- * @property {(timeoutMs: number) => AsyncIterable<Row[]>} pages Every live record.
- * @property {(call: Replace) => Promise<boolean>} replace Only if the record is still `from`.
+ * @property {(walk: Walk) => AsyncIterable<Row[]>} pages Every live record that is wanted. A page
+ *   takes a bounded time, and may be empty.
+ * @property {(call: Replace) => Promise<boolean>} [replace] Only if the record is still `from`.
  */
+
+/** @typedef {{ timeoutMs: number, isWanted: (key: string) => boolean }} Walk */
 
 /**
  * What a save inside a transaction needs.
@@ -133,13 +145,10 @@ const { randomBytes } = require('node:crypto');
 
 /**
  * @typedef {'reserve' | 'complete' | 'release' | 'renew' | 'read' | 'forget' | 'put' | 'sweep'
- *   | 'scan' | 'replace'} Op
+ *   | 'scan' | 'replace' | 'resolve'} Op
  */
 
-const PAGE_ROWS = 100;
-const PAGE_BYTES = 4 << 20;
-
-/** The six calls, for a store that takes them all through one channel. */
+/** The calls on one key, for a store that takes them all through one channel. */
 class MessageDriver {
   /**
    * @abstract
@@ -180,28 +189,12 @@ class MessageDriver {
   forget(call) {
     return this.send('forget', call);
   }
-}
 
-/**
- * The listing of a store that can give its keys in order.
- * @param {(call: Timed & { after: string, limit: number }) => Promise<Row[]>} scan
- * @param {Listing['replace']} replace
- * @returns {Listing}
- */
-const listingByKey = (scan, replace) => ({
-  replace,
-  async *pages(timeoutMs) {
-    for (let [after, limit] = ['', 1]; ;) {
-      const rows = await scan({ after, limit, timeoutMs });
-      if (rows.length === 0) return;
-      yield rows;
-      after = rows[rows.length - 1].key;
-      // Pages grow only while their records are small, or one would hold up live traffic.
-      const largest = Math.max(1, ...rows.map(({ record }) => record.length));
-      limit = Math.min(limit * 4, PAGE_ROWS, Math.ceil(PAGE_BYTES / largest));
-    }
-  },
-});
+  /** @type {Required<Driver>['resolve']} */
+  resolve(call) {
+    return this.send('resolve', call);
+  }
+}
 
 /**
  * A reservation whose lease and retention expire together, as `Held`.
@@ -232,6 +225,9 @@ function noEffect(error) {
 
 const hadNoEffect = (/** @type {unknown} */ error) => withoutEffect.has(Object(error));
 
+/** @type {(level: CheckProblem['level'], code: string, message: string) => CheckProblem} */
+const problem = (level, code, message) => ({ level, code, message });
+
 /** Drivers count in milliseconds from now, and the public API in dates. */
 const dateIn = (/** @type {number} */ ms) => new Date(Date.now() + ms);
 
@@ -243,11 +239,10 @@ const newToken = () => tokenPrefix + (tokensIssued++).toString(36);
 
 module.exports = {
   MessageDriver,
-  PAGE_ROWS,
   dateIn,
   hadNoEffect,
   heldReservation,
-  listingByKey,
   newToken,
   noEffect,
+  problem,
 };

@@ -6,6 +6,7 @@ const { withDeadline } = require('../base/deadline');
 const { failure, misuse, reasonOf, storeUnavailable, translate } = require('../base/errors');
 const { Events, ignore, warn } = require('../base/events');
 const { DAY_MS } = require('../base/options');
+const { startTrace } = require('../base/tracing');
 const { MemoryDriver } = require('../drivers/memory/driver');
 const { Leases } = require('./lease');
 const { MemoryRecords } = require('./memory-records');
@@ -16,6 +17,7 @@ const { waitInLine } = require('./waiting');
 /** @import { IdempotencyStoreOptions } from '../../index' */
 /** @import { Finding } from '../../native/binding' */
 /** @import { EventType } from '../base/events' */
+/** @import { Trace } from '../base/tracing' */
 /** @import { Driver } from '../drivers/contract' */
 /** @import { Reservation } from './records' */
 
@@ -29,6 +31,9 @@ const { waitInLine } = require('./waiting');
  * @property {number} ttlMs
  * @property {number} waitMs How long to wait while another caller holds the key.
  * @property {Events} events
+ * @property {string | undefined} route An HTTP request's method and path.
+ * @property {unknown} metadata Read at the reserve, and again at the save.
+ * @property {Trace | undefined} trace
  * @property {AbortSignal} [signal] Ends that wait.
  * @property {string} [legacyKey] The key to use if `tenant-idempotency` left a record under it.
  */
@@ -107,6 +112,10 @@ class Engine {
     this.leases = new Leases(this.records);
   }
 
+  startTrace() {
+    return startTrace(this.records.driver.kind);
+  }
+
   /**
    * Reserves the key, or says what it holds. It gives a promise only if it has to wait.
    * @param {Request} request
@@ -160,7 +169,25 @@ class Engine {
   /** @param {Request} request */
   #reserve(request) {
     this.#checkOpen();
-    return this.records.reserve(request);
+    return request.trace
+      ? this.#reserveTimed(request, request.trace)
+      : this.records.reserve(request);
+  }
+
+  /**
+   * @param {Request} request
+   * @param {Trace} trace
+   */
+  #reserveTimed(request, trace) {
+    const sentAt = performance.now();
+    const note = () => trace.noteStoreCall('reserve', performance.now() - sentAt);
+    let found;
+    try {
+      found = this.records.reserve(request);
+      return found instanceof Promise ? found.finally(note) : found;
+    } finally {
+      if (!(found instanceof Promise)) note();
+    }
   }
 
   #checkOpen() {
@@ -174,8 +201,9 @@ class Engine {
    */
   #outcomeOf(request, found) {
     if (found.verdict === 'reserved') return new Run(this, found);
-    const type = found.verdict === 'in_flight' ? 'idempotency.conflict' : 'idempotency.replay';
-    request.events.emit(type, request);
+    const isConflict = found.verdict === 'in_flight';
+    request.events.emit(isConflict ? 'idempotency.conflict' : 'idempotency.replay', request);
+    request.trace?.end(isConflict ? 'conflict' : 'replay');
     return found;
   }
 
@@ -203,6 +231,7 @@ class Engine {
    */
   refuse(request, cause) {
     const error = this.report(request, cause);
+    request.trace?.fail(error);
     const reason = reasonOf(error);
     const isStoreFault = error.code === 'IDEMPOTENCY_STORE_UNAVAILABLE' && reason !== 'CLOSED';
     if (isStoreFault && !request.events.hasListeners && !this.#warnedOf.has(reason)) {

@@ -5,6 +5,7 @@ const { clearTimeout, setTimeout } = require('node:timers');
 const { withDeadline } = require('../base/deadline');
 const { failure } = require('../base/errors');
 const { ignore } = require('../base/events');
+const { detached } = require('../base/tracing');
 const { newToken } = require('../drivers/contract');
 
 /** @import { Driver, Owner } from '../drivers/contract' */
@@ -107,7 +108,7 @@ class GiveBacks {
   beforeReserve(key) {
     if (this.#debts.size === 0) return undefined;
     const debts = this.#debts.get(key);
-    if (debts) return Promise.all(debts.map((debt) => this.#release(debt)));
+    if (debts) return Promise.all(debts.map(detached((debt) => this.#release(debt))));
     return this.#debts.size < MANY_KEYS ? undefined : this.#ask(key);
   }
 
@@ -151,7 +152,7 @@ class GiveBacks {
   }
 
   /** While the store is silent a round is one release, which finds out when it is back. */
-  #round = () => {
+  #round = detached(() => {
     this.#nextRoundAt = Infinity;
     const limit = this.#silentRounds === 0 ? DEBTS_PER_ROUND : 1;
     const due = this.#takeDue(limit);
@@ -161,7 +162,7 @@ class GiveBacks {
     if (due.length === limit) Promise.any(releases).then(() => this.#schedule(0), ignore);
     else for (const release of releases) release.catch(ignore);
     if (this.#debts.size > 0) this.#schedule(this.#pauseMs());
-  };
+  });
 
   /** @param {number} limit */
   #takeDue(limit) {

@@ -5,6 +5,7 @@ const { clearInterval, setInterval } = require('node:timers');
 const { doubled } = require('../base/deadline');
 const { reasonOf } = require('../base/errors');
 const { ignore } = require('../base/events');
+const { detached } = require('../base/tracing');
 
 /** @import { Records } from './records' */
 /** @import { Run } from './run' */
@@ -76,11 +77,11 @@ class Leases {
     this.#timer = undefined;
   }
 
-  #tick = () => {
+  #tick = detached(() => {
     this.stopIfIdle();
     const now = performance.now();
     for (const lease of [...this.#held]) if (lease.isHeld) this.#tend(lease, now);
-  };
+  });
 
   /**
    * @param {Lease} lease

@@ -5,6 +5,7 @@ const { performance } = require('node:perf_hooks');
 const native = require('../base/native');
 const { createFormat } = require('../base/format');
 const { EVICTED, FENCED } = require('../drivers/memory/driver');
+const { noteOf } = require('./note');
 const { Records } = require('./records');
 const { asFinding } = require('./reserver');
 
@@ -41,10 +42,30 @@ class MemoryRecords extends Records {
     const { leaseMs } = this;
     const token = ++lastToken;
     const mode = this.modeOf(request);
-    const found = native.memoryAcquire(id, scope, key, token, leaseMs, ttlMs, mode, fingerprint);
+    const startedAt = Date.now();
+    const found = native.memoryAcquire(
+      id,
+      scope,
+      key,
+      token,
+      leaseMs,
+      ttlMs,
+      mode,
+      fingerprint,
+      startedAt,
+      noteOf(request),
+    );
     if (typeof found !== 'boolean') return asFinding(found);
     const leaseEndsAt = performance.now() + leaseMs;
-    return { verdict: 'reserved', request, rowKey: '', token, recovered: found, leaseEndsAt };
+    return {
+      verdict: 'reserved',
+      request,
+      rowKey: '',
+      token,
+      recovered: found,
+      startedAt,
+      leaseEndsAt,
+    };
   }
 
   /**
@@ -66,6 +87,8 @@ class MemoryRecords extends Records {
       body,
       head,
       status,
+      reservation.startedAt,
+      noteOf(reservation.request, body),
     );
     if (written === EVICTED) events.emit('idempotency.evicted');
     onEnd(written === FENCED);

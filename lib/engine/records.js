@@ -1,20 +1,22 @@
 'use strict';
 
 const { performance } = require('node:perf_hooks');
+const { setImmediate: nextTurn } = require('node:timers/promises');
 const native = require('../base/native');
 const { withDeadline } = require('../base/deadline');
 const { resultUnavailable } = require('../base/errors');
+const { ignore } = require('../base/events');
 const { createFormat, underEitherKey } = require('../base/format');
-const { dateIn, newToken } = require('../drivers/contract');
+const { newToken } = require('../drivers/contract');
+const { noteOf } = require('./note');
 const { reseal } = require('./reseal');
 const { Reserver } = require('./reserver');
 const { Sweeper, sweep } = require('./sweeper');
 const { Writes } = require('./writes');
 
 /** @import { Finding } from '../../native/binding' */
-/** @import { Inspection } from '../../index' */
 /** @import { Format, Layout } from '../base/format' */
-/** @import { Complete, Driver } from '../drivers/contract' */
+/** @import { Complete, Driver, Listing } from '../drivers/contract' */
 /** @import { Request } from './engine' */
 
 /**
@@ -24,6 +26,7 @@ const { Writes } = require('./writes');
  * @property {string} rowKey Empty on the memory store, which is called with the scope and key.
  * @property {string | number} token A number only on the memory store, where that is cheaper.
  * @property {boolean} recovered
+ * @property {number} startedAt As `Date.now()` gives it, or 0 if that is not known.
  * @property {number} leaseEndsAt On this process's monotonic clock. Never later than in the store.
  */
 
@@ -47,8 +50,12 @@ const UNAVAILABLE = { body: undefined, head: undefined, status: 0 };
 const WANTS_RESPONSE = 1;
 const TAKES_OVER = 2;
 
+const HASH_LENGTH = 128;
+
 /** Joins the core, which knows what records mean, to a driver, which moves them. */
 class Records {
+  /** How many records every walk so far has passed, to show progress by. */
+  scanned = 0;
   #layout;
   /** @type {Format | undefined} */
   #otherFormat;
@@ -86,11 +93,13 @@ class Records {
   /**
    * Has the core read a record of `request`, under whichever key its seal is bound to.
    * @template T
-   * @param {Request} request
+   * @param {{ scope: string, key: string } | undefined} request Undefined if only a hash is known.
    * @param {string} rowKey
    * @param {(key: string) => T} read
    */
-  open({ scope, key }, rowKey, read) {
+  open(request, rowKey, read) {
+    if (!request) return read(rowKey);
+    const { scope, key } = request;
     const otherKey = () => {
       this.#otherFormat ??= createFormat({
         table: '',
@@ -99,6 +108,27 @@ class Records {
       return native.rowKey(this.#otherFormat, scope, key);
     };
     return underEitherKey(rowKey, otherKey, read);
+  }
+
+  /**
+   * The scope, if the record must keep a hash of it, since its row's key will not show it.
+   * @param {{ scope: string }} request
+   * @param {string} rowKey
+   */
+  hiddenScopeOf({ scope }, rowKey) {
+    const isHashed = rowKey.length === HASH_LENGTH && !rowKey.includes(':');
+    return isHashed || this.#layout.otherNaming === 'hashed' ? scope : undefined;
+  }
+
+  /**
+   * @param {Request} request
+   * @param {string} rowKey
+   * @param {number} startedAt
+   */
+  encodeReservation(request, rowKey, startedAt) {
+    const [note, scope] = [noteOf(request), this.hiddenScopeOf(request, rowKey)];
+    const { format } = this;
+    return native.encodeReservation(format, rowKey, request.fingerprint, startedAt, note, scope);
   }
 
   /** @param {Request} request */
@@ -121,7 +151,15 @@ class Records {
    */
   reservationOf(request, token) {
     const rowKey = this.rowKeyOf(request);
-    return { verdict: 'reserved', request, rowKey, token, recovered: false, leaseEndsAt: 0 };
+    return {
+      verdict: 'reserved',
+      request,
+      rowKey,
+      token,
+      recovered: false,
+      startedAt: 0,
+      leaseEndsAt: 0,
+    };
   }
 
   /**
@@ -190,10 +228,24 @@ class Records {
    * @returns {Complete}
    */
   prepareSave(reservation, answer) {
-    const { fingerprint, ttlMs } = reservation.request;
+    const { request, startedAt } = reservation;
+    const { fingerprint, ttlMs } = request;
     const { key, token } = this.ownerOf(reservation);
-    const encode = (/** @type {Answer} */ { body, head, status }) =>
-      native.encodeAnswer(this.format, key, fingerprint, body, head, status);
+    const scope = this.hiddenScopeOf(request, key);
+    const encode = (/** @type {Answer} */ { body, head, status }) => {
+      const note = noteOf(request, body);
+      return native.encodeAnswer(
+        this.format,
+        key,
+        fingerprint,
+        body,
+        head,
+        status,
+        startedAt,
+        note,
+        scope,
+      );
+    };
     let record;
     try {
       record = encode(answer);
@@ -237,25 +289,28 @@ class Records {
     return this.#reserver.read(this.rowKeyOf(request));
   }
 
-  /**
-   * @param {Request} request
-   * @returns {Promise<Inspection>}
-   */
-  async inspect(request) {
-    const held = await this.read(request);
-    if (!held) return { state: 'absent' };
-    const read = (/** @type {string} */ key) => native.isUnavailable(this.format, key, held.record);
-    const isLost = held.state === 'completed' && this.open(request, this.rowKeyOf(request), read);
-    const state = isLost ? 'unavailable' : held.state;
-    const { remainingMs = -1 } = held;
-    return remainingMs < 0 ? { state } : { state, expiresAt: dateIn(remainingMs) };
+  /** @param {string} rowKey */
+  readRow(rowKey) {
+    return this.#reserver.read(rowKey);
   }
 
-  /** @param {Request} request */
-  async forget(request) {
-    const { timeoutMs } = this;
-    const forgetting = this.driver.forget({ key: this.rowKeyOf(request), timeoutMs });
-    return Boolean(await withDeadline(forgetting, timeoutMs));
+  /**
+   * Every live record whose row key is wanted, with a turn of the event loop after each page.
+   * @param {(rowKey: string) => boolean} [isWanted]
+   */
+  async *pages(isWanted = () => true) {
+    const { driver, timeoutMs } = this;
+    const counting = (/** @type {string} */ key) => (this.scanned++, isWanted(key));
+    const listing = /** @type {Listing} */ (driver.listing);
+    const pages = listing.pages({ timeoutMs, isWanted: counting })[Symbol.asyncIterator]();
+    try {
+      for (let page; !(page = await withDeadline(pages.next(), timeoutMs)).done; await nextTurn()) {
+        yield page.value;
+      }
+    } finally {
+      // An adapter's own listing may hold a cursor.
+      pages.return?.().catch(ignore);
+    }
   }
 
   /** @param {boolean} [isBackground] */
@@ -264,7 +319,7 @@ class Records {
   }
 
   reseal() {
-    return reseal(this.#layout, this.format, this.driver, this.timeoutMs);
+    return reseal(this.#layout, this);
   }
 
   /** The number of answers that the store has yet to take. */

@@ -1,13 +1,13 @@
 'use strict';
 
-const { setImmediate: nextTurn } = require('node:timers/promises');
 const native = require('../base/native');
 const { withDeadline } = require('../base/deadline');
-const { PAGE_ROWS } = require('../drivers/contract');
+const { PAGE_ROWS } = require('../drivers/listing');
 
 /** @import { ResealResult } from '../../index' */
-/** @import { Driver, Op, Replace, Row } from '../drivers/contract' */
+/** @import { Op, Replace, Row } from '../drivers/contract' */
 /** @import { Format, Layout } from '../base/format' */
+/** @import { Records } from './records' */
 
 /** @type {ResealResult} */
 const UNSUPPORTED = { migrated: 0, skipped: 0, reason: 'store-does-not-support-reseal' };
@@ -41,20 +41,18 @@ function count(result, replaced) {
 
 /**
  * @param {Layout} layout
- * @param {Format} format
- * @param {Driver} driver
- * @param {number} timeoutMs
+ * @param {Records} records
  */
-async function reseal(layout, format, driver, timeoutMs) {
-  const { listing } = driver;
-  if (!listing) return { ...UNSUPPORTED };
+async function reseal(layout, records) {
+  const { format, timeoutMs } = records;
+  const replace = records.driver.listing?.replace;
+  if (!replace) return { ...UNSUPPORTED };
   if (layout.secret === undefined) return { ...NO_SECRET };
   /** @type {ResealResult} */
   const result = { migrated: 0, skipped: 0, reason: null };
-  const pages = listing.pages(timeoutMs)[Symbol.asyncIterator]();
-  for (let page; !(page = await withDeadline(pages.next(), timeoutMs)).done; await nextTurn()) {
-    const calls = page.value.map((row) => replacement(format, row));
-    const replacing = calls.map((call) => call && listing.replace({ ...call, timeoutMs }));
+  for await (const rows of records.pages()) {
+    const calls = rows.map((row) => replacement(format, row));
+    const replacing = calls.map((call) => call && replace({ ...call, timeoutMs }));
     count(result, await withDeadline(Promise.all(replacing), timeoutMs));
   }
   return result;

@@ -5,7 +5,6 @@ const { clearTimeout, setTimeout } = require('node:timers');
 const native = require('../base/native');
 const { timedOut, withDeadline } = require('../base/deadline');
 const { failure } = require('../base/errors');
-const { BLANK_RESERVATION } = require('../base/format');
 const { hadNoEffect, newToken } = require('../drivers/contract');
 const { Breaker } = require('./breaker');
 const { GiveBacks } = require('./give-backs');
@@ -22,6 +21,7 @@ const { GiveBacks } = require('./give-backs');
  * @property {Request} request
  * @property {string} key
  * @property {number} leaseMs
+ * @property {number} startedAt
  * @property {string | undefined} token Set while the store has a reserve that it has not answered.
  * @property {boolean} callerGaveUp
  */
@@ -74,7 +74,14 @@ class Reserver {
     this.giveBacks.checkRoom();
     this.#breaker.admit();
     /** @type {Attempt} */
-    const attempt = { request, key, leaseMs, token: undefined, callerGaveUp: false };
+    const attempt = {
+      request,
+      key,
+      leaseMs,
+      startedAt: Date.now(),
+      token: undefined,
+      callerGaveUp: false,
+    };
     this.#pending++;
     return new Promise((resolve, reject) => {
       const timer = setTimeout(() => {
@@ -119,8 +126,8 @@ class Reserver {
    */
   async #reserve(attempt) {
     const { request, key, leaseMs } = attempt;
-    const { fingerprint, ttlMs: retainMs } = request;
-    const { driver, format, timeoutMs } = this.#records;
+    const { ttlMs: retainMs } = request;
+    const { driver, timeoutMs } = this.#records;
     // What this process still owes the key must land first: an answer, so that the key is not
     // taken over, and a release, so that it is not taken for abandoned.
     try {
@@ -132,9 +139,7 @@ class Reserver {
       this.#breaker.noteFailure(error, true);
       throw error;
     }
-    const record = fingerprint
-      ? native.encodeReservation(format, key, fingerprint)
-      : BLANK_RESERVATION;
+    const record = this.#records.encodeReservation(request, key, attempt.startedAt);
 
     /** @type {string | undefined} */
     let replacing;
@@ -188,7 +193,7 @@ class Reserver {
    * @param {number} leaseEndsAt
    * @returns {Reservation | Finding}
    */
-  #accept({ request, key, callerGaveUp }, reserved, sentToken, leaseEndsAt) {
+  #accept({ request, key, startedAt, callerGaveUp }, reserved, sentToken, leaseEndsAt) {
     const { token = sentToken, recovered } = reserved;
     const mayBeTakeover = recovered !== false && !this.#records.takesOver;
     if (callerGaveUp || mayBeTakeover) {
@@ -204,6 +209,7 @@ class Reserver {
       rowKey: key,
       token,
       recovered: recovered === true,
+      startedAt,
       leaseEndsAt,
     };
   }

@@ -111,6 +111,7 @@ class Run {
   async handOver() {
     if (!this.#isLeaseFresh()) await this.confirmLease();
     this.#announce();
+    this.request.trace?.end('run');
     return String(this.reservation.token);
   }
 
@@ -140,8 +141,9 @@ class Run {
       if (!(await records.refresh(this.reservation))) throw new IdempotencyInFlightError();
     } catch (error) {
       if (!(error instanceof IdempotencyInFlightError)) records.giveBack(this.reservation);
+      const refusal = this.#engine.refuse(this.request, error);
       this.end(false);
-      throw this.#engine.refuse(this.request, error);
+      throw refusal;
     }
   }
 
@@ -195,22 +197,30 @@ class Run {
    */
   save(answer) {
     this.hasAnswer = true;
-    const written = this.#engine.records.save(this.reservation, answer, this.#startWrite());
+    const written = this.#engine.records.save(this.reservation, answer, this.#startWrite('save'));
     if (written instanceof Promise) this.holdLease();
     return written;
   }
 
   release() {
     this.#stopRenewing();
-    return this.#engine.records.release(this.reservation, this.#startWrite());
+    return this.#engine.records.release(this.reservation, this.#startWrite('release'));
   }
 
-  /** Gives the function to call once the store has said whether this run still owned its key. */
-  #startWrite() {
+  /**
+   * Gives the function to call once the store has said whether this run still owned its key.
+   * @param {'save' | 'release'} operation
+   */
+  #startWrite(operation) {
     // After a commit in doubt, it may be this run's own transaction that ended the reservation.
     const canBeFenced = this.#state === 'running';
     this.#moveTo('writing');
-    return (/** @type {boolean} */ isRefused) => this.end(isRefused && canBeFenced);
+    const { trace } = this.request;
+    const sentAt = trace ? performance.now() : 0;
+    return (/** @type {boolean} */ isRefused) => {
+      trace?.noteStoreCall(operation, performance.now() - sentAt);
+      this.end(isRefused && canBeFenced);
+    };
   }
 
   /** The handler has ended, and its transaction decides the rest. */
@@ -234,6 +244,7 @@ class Run {
     this.#stopRenewing();
     this.#moveTo('ended');
     if (isFenced) this.#loseLease('FENCED');
+    this.request.trace?.end('run');
     wakeDuplicates(this.request);
   }
 

@@ -4,6 +4,7 @@ const { performance } = require('node:perf_hooks');
 const { clearTimeout, setTimeout } = require('node:timers');
 const { setImmediate: nextTurn } = require('node:timers/promises');
 const { withDeadline } = require('../base/deadline');
+const { detached } = require('../base/tracing');
 
 /** @import { Driver } from '../drivers/contract' */
 
@@ -39,7 +40,7 @@ class Sweeper {
 
   /** @param {() => Promise<unknown>} sweep */
   constructor(sweep) {
-    this.#sweep = sweep;
+    this.#sweep = detached(sweep);
   }
 
   /** @param {number} ttlMs Of a record that is being saved. */

@@ -80,9 +80,11 @@ class Line {
  */
 const lines = new Map();
 
-const nameOf = (/** @type {Request} */ { scope, key }) => `${scope}\0${key}`;
+/** @typedef {Pick<Request, 'scope' | 'key'>} Names */
 
-/** @param {Request} request Of a run that has ended. */
+const nameOf = (/** @type {Names} */ { scope, key }) => `${scope}\0${key}`;
+
+/** @param {Names} request Of a key that has changed. */
 function wakeDuplicates(request) {
   if (lines.size > 0) lines.get(nameOf(request))?.forEach((line) => line.first?.wake());
 }

@@ -5,6 +5,7 @@ const { clearTimeout, setTimeout } = require('node:timers');
 const { doubled, timedOut } = require('../base/deadline');
 const { reasonOf } = require('../base/errors');
 const { BLANK_RESERVATION } = require('../base/format');
+const { detached } = require('../base/tracing');
 const { RefusedAnswer } = require('./refused-answer');
 
 /** @import { Complete, Release } from '../drivers/contract' */
@@ -94,7 +95,7 @@ class Write {
    * @returns {Promise<void>}
    */
   hurry() {
-    if (!this.#isSending) this.send();
+    if (!this.#isSending) detached(() => this.send())();
     return new Promise((resolve) => (this.#afterAttempt ??= []).push(resolve));
   }
 

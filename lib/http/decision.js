@@ -14,6 +14,7 @@ const { isProblem, problemOf } = require('./problems');
 const { replayOf } = require('./replay');
 const { overruledOptions } = require('./settings');
 
+/** @import { Trace } from '../base/tracing' */
 /** @import { Engine, Outcome, Request as Attempt } from '../engine/engine' */
 /** @import { Run } from '../engine/run' */
 /** @import { FoundBody } from './body' */
@@ -32,7 +33,7 @@ const { overruledOptions } = require('./settings');
  * @property {(given: unknown) => FoundBody} [bodyGiven] The body that a result of
  *   `bodyFingerprint` stands for, if that can be more than the result itself.
  * @property {Credentials} credentials
- * @property {unknown} subject What `scope` and `bodyFingerprint` are called with.
+ * @property {unknown} subject What `scope`, `metadata` and `bodyFingerprint` are called with.
  * @property {unknown} context The `context` of an earlier guard's decision, if there was one.
  * @property {() => boolean} isOver Whether the client has left, or someone else has answered.
  * @property {() => AbortSignal} signal Aborts when the client leaves.
@@ -55,8 +56,6 @@ const { overruledOptions } = require('./settings');
 
 /** @type {Decision} */
 const PASS = { action: 'pass' };
-/** @type {Decision} */
-const DROP = { action: 'drop' };
 const IN_FLIGHT = { code: 'IDEMPOTENCY_IN_FLIGHT', message: IN_FLIGHT_MESSAGE };
 
 /** @type {WeakMap<any, Settings>} The settings that each running request is guarded under. */
@@ -64,6 +63,9 @@ const settingsOfContext = new WeakMap();
 
 /** @type {(response: HttpResponse) => Decision} */
 const respond = (response) => ({ action: 'respond', response });
+
+/** @type {(trace: Trace | undefined) => Decision} */
+const drop = (trace) => (trace?.end('dropped'), { action: 'drop' });
 
 class Guard {
   /** @type {Set<string>} The warnings that it has raised. */
@@ -92,11 +94,13 @@ class Guard {
     if (earlier) return this.#leaveTo(earlier);
     const sent = request.header(settings.header);
     if (sent === undefined && !settings.required) return PASS;
+    const trace = this.#engine.startTrace();
+    const refuse = (/** @type {unknown} */ error) => this.#refuse(error, trace);
     try {
-      const decision = this.#guard(request, sent);
-      return decision instanceof Promise ? decision.catch(this.#refuse) : decision;
+      const decision = this.#guard(request, sent, trace);
+      return decision instanceof Promise ? decision.catch(refuse) : decision;
     } catch (error) {
-      return this.#refuse(error);
+      return refuse(error);
     }
   }
 
@@ -114,17 +118,22 @@ class Guard {
     }
   };
 
-  /** @param {unknown} error */
-  #refuse = (error) => {
+  /**
+   * @param {unknown} error
+   * @param {Trace | undefined} trace
+   */
+  #refuse(error, trace) {
+    trace?.fail(error);
     if (!isProblem(error)) throw error;
     return respond(problemOf(error, this.settings.problemBaseUrl));
-  };
+  }
 
   /**
    * @param {HttpRequest} request
    * @param {string | undefined} sent The key's header.
+   * @param {Trace | undefined} trace
    */
-  #guard(request, sent) {
+  #guard(request, sent, trace) {
     const { settings } = this;
     if (sent === undefined) {
       const message = `The ${settings.header} header is required`;
@@ -134,16 +143,29 @@ class Guard {
     return andThen(settings.scope ? settings.scope(request.subject) : '', (given) => {
       const scope = checkedScope(given);
       const caller = scope === '' ? this.#unscopedCaller(request) : undefined;
-      return andThen(fingerprintOf(request, settings, { scope, key, caller }), (fingerprint) => {
-        if (request.isOver()) return DROP;
-        const { ttlMs, waitMs, events } = settings;
-        /** @type {Attempt} */
-        const attempt = { scope, key, fingerprint, wantsResponse: true, ttlMs, waitMs, events };
-        if (waitMs > 0) attempt.signal = request.signal();
-        // tenant-idempotency filed a key under the header as it was sent, quotes and all.
-        if (sent !== key && sent.length <= 255) attempt.legacyKey = sent;
-        return andThen(this.#engine.begin(attempt), (outcome) => this.#act(request, outcome));
-      });
+      return andThen(fingerprintOf(request, settings, { scope, key, caller }), (fingerprint) =>
+        andThen(settings.metadata?.(request.subject), (metadata) => {
+          if (request.isOver()) return drop(trace);
+          const { ttlMs, waitMs, events } = settings;
+          /** @type {Attempt} */
+          const attempt = {
+            scope,
+            key,
+            fingerprint,
+            wantsResponse: true,
+            ttlMs,
+            waitMs,
+            events,
+            route: `${request.method} ${request.url.split('?', 1)[0]}`,
+            metadata: checkedMetadata(metadata),
+            trace,
+          };
+          if (waitMs > 0) attempt.signal = request.signal();
+          // tenant-idempotency filed a key under the header as it was sent, quotes and all.
+          if (sent !== key && sent.length <= 255) attempt.legacyKey = sent;
+          return andThen(this.#engine.begin(attempt), (outcome) => this.#act(request, outcome));
+        }),
+      );
     });
   }
 
@@ -162,8 +184,9 @@ class Guard {
     }
     return andThen(request.isOver() ? undefined : outcome.start(), () => {
       if (request.isOver()) {
+        const dropped = drop(outcome.request.trace);
         outcome.release();
-        return DROP;
+        return dropped;
       }
       const { context } = outcome;
       settingsOfContext.set(context, settings);
@@ -219,6 +242,12 @@ function checkedScope(given) {
     throw misuse(`The "scope" function gave a bad value. ${Object(error).message}`);
   }
   return scope;
+}
+
+/** @param {unknown} given What the `metadata` function gave. */
+function checkedMetadata(given) {
+  if (given === undefined || typeof given === 'object') return given;
+  throw misuse('The "metadata" function must give an object');
 }
 
 module.exports = { Guard };

@@ -22,6 +22,13 @@ const { decoderOf } = require('./codings');
  * @property {(contentType: string) => string} typeOfText The type that text is sent under.
  */
 
+/** @type {Route} For a response that no route is there to make. */
+const PLAIN_ROUTE = {
+  headersWith: (given) => given,
+  toJson: (value) => JSON.stringify(value),
+  typeOfText: (type) => (/charset/i.test(type) ? type : `${type}; charset=utf-8`),
+};
+
 const RULES = {
   status: rule(
     'a whole number from 200 to 599',
@@ -55,14 +62,15 @@ function checkedHeaders(given) {
 
 /**
  * A value that is not JSON gives an answer with an `error`.
+ * @param {string} method The one that was called, for messages.
  * @param {unknown} value
  * @param {SavedResponse | undefined} options
  * @param {Route} route
  * @param {number} maxBodyBytes
  * @returns {Answer}
  */
-function savedAnswerOf(value, options = {}, route, maxBodyBytes) {
-  checkOptions('saveIn', options, RULES);
+function savedAnswerOf(method, value, options = {}, route, maxBodyBytes) {
+  checkOptions(method, options, RULES);
   const { status = 200 } = options;
   const headers = route.headersWith(checkedHeaders(options.headers ?? {}));
   const type = String(headers['content-type'] ?? '');
@@ -102,4 +110,4 @@ async function differenceOf(sent, saved) {
   return body.equals(Buffer.from(saved.body)) ? undefined : 'body';
 }
 
-module.exports = { differenceOf, savedAnswerOf };
+module.exports = { PLAIN_ROUTE, differenceOf, savedAnswerOf };

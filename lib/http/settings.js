@@ -13,6 +13,7 @@ const { isDeepStrictEqual } = require('node:util');
  * @property {boolean} required
  * @property {(method: string) => boolean} covers
  * @property {((subject: any) => unknown) | false | undefined} scope
+ * @property {((subject: any) => unknown) | undefined} metadata
  * @property {boolean} fingerprint
  * @property {((subject: any) => unknown) | undefined} bodyFingerprint
  * @property {boolean} readsBody Whether to read a body that no parser has.

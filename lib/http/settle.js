@@ -22,7 +22,13 @@ const isSuccess = (/** @type {Answer} */ { status }) => status >= 200 && status 
  */
 function allowSaveIn({ settings }, run, route) {
   run.answerOf = (value, options) =>
-    savedAnswerOf(value, /** @type {SavedResponse} */ (options), route(), settings.maxBodyBytes);
+    savedAnswerOf(
+      'saveIn',
+      value,
+      /** @type {SavedResponse} */ (options),
+      route(),
+      settings.maxBodyBytes,
+    );
 }
 
 /**

@@ -2,6 +2,7 @@
 
 const assert = require('node:assert/strict');
 const { createIdempotencyStore } = require('../api/store');
+const { BLANK_RESERVATION } = require('../base/format');
 
 /** @import { Probe, Rule } from './probe' */
 
@@ -16,7 +17,7 @@ async function abandon(probe) {
 }
 
 /**
- * The rules for renewal and recovery.
+ * The rules for renewal, recovery, listing and resolving.
  * @type {Rule[]}
  */
 const OPTIONAL = [
@@ -131,6 +132,49 @@ const OPTIONAL = [
       const refusal = (/** @type {string} */ fingerprint) => store.reserve({ key, fingerprint });
       await assert.rejects(refusal('a'), { code: 'IDEMPOTENCY_OUTCOME_UNKNOWN' });
       await assert.rejects(refusal('b'), { code: 'IDEMPOTENCY_KEY_MISMATCH' });
+    },
+  },
+  {
+    name: "list gives the key of every record, and inspect a reservation's note",
+    needs: [...RECOVERY, 'list'],
+    async check(probe) {
+      const [done, lapsed] = [probe.beside(' done %_*['), probe.beside(' lapsed')];
+      await probe.own(undefined, {});
+      await done.complete(await done.own(undefined, {}), 1);
+      await abandon(lapsed);
+      const missing = new Set([probe.key, done.key, lapsed.key]);
+      for await (const key of probe.adapter.list()) missing.delete(key);
+      assert.deepEqual([...missing], []);
+      assert.equal((await lapsed.adapter.inspect(lapsed.key)).note, BLANK_RESERVATION);
+    },
+  },
+  {
+    name: 'one of many racing callers resolves an abandoned key, and its late owner is fenced',
+    needs: [...RECOVERY, 'resolve'],
+    async check(probe) {
+      const late = await abandon(probe);
+      const found = await probe.adapter.inspect(probe.key);
+      const racing = Array.from({ length: 8 }, (_, at) => probe.resolve(found, at));
+      const outcomes = await Promise.all(racing);
+      assert.equal(outcomes.filter(Boolean).length, 1);
+      assert.equal(await probe.complete(late, 'late'), false);
+      await probe.assertHolds(outcomes.indexOf(true));
+    },
+  },
+  {
+    name: 'resolve changes nothing once the key holds something else',
+    needs: [...RECOVERY, 'resolve'],
+    async check(probe) {
+      const replacing = await abandon(probe);
+      const abandoned = await probe.adapter.inspect(probe.key);
+      const token = await probe.own(undefined, { replacing });
+      assert.equal(await probe.resolve(abandoned, 'over a lease'), false);
+      await probe.complete(token, 'first');
+      assert.equal(await probe.resolve(abandoned, 'over an answer'), false);
+      const completed = await probe.adapter.inspect(probe.key);
+      assert.equal(await probe.resolve(completed, 'second'), true);
+      assert.equal(await probe.resolve(completed, 'third'), false);
+      await probe.assertHolds('second');
     },
   },
 ];

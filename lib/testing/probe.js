@@ -6,6 +6,7 @@ const { setTimeout: sleep } = require('node:timers/promises');
 const { dateIn } = require('../drivers/contract');
 const { BLANK_RESERVATION } = require('../base/format');
 
+/** @import { AdapterInspection } from '../../index' */
 /** @import { Recovery, ReserveResult, ResultMetadata, Secret, StorageAdapter } from '../../index' */
 
 /**
@@ -88,6 +89,14 @@ class Probe {
   /** @param {string} token */
   renew(token) {
     return this.adapter.renew(this.key, token, dateIn(LONG_MS));
+  }
+
+  /**
+   * @param {AdapterInspection} found
+   * @param {unknown} value
+   */
+  resolve(found, value) {
+    return this.adapter.resolve(this.key, found, value, undefined, dateIn(LONG_MS));
   }
 
   async state() {

@@ -5,7 +5,7 @@ use napi::{JsValue, ValueType, sys};
 
 use crate::error::{Error, Result};
 use crate::key;
-use crate::record::{Kind, Record};
+use crate::record::{Facts, Kind, Record};
 use crate::replay::Request;
 
 /// Room for a key of the greatest length, one unit more to tell a longer one, and V8's NUL.
@@ -58,6 +58,10 @@ pub fn whole(number: f64) -> u64 {
 pub fn request(fingerprint: Option<&str>, mode: u32) -> Request<'_> {
     let fingerprint = fingerprint.unwrap_or_default();
     Request { fingerprint, wants_response: mode & 1 != 0, takes_over: mode & 2 != 0 }
+}
+
+pub fn facts(started_at: Option<f64>, note: Option<&str>) -> Facts<'_> {
+    Facts::new(started_at.map_or(0, whole), note)
 }
 
 /// An answer's content: a value's JSON, a response's bytes, or nothing if the answer is lost.

@@ -1,5 +1,7 @@
 //! Writing and judging the records that JavaScript drivers move.
 
+#![expect(clippy::too_many_arguments, reason = "an object costs more to pass than its members")]
+
 use napi::bindgen_prelude::{Either, External, Uint8ArraySlice, Unknown};
 use napi_derive::napi;
 use serde::Deserialize;
@@ -7,8 +9,8 @@ use serde::Deserialize;
 use super::arguments::{self, Body};
 use super::{Finding, Result, finding};
 use crate::error::Error;
-use crate::key::Naming;
-use crate::record::{Codec, Kind, Protection, Record, foreign};
+use crate::key::{self, Naming};
+use crate::record::{Codec, Facts, Kind, Protection, Record, foreign};
 use crate::seal::Secret;
 use crate::{replay, store};
 
@@ -46,14 +48,20 @@ pub fn row_key_of_storage_key(format: &External<Format>, storage_key: Unknown) -
     Ok(format.naming.row_key(arguments::given_storage_key(storage_key)?))
 }
 
+/// `scope` is given only if the row key does not show it.
 #[napi(catch_unwind)]
 pub fn encode_reservation(
     format: &External<Format>,
     row_key: String,
     fingerprint: Option<String>,
+    started_at: Option<f64>,
+    note: Option<String>,
+    scope: Option<String>,
 ) -> Result<String> {
+    let scope_hash = &scope.as_deref().map(key::scope_hash).unwrap_or_default();
+    let facts = Facts { scope_hash, ..arguments::facts(started_at, note.as_deref()) };
     let record = Record::marker(Kind::Pending, fingerprint.as_deref().unwrap_or_default());
-    Ok(format.codec.encode(&row_key, &record)?)
+    Ok(format.codec.encode(&row_key, &record.with_facts(facts))?)
 }
 
 #[napi(catch_unwind)]
@@ -64,11 +72,46 @@ pub fn encode_answer(
     #[napi(ts_arg_type = "string | Uint8Array | undefined")] body: Body,
     head: Option<String>,
     status: u16,
+    started_at: Option<f64>,
+    note: Option<String>,
+    scope: Option<String>,
 ) -> Result<String> {
+    let scope_hash = &scope.as_deref().map(key::scope_hash).unwrap_or_default();
+    let facts = Facts { scope_hash, ..arguments::facts(started_at, note.as_deref()) };
     let record = body.record(fingerprint.as_deref(), head.as_deref(), status);
+    encode_checked(format, &row_key, &record.with_facts(facts))
+}
+
+/// The answer to put in place of `stored`, which was sealed for `bound_key`. Nothing if that is an
+/// answer already.
+#[napi(catch_unwind)]
+pub fn encode_resolved(
+    format: &External<Format>,
+    row_key: String,
+    bound_key: String,
+    stored: String,
+    #[napi(ts_arg_type = "string | Uint8Array | undefined")] body: Body,
+    head: Option<String>,
+    status: u16,
+    scope: Option<String>,
+) -> Result<Option<String>> {
+    let scope_hash = scope.as_deref().map(key::scope_hash);
+    format
+        .codec
+        .decode(&bound_key, &stored, |found| {
+            let resolved = found.resolved_by(body.record(None, head.as_deref(), status));
+            Ok(resolved.map(|mut record| {
+                record.facts.scope_hash = scope_hash.as_deref().unwrap_or(record.facts.scope_hash);
+                encode_checked(format, &row_key, &record)
+            }))
+        })?
+        .transpose()
+}
+
+fn encode_checked(format: &Format, row_key: &str, record: &Record) -> Result<String> {
     // First, so that what can never fit is not sealed in vain.
     check_size(record.body.len() + record.head.len())?;
-    let stored = format.codec.encode(&row_key, &record)?;
+    let stored = format.codec.encode(row_key, record)?;
     check_size(stored.len())?;
     Ok(stored)
 }
@@ -94,9 +137,18 @@ pub fn judge(
     Ok(finding(format.codec.decode(&row_key, &stored, judge)?))
 }
 
+/// JSON: a list of the record's kind, start, route, metadata (as JSON text) and scope hash.
 #[napi(catch_unwind)]
-pub fn is_unavailable(format: &External<Format>, row_key: String, stored: String) -> Result<bool> {
-    Ok(format.codec.decode(&row_key, &stored, |record| Ok(record.kind == Kind::Unavailable))?)
+pub fn describe(format: &External<Format>, row_key: String, stored: String) -> Result<String> {
+    Ok(format.codec.decode(&row_key, &stored, |record| {
+        let Facts { started_at, route, scope_hash, .. } = record.facts;
+        Ok(store::to_json(&(record.kind, started_at, route, record.metadata(), scope_hash)))
+    })?)
+}
+
+#[napi(catch_unwind)]
+pub fn scope_hash(scope: String) -> String {
+    key::scope_hash(&scope)
 }
 
 #[napi(catch_unwind)]

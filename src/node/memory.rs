@@ -92,13 +92,16 @@ pub fn memory_acquire(
     retain_ms: f64,
     mode: u32,
     fingerprint: Option<String>,
+    started_at: f64,
+    note: Option<String>,
 ) -> Result<Either3<bool, String, Finding>> {
     let key = arguments::storage_key(scope, key)?;
     let mut digits = itoa::Buffer::new();
     let lease =
         Lease { token: digits.format(token), retain_ms: whole(retain_ms), recovered: false };
     let request = arguments::request(fingerprint.as_deref(), mode);
-    Ok(match with_store(id, |store| store.acquire(&key, lease, whole(lease_ms), request))? {
+    let facts = arguments::facts(Some(started_at), note.as_deref());
+    Ok(match with_store(id, |store| store.acquire(&key, lease, whole(lease_ms), request, facts))? {
         Acquired::Reserved { recovered } => Either3::A(recovered),
         Acquired::Found(verdict) => match finding(verdict) {
             Either::A(json) => Either3::B(json),
@@ -119,9 +122,12 @@ pub fn memory_complete(
     #[napi(ts_arg_type = "string | Uint8Array | undefined")] body: Body,
     head: Option<String>,
     status: u16,
+    started_at: f64,
+    note: Option<String>,
 ) -> Result<u32> {
     let key = arguments::storage_key(scope, key)?;
     let record = body.record(fingerprint.as_deref(), head.as_deref(), status);
+    let record = record.with_facts(arguments::facts(Some(started_at), note.as_deref()));
     with_store(id, |store| {
         Ok(store.complete(&key, itoa::Buffer::new().format(token), record, whole(ttl_ms)) as u32)
     })
@@ -131,6 +137,12 @@ pub fn memory_complete(
 pub fn memory_apply(id: u32, op: String) -> Result<String> {
     let op = store::parse(&op)?;
     with_store(id, |memory| Ok(store::to_json(&memory.apply(&op).unwrap_or_else(Reply::from))))
+}
+
+/// JSON: the keys in one part of the store. Nothing once `part` is past the last.
+#[napi(catch_unwind)]
+pub fn memory_keys(id: u32, part: u32) -> Result<Option<String>> {
+    with_store(id, |store| Ok(store.keys_in(part as usize).map(|keys| store::to_json(&keys))))
 }
 
 #[napi(catch_unwind)]

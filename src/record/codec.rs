@@ -8,7 +8,7 @@ use serde::de::IgnoredAny;
 use subtle::ConstantTimeEq;
 
 use super::head::{About, Head};
-use super::{Cells, Kind, Record, tenant};
+use super::{Cells, Facts, Kind, Record, tenant};
 use crate::error::{Error, Result};
 use crate::fingerprint::Fingerprint;
 use crate::headers::Headers;
@@ -68,12 +68,10 @@ impl Codec {
             self.secrets[0].seal(self.place(row_key, column), self.protection.aad, plain)
         };
 
-        let mut about = About::new(record.kind, record.status);
+        let mut about = About::new(record);
         let mut headers = Headers::new();
         if record.kind == Kind::Response {
             headers = serde_json::from_str(&record.head).map_err(|_| DAMAGED)?;
-        } else {
-            about.metadata = record.head.to_string();
         }
         let parts = Fingerprint::parse(record.fingerprint);
         let mut fingerprint = Cow::Borrowed(parts.cell);
@@ -174,6 +172,7 @@ impl Codec {
                 Record::response(&fingerprint, cells.status, &headers, &body)?
             }
         };
+        let record = record.with_facts(about.as_ref().map(About::facts).unwrap_or_default());
         admit(&record, &Form { content, fingerprint: keyed_with })
     }
 
@@ -245,9 +244,11 @@ impl Codec {
     }
 }
 
-/// A reservation with no fingerprint has nothing to hide, and is never sealed.
+/// A reservation with no fingerprint and no facts has nothing to hide, and is never sealed.
 fn is_blank(record: &Record) -> bool {
-    record.kind == Kind::Pending && record.fingerprint.is_empty()
+    record.kind == Kind::Pending
+        && record.fingerprint.is_empty()
+        && record.facts == Facts::default()
 }
 
 fn json(bytes: &[u8]) -> Result<&str> {

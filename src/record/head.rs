@@ -1,8 +1,10 @@
 //! The `headers` cell, before it is sealed.
 
+use std::num::NonZeroU64;
+
 use serde::{Deserialize, Serialize};
 
-use super::Kind;
+use super::{Facts, Kind, Record};
 use crate::fingerprint::Fingerprint;
 use crate::headers::Headers;
 
@@ -41,23 +43,42 @@ pub struct About {
     /// In place of those two, the whole fingerprint sealed by itself, if the head is not sealed.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub sealed_request: String,
+    /// With `metadata`, these are the record's `Facts`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub started: Option<NonZeroU64>,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub route: String,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub scope: String,
 }
 
 impl About {
     pub const VERSION: u32 = 1;
 
-    pub fn new(kind: Kind, status: u16) -> Self {
+    pub fn new(record: &Record) -> Self {
         Self {
             v: Self::VERSION,
-            kind,
-            status,
-            metadata: String::new(),
+            kind: record.kind,
+            status: record.status,
+            metadata: record.metadata().to_owned(),
             digest: String::new(),
             sealed_digest: String::new(),
             keyed: false,
             request: String::new(),
             caller: String::new(),
             sealed_request: String::new(),
+            started: NonZeroU64::new(record.facts.started_at),
+            route: record.facts.route.to_owned(),
+            scope: record.facts.scope_hash.to_owned(),
+        }
+    }
+
+    pub fn facts(&self) -> Facts<'_> {
+        Facts {
+            started_at: self.started.map_or(0, NonZeroU64::get),
+            route: &self.route,
+            metadata: &self.metadata,
+            scope_hash: &self.scope,
         }
     }
 

@@ -2,6 +2,7 @@
 
 mod cells;
 mod codec;
+mod facts;
 pub mod foreign;
 mod head;
 mod tenant;
@@ -16,6 +17,7 @@ use crate::error::{Error, Result};
 use crate::headers;
 pub use cells::Cells;
 pub use codec::{Codec, Protection};
+pub use facts::Facts;
 
 const MALFORMED: Error = Error::Unreadable("it is not in the shape that its store promises");
 
@@ -53,13 +55,21 @@ pub struct Record<'a> {
     pub head: Cow<'a, str>,
     /// A response's bytes, or a value's JSON.
     pub body: &'a [u8],
+    pub facts: Facts<'a>,
 }
 
 impl<'a> Record<'a> {
     /// A record with no content.
     pub fn marker(kind: Kind, fingerprint: &'a str) -> Self {
         let status = kind.nominal_status();
-        Self { kind, status, fingerprint, head: Cow::Borrowed(""), body: &[] }
+        Self {
+            kind,
+            status,
+            fingerprint,
+            head: Cow::Borrowed(""),
+            body: &[],
+            facts: Facts::default(),
+        }
     }
 
     pub fn value(fingerprint: &'a str, json: &'a str, metadata: &'a str) -> Self {
@@ -75,6 +85,25 @@ impl<'a> Record<'a> {
         let head = headers::replayable(head, !body.is_empty())
             .filter(|_| (100..1000).contains(&status))
             .ok_or(Error::Unreadable("its status or headers are not valid HTTP"))?;
-        Ok(Self { kind: Kind::Response, status, fingerprint, head: head.into(), body })
+        Ok(Self { status, head: head.into(), body, ..Self::marker(Kind::Response, fingerprint) })
+    }
+
+    /// A value's metadata is its `head`, since a replay gives it.
+    pub fn with_facts(self, facts: Facts<'a>) -> Self {
+        let metadata = if self.kind == Kind::Value { "" } else { facts.metadata };
+        Self { facts: Facts { metadata, ..facts }, ..self }
+    }
+
+    pub fn metadata(&self) -> &str {
+        if self.kind == Kind::Value { &self.head } else { self.facts.metadata }
+    }
+
+    /// `answer` as the outcome of this record's run. `None` if this is an answer already.
+    pub fn resolved_by<'b>(&'b self, answer: Record<'b>) -> Option<Record<'b>> {
+        let is_value = answer.kind == Kind::Value;
+        let head = if is_value { self.facts.metadata.into() } else { answer.head };
+        let resolved = Record { fingerprint: self.fingerprint, head, ..answer };
+        matches!(self.kind, Kind::Pending | Kind::Unavailable)
+            .then(|| resolved.with_facts(self.facts))
     }
 }

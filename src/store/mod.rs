@@ -15,15 +15,51 @@ use crate::error::{Error, Result};
 #[serde(tag = "op", content = "args", rename_all = "camelCase", rename_all_fields = "camelCase")]
 pub enum Op {
     Reserve(Reserve),
-    Complete { key: String, token: String, record: String, ttl_ms: u64 },
-    Release { key: String, token: String },
-    Renew { key: String, token: String, lease_ms: u64 },
-    Read { key: String },
-    Forget { key: String },
-    Put { key: String, record: String, ttl_ms: u64 },
-    Sweep { limit: u64 },
-    Scan { after: String, limit: u64 },
-    Replace { key: String, from: String, to: String },
+    Complete {
+        key: String,
+        token: String,
+        record: String,
+        ttl_ms: u64,
+    },
+    Release {
+        key: String,
+        token: String,
+    },
+    Renew {
+        key: String,
+        token: String,
+        lease_ms: u64,
+    },
+    Read {
+        key: String,
+    },
+    Forget {
+        key: String,
+    },
+    /// Puts an answer in place of the record `from`, unless that has a live lease.
+    Resolve {
+        key: String,
+        from: String,
+        record: String,
+        ttl_ms: u64,
+    },
+    Put {
+        key: String,
+        record: String,
+        ttl_ms: u64,
+    },
+    Sweep {
+        limit: u64,
+    },
+    Scan {
+        after: String,
+        limit: u64,
+    },
+    Replace {
+        key: String,
+        from: String,
+        to: String,
+    },
 }
 
 #[derive(Debug, Deserialize)]
@@ -68,7 +104,8 @@ impl From<Error> for Reply {
 #[derive(Debug, Serialize)]
 pub struct Stored {
     pub key: String,
-    pub record: String,
+    #[serde(flatten)]
+    pub held: Held,
 }
 
 /// What a key holds.
@@ -91,6 +128,11 @@ impl Held {
             }
             Some(lease) => Self::InFlight { record, remaining_ms: remaining_ms - lease.retain_ms },
         }
+    }
+
+    /// Whether it is `expected`, and nobody is at work on it.
+    fn is_settled_as(&self, expected: &str) -> bool {
+        matches!(self, Self::Abandoned { record, .. } | Self::Completed { record, .. } if record == expected)
     }
 }
 

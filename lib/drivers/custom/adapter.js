@@ -4,8 +4,9 @@ const { failure } = require('../../base/errors');
 const { BLANK_RESERVATION } = require('../../base/format');
 const { fromEntry, toEntry } = require('../../base/plain-records');
 const { dateIn, hadNoEffect, noEffect } = require('../contract');
+const { PAGE_ROWS, pagesByRead } = require('../listing');
 
-/** @import { StorageAdapter } from '../../../index' */
+/** @import { AdapterInspection, StorageAdapter } from '../../../index' */
 /** @import { Layout } from '../../base/format' */
 /** @import { Driver, Reserve } from '../contract' */
 
@@ -16,11 +17,21 @@ const { dateIn, hadNoEffect, noEffect } = require('../contract');
  */
 const callsByExpiry = new WeakMap();
 
+/** @param {AdapterInspection} found */
+const recordOf = (found) =>
+  found.state === 'completed' ? fromEntry(found) : (found.note ?? BLANK_RESERVATION);
+
 /**
  * Drives the user's own `StorageAdapter`.
  * @implements {Driver}
  */
 class CustomDriver {
+  needs = {
+    recovery: 'an adapter with inspect() and forget()',
+    listing:
+      'an adapter with list(). One that extends a built-in adapter has it only without hashKeys',
+    resolve: 'an adapter with resolve()',
+  };
   /** @type {Required<StorageAdapter>} */
   #adapter;
 
@@ -34,13 +45,43 @@ class CustomDriver {
     /** @type {Layout} */
     this.layout = { table, naming: 'joined', otherNaming };
     this.issuesTokens = inherited === undefined;
+    this.kind = inherited?.kind ?? 'custom';
+    this.check = inherited?.check?.bind(inherited);
     this.close = inherited?.close?.bind(inherited);
     this.needsSweeping = inherited?.needsSweeping;
     this.isFull = (/** @type {any} */ error) => Boolean(inherited?.isFull?.(error?.cause));
     this.isValueRefused = (/** @type {any} */ error) =>
       Boolean(inherited?.isValueRefused?.(error?.cause));
     this.lacks = { renew: !adapter.renew, recovery: !(adapter.inspect && adapter.forget) };
+    const pages = pagesByRead(
+      () => this.#keyPages(),
+      (call) => this.read(call),
+    );
+    this.listing = typeof adapter.list === 'function' ? { pages } : undefined;
+    this.resolve = typeof adapter.resolve === 'function' ? this.#resolve : undefined;
   }
+
+  async *#keyPages() {
+    const keys = [];
+    for await (const key of this.#adapter.list()) {
+      if (keys.push(key) === PAGE_ROWS) yield keys.splice(0);
+    }
+    yield keys;
+  }
+
+  /**
+   * A plain value comes back from the adapter in its own spelling, so it is compared here, and the
+   * adapter is given what it gave.
+   * @type {Required<Driver>['resolve']}
+   */
+  #resolve = async ({ key, from, record, ttlMs }) => {
+    const found = await this.#adapter.inspect(key);
+    if (found.state === 'absent' || found.state === 'in_flight' || recordOf(found) !== from) {
+      return false;
+    }
+    const { value, metadata } = toEntry(record);
+    return this.#adapter.resolve(key, found, value, metadata, dateIn(ttlMs));
+  };
 
   /** @type {Driver['reserve']} */
   async reserve(call) {
@@ -90,9 +131,10 @@ class CustomDriver {
 
   /** @type {Driver['read']} */
   async read({ key }) {
-    const { state, expiresAt, ...entry } = await this.#adapter.inspect(key);
+    const found = await this.#adapter.inspect(key);
+    const { state, expiresAt } = found;
     if (state === 'absent') return null;
-    const record = state === 'completed' ? fromEntry(entry) : BLANK_RESERVATION;
+    const record = recordOf(found);
     const remainingMs = expiresAt && expiresAt.getTime() - Date.now();
     // An inspection does not give the token, and only a takeover needs it.
     return { state, record, remainingMs, token: '' };

@@ -23,6 +23,7 @@ const locksOfStore = new WeakMap();
  * @implements {Driver}
  */
 class KeyValueDriver extends MessageDriver {
+  kind = 'custom';
   /** @type {Layout} */
   layout = { table: 'store', naming: 'bare' };
   #store;

@@ -3,6 +3,7 @@
 const native = require('../../base/native');
 const { MessageDriver } = require('../contract');
 const { fromCore } = require('../core-reply');
+const { pagesByRead } = require('../listing');
 
 /** @import { MemoryAdapterOptions, MemoryStoreOptions } from '../../../index' */
 /** @import { Layout } from '../../base/format' */
@@ -16,8 +17,15 @@ const EVICTED = 2;
 
 /** @implements {Driver} */
 class MemoryDriver extends MessageDriver {
+  kind = 'memory';
   /** @type {Layout} */
   layout = { table: '', naming: 'joined' };
+  listing = {
+    pages: pagesByRead(
+      () => this.#keyPages(),
+      (call) => this.read(call),
+    ),
+  };
 
   /** @param {MemoryAdapterOptions & MemoryStoreOptions & { isShared?: boolean }} options */
   constructor({ maxBytes = DEFAULT_MAX_BYTES, maxEntries, ttlMs, onEvent, isShared = true }) {
@@ -45,6 +53,12 @@ class MemoryDriver extends MessageDriver {
   /** @type {MessageDriver['send']} */
   async send(op, args) {
     return this.sendNow(op, args);
+  }
+
+  *#keyPages() {
+    for (let part = 0, json; (json = native.memoryKeys(this.id, part)) !== null; part++) {
+      yield /** @type {string[]} */ (JSON.parse(json));
+    }
   }
 
   cleanup() {

@@ -4,9 +4,11 @@ const { failure } = require('../../base/errors');
 const { warn } = require('../../base/events');
 const { BLANK_RESERVATION } = require('../../base/format');
 const { surviveErrorEvents } = require('../client-errors');
-const { heldReservation, listingByKey, noEffect } = require('../contract');
+const { heldReservation, noEffect } = require('../contract');
 const { forgetWhatIsRead } = require('../forget');
+const { pagesByScan } = require('../listing');
 const { DEFAULT_PATIENCE_MS, retryWhileLocked } = require('../retry');
+const { checkPostgres } = require('./check');
 const {
   LOCK_POLICY,
   isLockTimeout,
@@ -21,7 +23,7 @@ const { PostgresTransactions } = require('./transactions');
 
 /** @import { PostgresLikeClient } from '../../../index' */
 /** @import { Layout } from '../../base/format' */
-/** @import { Driver, Held, Keyed, Owner, Reserve, Reserved, Timed } from '../contract' */
+/** @import { Driver, Held, Keyed, Listing, Owner, Reserve, Reserved, Timed } from '../contract' */
 /** @import { TextRow } from './table' */
 
 const MAX_STEPS = 16;
@@ -64,6 +66,7 @@ function warnOfLoneClient(client) {
 
 /** @implements {Driver} */
 class PostgresDriver {
+  kind = 'postgres';
   hasReceipts = true;
   mayHoldLegacyRecords = true;
   needsSweeping = true;
@@ -71,6 +74,7 @@ class PostgresDriver {
   /** Above 0 if most recent keys had a row. Retries come in bursts, and need no insert. */
   #heldStreak = 0;
   #table;
+  #name;
 
   /**
    * @param {PostgresLikeClient} client
@@ -85,15 +89,16 @@ class PostgresDriver {
     };
     const pool = sharedPoolOf(client);
     const table = (this.#table = new Table(client, pool, name));
-    this.listing = listingByKey(
-      ({ after, limit, timeoutMs }) =>
-        table.query({ text: table.sql.scan, values: [after, limit], timeoutMs }),
+    this.#name = name;
+    /** @type {Listing} */
+    this.listing = {
+      pages: pagesByScan((call) => this.#scan(call)),
       // A record that stays locked counts as changed meanwhile, and does not end the resealing.
-      ({ from, to, timeoutMs = DEFAULT_PATIENCE_MS, key }) =>
+      replace: ({ from, to, timeoutMs = DEFAULT_PATIENCE_MS, key }) =>
         this.#change(table.sql.replace, { key, timeoutMs: timeoutMs / 4 }, from, to).catch(
           (error) => (isLocked(error) ? false : Promise.reject(error)),
         ),
-    );
+    };
     this.transactions = new PostgresTransactions(table, pool);
     warnOfLoneClient(client);
     surviveErrorEvents(client);
@@ -176,7 +181,7 @@ class PostgresDriver {
     // A role or a replica that may only read cannot ask.
     const cannotAsk = (/** @type {unknown} */ error) => isRejection(error) || Promise.reject(error);
     const isFree = await this.#table.unlocked({ key, timeoutMs }).catch(cannotAsk);
-    return isFree ? held : { state: 'in_flight', record: held.record };
+    return isFree ? held : { state: 'in_flight', record: held.record, remainingMs: 0 };
   }
 
   /** @type {Driver['complete']} */
@@ -220,8 +225,32 @@ class PostgresDriver {
 
   /** @type {Driver['forget']} */
   forget(call) {
-    const { forget } = this.#table.sql;
-    return forgetWhatIsRead(this, call, (rest, mark) => this.#change(forget, rest, mark));
+    return forgetWhatIsRead(this, call, async ({ key, timeoutMs = DEFAULT_PATIENCE_MS }, token) => {
+      if (await this.#table.forget({ key, token, timeoutMs })) return true;
+      // By itself it waits for a lock, and leaves time to report one.
+      return this.#change(this.#table.sql.forgetOne, { key, timeoutMs: timeoutMs / 2 }, token);
+    });
+  }
+
+  /** @type {Required<Driver>['resolve']} */
+  resolve({ from, receipt, record, ttlMs, ...call }) {
+    return this.#change(this.#table.sql.resolve, call, from, receipt, record, String(ttlMs));
+  }
+
+  /** @param {Timed & { after: string, limit: number }} call */
+  async #scan({ after, limit, timeoutMs }) {
+    const query = { text: this.#table.sql.scan, values: [after, limit], timeoutMs };
+    const rowOf = async (/** @type {TextRow} */ row) => {
+      const { key } = row;
+      const held = /** @type {Held} */ (heldOf(row));
+      return { key, ...(await this.#inFlightIfLocked(held, { key, timeoutMs })) };
+    };
+    return Promise.all((await this.#table.query(query)).map(rowOf));
+  }
+
+  /** @param {Timed} call */
+  check({ timeoutMs }) {
+    return checkPostgres(this.#table, this.#name, timeoutMs);
   }
 
   /**

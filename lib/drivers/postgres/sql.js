@@ -21,6 +21,10 @@ const RECORD = `CASE WHEN t.token IS NOT NULL AND t.value IS NOT NULL THEN t.val
 /** As a difference, or the planner might reach one key through the index of expiries. */
 const IS_LIVE = `t.expires_at - ${NOW} > interval '0'`;
 
+/** All text, so that the pool's own type parsers change nothing. */
+const ROW = `t.key, t.state, t.token, t.metadata::text,
+  date_part('epoch', t.expires_at - ${NOW})::text AS seconds`;
+
 const LAPSED = `t.expires_at <= ${later(RETAIN_MS)}`;
 
 // Two settings last as long as a transaction. `oncekey.open` shows that two statements ran in the
@@ -96,11 +100,12 @@ function statements(table, mayLimitLockWait = true) {
 
   const SAVE = `UPDATE ${table} SET state = 'completed', token = $3, value = to_jsonb($4::text),
     metadata = NULL, expires_at = ${later('$5::float8')}`;
-  const MAY_SAVE = `key = $1 AND (state = 'in_flight' AND token = $2 OR token = $3)`;
+  const MAY_SAVE = `key = $1 AND state = 'in_flight' AND token = $2`;
+  const IS_SETTLED = `${IS_LIVE} AND (t.state = 'completed' OR ${LAPSED})`;
 
   /**
-   * Gives a row if it saved. Unlike `complete`, it refuses its own receipt: a retry loop that got
-   * here again after a commit has made the business writes a second time.
+   * Gives a row if it saved. Its own receipt is no success: a retry loop that got here again after
+   * a commit has made the business writes a second time.
    * @param {string} isInTransaction
    * @param {string} [more]
    */
@@ -137,10 +142,9 @@ function statements(table, mayLimitLockWait = true) {
       WHERE NOT EXISTS (SELECT FROM ${table} WHERE key = $1) ${LIMIT_LOCK_WAIT}
       ON CONFLICT (key) DO NOTHING`,
 
-    // All text, so that the pool's own type parsers change nothing. Expired rows come without value.
-    read: `SELECT t.key, t.state, t.token, t.metadata::text, ${STORED_BYTES}::text AS bytes,
-        CASE WHEN ${STORED_BYTES} <= $2 AND ${IS_LIVE} THEN t.value::text END AS value,
-        date_part('epoch', t.expires_at - ${NOW})::text AS seconds
+    // Expired rows come without value.
+    read: `SELECT ${ROW}, ${STORED_BYTES}::text AS bytes,
+        CASE WHEN ${STORED_BYTES} <= $2 AND ${IS_LIVE} THEN t.value::text END AS value
       FROM ${table} t WHERE key = ANY ($1::text[])`,
 
     takeOver: `WITH ${matched(
@@ -159,7 +163,7 @@ function statements(table, mayLimitLockWait = true) {
     complete: `WITH ${matched(
       ', $3::text[], $4::text[], $5::float8[]',
       ', receipt, record, ttl',
-      `${IS_OWNED} OR t.token = c.receipt`,
+      IS_OWNED,
     )}
       UPDATE ${table} t SET state = 'completed', token = matched.receipt,
         value = to_jsonb(matched.record), metadata = NULL, expires_at = ${later('matched.ttl')}
@@ -186,10 +190,15 @@ function statements(table, mayLimitLockWait = true) {
 
     unlockedOwners: `${OWNERS} FOR SHARE SKIP LOCKED`,
 
-    forget: unlessLocked(
+    forget: `WITH ${matched('', '', `${IS_SETTLED} AND (t.token IS NULL OR t.token = c.token)`)}
+      DELETE FROM ${table} t USING matched WHERE ${IS_MATCHED} RETURNING matched.at::text`,
+
+    forgetOne: unlessLocked(
       `DELETE FROM ${table}`,
-      `${IS_LIVE} AND (state = 'completed' OR ${LAPSED}) AND (token IS NULL OR token = $2)`,
+      `${IS_SETTLED} AND (token IS NULL OR token = $2)`,
     ),
+
+    resolve: unlessLocked(SAVE, `${IS_SETTLED} AND ${RECORD} = $2`),
 
     replace: unlessLocked(
       `UPDATE ${table} SET value = to_jsonb($3::text), token = coalesce(token, 'resealed'),
@@ -210,7 +219,7 @@ function statements(table, mayLimitLockWait = true) {
       )
       SELECT count(*)::text AS removed, (SELECT count(*)::text FROM expired) AS found FROM swept`,
 
-    scan: `SELECT key, ${RECORD} AS record FROM ${table} t
+    scan: `SELECT ${ROW}, t.value::text FROM ${table} t
       WHERE key > $1 AND ${IS_LIVE} ORDER BY key LIMIT $2`,
 
     // A transaction has an id once it has written. A lone statement on a pool has none yet.

@@ -8,12 +8,12 @@ const { statements } = require('./sql');
 
 /** @import { PostgresLikeClient } from '../../../index' */
 /** @import { Call } from '../batcher' */
-/** @import { Complete, Keyed, Op, Release, Renew, Reserve, Timed } from '../contract' */
+/** @import { Complete, Keyed, Op, Owner, Release, Renew, Reserve, Timed } from '../contract' */
 /** @import { Pool, Result } from './shared-pool' */
 
 /**
  * A row as text. `value` is null if the row has expired.
- * @typedef {{ state: string, token: string | null, value: string | null, metadata: string | null,
+ * @typedef {{ key: string, state: string, token: string | null, value: string | null, metadata: string | null,
  *   seconds: string }} TextRow
  */
 
@@ -75,6 +75,8 @@ class Table {
     );
     /** @type {(call: Release) => Promise<object | undefined>} */
     this.release = this.#batched('release', (calls) => this.#update(calls, this.sql.release, []));
+    /** @type {(call: Owner) => Promise<object | undefined>} */
+    this.forget = this.#batched('forget', (calls) => this.#update(calls, this.sql.forget, []));
 
     /** @type {(call: Timed & { text: string, values: unknown[] }) => Promise<any[]>} Unbatched. */
     this.query = this.#batched('scan', (calls) => this.#queryAlone(calls), 1);

@@ -5,7 +5,7 @@
 const { setMaxListeners } = require('node:events');
 const { failure } = require('../../base/errors');
 const { ignore } = require('../../base/events');
-const { PAGE_ROWS } = require('../contract');
+const { PAGE_ROWS } = require('../listing');
 
 /**
  * @typedef {object} Client
@@ -13,11 +13,16 @@ const { PAGE_ROWS } = require('../contract');
  * @property {Client['eval']} [evalSha]
  * @property {boolean} isCluster
  * @property {string} keyPrefix What the client puts before each key, but not before a pattern.
- * @property {() => Promise<Array<(cursor: string, match: string) => Promise<[unknown, unknown[]]>>>}
- *   scanners One for each primary.
+ * @property {() => Promise<Primary[]>} primaries
  * @property {() => boolean} looksConnected False if it has been closed, or knows that it is cut off.
  * @property {() => Duplicate} [duplicate]
  * @property {boolean} [hidesDatabase] Whether a duplicate would miss a SELECT that was sent by hand.
+ */
+
+/**
+ * @typedef {object} Primary
+ * @property {(cursor: string, match: string) => Promise<[unknown, unknown[]]>} scan
+ * @property {() => Promise<unknown>} info
  */
 
 /**
@@ -38,15 +43,16 @@ const ioredis = (client) => ({
     client.evalsha && ((sha, keys, args) => client.evalsha(sha, keys.length, ...keys, ...args)),
   isCluster: client.isCluster === true,
   keyPrefix: client.options?.keyPrefix ?? '',
-  async scanners() {
+  async primaries() {
     // Until it is ready, a Cluster knows only the nodes that it was given.
     const nodes = client.isCluster
       ? await client.ping().then(() => client.nodes('master'))
       : [client];
-    return nodes.map(
-      (/** @type {any} */ node) => (/** @type {string} */ cursor, /** @type {string} */ match) =>
+    return nodes.map((/** @type {any} */ node) => ({
+      scan: (/** @type {string} */ cursor, /** @type {string} */ match) =>
         node.scan(cursor, 'MATCH', match, 'COUNT', PAGE_ROWS),
-    );
+      info: () => node.info(),
+    }));
   },
   looksConnected: () => client.status === 'ready' || client.status === 'connect',
   duplicate: client.duplicate && (() => duplicateIoredis(client)),
@@ -86,12 +92,15 @@ function nodeRedis(client) {
     evalSha: run('evalSha'),
     isCluster,
     keyPrefix,
-    async scanners() {
+    async primaries() {
       const nodes = client.masters?.map((/** @type {unknown} */ node) => client.nodeClient(node));
-      return (await Promise.all(nodes ?? [commands])).map((node) => async (cursor, match) => {
-        const page = await node.scan(cursor, { MATCH: match, COUNT: PAGE_ROWS });
-        return [page.cursor, page.keys];
-      });
+      return (await Promise.all(nodes ?? [commands])).map((node) => ({
+        async scan(cursor, match) {
+          const page = await node.scan(cursor, { MATCH: match, COUNT: PAGE_ROWS });
+          return [page.cursor, page.keys];
+        },
+        info: () => node.info(),
+      }));
     },
     looksConnected: () => client.isOpen,
     duplicate: client.duplicate && (() => duplicateNodeRedis(client, isCluster)),
@@ -163,7 +172,7 @@ function withoutCommand(error) {
 async function* scanKeys(client, prefix) {
   const start = client.keyPrefix + prefix;
   const match = `${start.replace(/[\\*?[\]]/g, '\\$&')}*`;
-  for (const scan of await client.scanners()) {
+  for (const { scan } of await client.primaries()) {
     let cursor = '0';
     do {
       const [next, keys] = await scan(cursor, match);

@@ -5,7 +5,9 @@ const { Batcher, ONE_BY_ONE } = require('../batcher');
 const { surviveErrorEvents } = require('../client-errors');
 const { MessageDriver } = require('../contract');
 const { forgetWhatIsRead } = require('../forget');
+const { pagesByRead } = require('../listing');
 const { DEFAULT_PATIENCE_MS } = require('../retry');
+const { checkRedis, notChecked } = require('./check');
 const { clientOf, scanKeys } = require('./client');
 const { Connection } = require('./connection');
 const { argumentsOf, replyOf } = require('./script');
@@ -14,13 +16,15 @@ const { Sharding } = require('./sharding');
 /** @import { RedisAdapterOptions } from '../../../index' */
 /** @import { Layout } from '../../base/format' */
 /** @import { Call } from '../batcher' */
-/** @import { Driver, Listing, Row } from '../contract' */
+/** @import { Driver, Keyed, Listing, Timed } from '../contract' */
 
 /** A storage key or its hash. Other keys under the prefix are someone else's. */
 const ROW_KEY = /^[^:]*::|^[0-9a-f]{128}$/;
 
 /** @implements {Driver} */
 class RedisDriver extends MessageDriver {
+  kind = 'redis';
+  needs = { listing: 'a Redis client with scan()' };
   hasReceipts = true;
   mayHoldLegacyRecords = true;
   #batcher = new Batcher({
@@ -47,7 +51,10 @@ class RedisDriver extends MessageDriver {
     this.#prefix = keyPrefix;
     /** @type {Listing} */
     const listing = {
-      pages: (timeoutMs) => this.#pages(timeoutMs),
+      pages: pagesByRead(
+        () => this.#keyPages(),
+        (call) => this.#readIfString(call),
+      ),
       replace: (call) => this.send('replace', call),
     };
     this.listing = 'scan' in client || this.#client.isCluster ? listing : undefined;
@@ -98,25 +105,31 @@ class RedisDriver extends MessageDriver {
     return calls.map((call, at) => replyOf(call.op, replies[at]));
   }
 
-  /**
-   * @param {number} timeoutMs
-   * @returns {AsyncIterable<Row[]>}
-   */
-  async *#pages(timeoutMs) {
+  async *#keyPages() {
     // twemproxy closes the connection at a command that it does not know.
     if (await this.#sharding.isBehindProxy()) {
-      throw misuse('reseal() needs SCAN, which a sharding proxy lacks. Run it on each shard');
+      throw misuse(
+        'reseal(), list() and forgetScope() need SCAN, which a sharding proxy lacks. Run them on ' +
+          'each shard',
+      );
     }
-    /** @param {string} key */
-    const read = async (key) => {
-      const held = await this.read({ key, timeoutMs }).catch((error) => {
-        if (!String(error).includes('WRONGTYPE')) throw error;
-      });
-      return held ? [{ key, record: held.record }] : [];
-    };
     for await (const keys of scanKeys(this.#client, this.#prefix)) {
-      yield (await Promise.all(keys.filter((key) => ROW_KEY.test(key)).map(read))).flat();
+      yield keys.filter((key) => ROW_KEY.test(key));
     }
+  }
+
+  /** @param {Keyed} call */
+  #readIfString(call) {
+    const isOtherType = (/** @type {unknown} */ error) => String(error).includes('WRONGTYPE');
+    return this.read(call).catch((error) => (isOtherType(error) ? null : Promise.reject(error)));
+  }
+
+  /** @param {Timed} call */
+  async check({ timeoutMs }) {
+    // First, so that a store out of reach is not taken for one that refuses INFO.
+    await this.read({ key: '::oncekey-check', timeoutMs });
+    if (!(await this.#sharding.isBehindProxy())) return checkRedis(this.#client);
+    return [notChecked('A sharding proxy hides its servers')];
   }
 
   async close() {

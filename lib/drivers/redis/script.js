@@ -70,6 +70,11 @@ local function apply(key, verb, given, ms, value)
     if sub(held, #(line or '') + 1) ~= given then return 0 end
     call('SET', key, (line or 'd1 resealed\n') .. value, 'KEEPTTL')
     return 1
+  elseif verb == 'resolve' then
+    if match(held, '^d1 %S+') == match(value, '^d1 %S+') then return 1 end
+    if owner and call('PTTL', key) > tonumber(retain) then return 0 end
+    if sub(held, #(match(held, '^[pd]1 [^\n]*\n') or '') + 1) ~= given then return 0 end
+    return put(key, value, ms)
   elseif owner ~= given then
     return 0
   elseif verb == 'renew' then
@@ -106,7 +111,8 @@ function argumentsOf(op, call) {
       return [call.replacing ?? '', String(call.leaseMs + call.retainMs), value];
     }
     case 'complete':
-      return [call.token, String(call.ttlMs), `d1 ${call.receipt}\n${call.record}`];
+    case 'resolve':
+      return [call.from ?? call.token, String(call.ttlMs), `d1 ${call.receipt}\n${call.record}`];
     case 'renew':
       return [call.token, String(call.leaseMs), ''];
     case 'release':

@@ -3,7 +3,7 @@
 const { performance } = require('node:perf_hooks');
 const native = require('../../base/native');
 const { failure } = require('../../base/errors');
-const { noEffect } = require('../contract');
+const { noEffect, problem } = require('../contract');
 const { DEFAULT_PATIENCE_MS, retryWhileLocked } = require('../retry');
 const { TableDriver } = require('./table');
 const { HandleTransactions } = require('./transactions');
@@ -139,6 +139,12 @@ class HandleDriver extends TableDriver {
       return this.#apply(op, args);
     };
     return retryWhileLocked(attempt, BUSY_POLICY, args.timeoutMs);
+  }
+
+  async check() {
+    const off = this.#db.prepare('SELECT 1 FROM pragma_synchronous WHERE synchronous = 0').all();
+    const message = 'PRAGMA synchronous is OFF, so a power cut can lose keys or damage the file';
+    return off.length > 0 ? [problem('warning', 'SYNCHRONOUS_COMMIT_OFF', message)] : [];
   }
 
   /**

@@ -1,10 +1,11 @@
 'use strict';
 
-const { MessageDriver, listingByKey } = require('../contract');
+const { MessageDriver } = require('../contract');
+const { pagesByScan } = require('../listing');
 
 /** @import { SqliteTableOptions } from '../../../index' */
 /** @import { Layout } from '../../base/format' */
-/** @import { Driver, Timed } from '../contract' */
+/** @import { Driver, Listing, Timed } from '../contract' */
 
 /**
  * What both SQLite forms share. The statements are in `src/store/sqlite/table.rs`.
@@ -12,10 +13,12 @@ const { MessageDriver, listingByKey } = require('../contract');
  */
 class TableDriver extends MessageDriver {
   needsSweeping = true;
-  listing = listingByKey(
-    (call) => this.send('scan', call),
-    (call) => this.send('replace', call),
-  );
+  kind = 'sqlite';
+  /** @type {Listing} */
+  listing = {
+    pages: pagesByScan((call) => this.send('scan', call)),
+    replace: (call) => this.send('replace', call),
+  };
   #sweepRows;
 
   /**

@@ -1,11 +1,12 @@
 //! A key and its record in a single allocation, which is most of the memory a record costs.
 //!
-//! Layout: flags, expiry, key, then only the parts that the flags announce, and the body last.
+//! Layout: flags, expiry, key, lease, start, then the other parts, and the body last. A part that
+//! the flags do not announce is left out.
 
 use std::hash::{BuildHasher, Hash, Hasher, RandomState};
 use std::sync::LazyLock;
 
-use crate::record::{Kind, Record};
+use crate::record::{Facts, Kind, Record};
 use crate::store::Lease;
 
 const KINDS: [Kind; 4] = [Kind::Pending, Kind::Value, Kind::Response, Kind::Unavailable];
@@ -15,6 +16,7 @@ const RECOVERED: u8 = 1 << 3;
 const PACKED: u8 = 1 << 4;
 const FINGERPRINTED: u8 = 1 << 5;
 const HEADED: u8 = 1 << 6;
+const NOTED: u8 = 1 << 7;
 
 /// Milliseconds in six bytes last 8,900 years.
 const TIME: usize = 6;
@@ -49,7 +51,7 @@ impl Entry {
                 (PACKED, &packed)
             }
         };
-        let mut size = 1 + TIME + SHORT_LENGTH + key.len() + record.body.len();
+        let mut size = 1 + TIME + SHORT_LENGTH + key.len() + TIME + record.body.len();
         if let Some(lease) = lease {
             flags |= LEASED | if lease.recovered { RECOVERED } else { 0 };
             size += TIME + SHORT_LENGTH + lease.token.len();
@@ -62,6 +64,11 @@ impl Entry {
             flags |= HEADED;
             size += 2 + LONG_LENGTH + record.head.len();
         }
+        let Facts { started_at, route, metadata, .. } = record.facts;
+        if !route.is_empty() || !metadata.is_empty() {
+            flags |= NOTED;
+            size += 2 * LONG_LENGTH + route.len() + metadata.len();
+        }
 
         let mut writer = Writer(Vec::with_capacity(size));
         writer.0.push(flags);
@@ -70,6 +77,11 @@ impl Entry {
         if let Some(lease) = lease {
             writer.number::<TIME>(lease.retain_ms);
             writer.text::<SHORT_LENGTH>(lease.token);
+        }
+        writer.number::<TIME>(started_at);
+        if flags & NOTED != 0 {
+            writer.text::<LONG_LENGTH>(route);
+            writer.text::<LONG_LENGTH>(metadata);
         }
         if flags & FINGERPRINTED != 0 {
             writer.text::<SHORT_LENGTH>(record.fingerprint);
@@ -118,10 +130,16 @@ impl Entry {
     pub fn content(&self) -> Content<'_> {
         let flags = self.bytes[0];
         let (_, mut reader) = self.lease_and_rest();
+        let started_at = reader.number::<TIME>();
         if flags & PACKED != 0 {
             return Content::Packed(as_text(reader.0));
         }
         let mut record = Record::marker(KINDS[usize::from(flags & KIND_BITS)], "");
+        record.facts.started_at = started_at;
+        if flags & NOTED != 0 {
+            record.facts.route = reader.text::<LONG_LENGTH>();
+            record.facts.metadata = reader.text::<LONG_LENGTH>();
+        }
         if flags & FINGERPRINTED != 0 {
             record.fingerprint = reader.text::<SHORT_LENGTH>();
         }

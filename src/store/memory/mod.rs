@@ -15,7 +15,7 @@ use dashmap::{DashMap, Entry as Slot, OccupiedEntry};
 
 use super::Lease;
 use crate::error::{Error, Result};
-use crate::record::{Codec, Kind, Record};
+use crate::record::{Codec, Facts, Kind, Record};
 use crate::replay::{self, Request, Verdict};
 use entry::{Content, Entry, StoredHash};
 use fifo::Fifo;
@@ -79,9 +79,11 @@ impl Memory {
         lease: Lease,
         lease_ms: u64,
         request: Request,
+        facts: Facts,
     ) -> Result<Acquired> {
         let now = self.now();
-        let pending = Content::Record(Record::marker(Kind::Pending, request.fingerprint));
+        let pending =
+            Content::Record(Record::marker(Kind::Pending, request.fingerprint).with_facts(facts));
         let reservation = |recovered| {
             let lease = Lease { recovered, ..lease };
             Entry::new(key, now + lease_ms + lease.retain_ms, Some(lease), &pending)
@@ -107,6 +109,14 @@ impl Memory {
     /// The answer is kept even past `max_bytes`: its work has been done.
     pub fn complete(&self, key: &str, token: &str, record: Record, ttl_ms: u64) -> Written {
         self.complete_with(key, token, &Content::Record(record), ttl_ms)
+    }
+
+    /// The keys in one shard of the map. A key never moves to another.
+    pub fn keys_in(&self, shard: usize) -> Option<Vec<String>> {
+        let table = self.entries.shards().get(shard)?.read();
+        // SAFETY: the read lock keeps the table, and so each bucket, alive and unchanged.
+        let entries = unsafe { table.iter().map(|bucket| &bucket.as_ref().0) };
+        Some(entries.map(|entry| String::from_utf8_lossy(entry.key()).into_owned()).collect())
     }
 
     fn complete_with(&self, key: &str, token: &str, content: &Content, ttl_ms: u64) -> Written {

@@ -46,6 +46,18 @@ impl Memory {
                 });
                 Reply::Done(removed.is_some())
             }
+            Op::Resolve { key, from, record, ttl_ms } => {
+                let is_unchanged = |entry: &Entry| {
+                    entry.expires_at() > now
+                        && describe(entry, now).is_ok_and(|held| held.is_settled_as(from))
+                };
+                let is_resolved = self.remove_if(key.as_bytes(), is_unchanged).is_some();
+                if is_resolved {
+                    self.insert(Entry::new(key, now + ttl_ms, None, &Content::Packed(record)));
+                    self.enqueue(key);
+                }
+                Reply::Done(is_resolved)
+            }
             Op::Sweep { .. } | Op::Scan { .. } | Op::Replace { .. } => {
                 return Err(Error::option("The memory store has no such call"));
             }

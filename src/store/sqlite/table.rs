@@ -153,12 +153,19 @@ impl<D: Database> Call<'_, D> {
             }
             Op::Read { key } => Some(Reply::Held(self.read(key)?)),
             Op::Forget { key } => self.forget(key)?.map(Reply::Done),
+            Op::Resolve { key, from, record, ttl_ms } => match self.select(key)? {
+                Some(row) if row.expires_at > now && row.held(now)?.is_settled_as(from) => {
+                    let done = self.update(&row, Cells::unpack(record)?, now + ttl_ms)?;
+                    done.then_some(Reply::Done(true))
+                }
+                _ => Some(Reply::Done(false)),
+            },
             Op::Sweep { limit } => Some(self.sweep(*limit)?),
             Op::Scan { after, limit } => {
                 let rows = self
                     .database
                     .all(&table.scan, &[Text(after), Integer(now), Integer(*limit)])?;
-                Some(Reply::Page(rows.into_iter().filter_map(listed).collect()))
+                Some(Reply::Page(rows.into_iter().filter_map(|it| listed(it, now)).collect()))
             }
             Op::Replace { key, from, to } => match self.select(key)? {
                 Some(row) if row.packed() == *from => {
@@ -294,9 +301,14 @@ fn unchanged(row: &Row) -> [Param<'_>; 4] {
     [Text(&row.key), Text(&row.headers), Text(&row.body), Integer(row.expires_at)]
 }
 
-/// A damaged row is listed with no record, so that resealing counts it and moves on.
-fn listed(cells: Vec<Cell>) -> Option<Stored> {
+/// A damaged row is listed with no record, so that whoever walks the table counts it and moves on.
+fn listed(cells: Vec<Cell>, now: u64) -> Option<Stored> {
     let Some(Cell::Text(key)) = cells.first() else { return None };
     let key = key.clone();
-    Some(Stored { key, record: Row::read(cells).map(|row| row.packed()).unwrap_or_default() })
+    let remaining_ms = match cells.last() {
+        Some(Cell::Integer(expiry)) => expiry.unsigned_abs().saturating_sub(now),
+        _ => 0,
+    };
+    let damaged = Held::Completed { record: String::new(), remaining_ms };
+    Some(Stored { key, held: Row::read(cells).and_then(|row| row.held(now)).unwrap_or(damaged) })
 }

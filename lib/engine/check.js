@@ -1,0 +1,61 @@
+'use strict';
+
+const { withDeadline } = require('../base/deadline');
+const { reasonOf, translate } = require('../base/errors');
+const { BLANK_RESERVATION } = require('../base/format');
+const { newToken, problem } = require('../drivers/contract');
+
+/** @import { CheckProblem } from '../../index' */
+/** @import { Records } from './records' */
+
+const PROBE_LEASE_MS = 1000;
+
+const OUT_OF_REACH = /^(TIMEOUT|E[A-Z_]{3,}|08\w{3}|57P0\d|CLUSTERDOWN|LOADING|SQLITE_CANTOPEN)$/;
+/** ioredis and node-redis give these with no code. */
+const CLOSED = /max retries|connection (is closed|terminated)|client is (closed|offline)/i;
+const NO_TABLE = /no such table/;
+const NO_PRIVILEGE = /^(42501|NOPERM|NOAUTH|WRONGPASS|28\w{3})$/;
+
+/** @param {unknown} cause */
+function problemOf(cause) {
+  const error = translate(cause);
+  const reason = reasonOf(error);
+  let code = 'STORE_REFUSES';
+  if (OUT_OF_REACH.test(reason) || CLOSED.test(error.message)) code = 'STORE_UNREACHABLE';
+  else if (NO_PRIVILEGE.test(reason)) code = 'PRIVILEGE_MISSING';
+  else if (NO_TABLE.test(error.message)) code = 'TABLE_MISSING';
+  return problem('error', code, `${error.message} (${reason})`);
+}
+
+/**
+ * Reserves and frees a key of its own, which meets whatever would refuse a caller's.
+ * @param {Records} records
+ */
+async function tryWriting({ driver, timeoutMs }, /** @type {string} */ key) {
+  const call = { key, token: newToken(), timeoutMs };
+  const lease = { record: BLANK_RESERVATION, leaseMs: PROBE_LEASE_MS, retainMs: 0 };
+  const held = await driver.reserve({ ...call, ...lease });
+  if (held.state === 'reserved') await driver.release({ ...call, token: held.token ?? call.token });
+}
+
+/**
+ * What is wrong with the store's set-up. It never rejects.
+ * @param {Records} records
+ * @returns {Promise<CheckProblem[]>}
+ */
+async function check(records) {
+  const { driver, timeoutMs } = records;
+  /** @type {CheckProblem[]} */
+  let problems = [];
+  try {
+    if (driver.check) problems = await withDeadline(driver.check({ timeoutMs }), timeoutMs);
+    if (problems.some(({ level }) => level === 'error')) return problems;
+    const key = records.rowKeyOf({ scope: '', key: `oncekey-check-${newToken()}` });
+    await withDeadline(tryWriting(records, key), timeoutMs);
+    return problems;
+  } catch (error) {
+    return [problemOf(error), ...problems];
+  }
+}
+
+module.exports = { check };

@@ -1,0 +1,76 @@
+'use strict';
+
+// What an operator is shown of a record.
+
+const native = require('../base/native');
+const { PLAIN, isUnreadable } = require('../base/format');
+const { dateIn } = require('../drivers/contract');
+
+/** @import { Entry } from '../../index' */
+/** @import { Held } from '../drivers/contract' */
+/** @import { Records } from './records' */
+
+/**
+ * A row, with its scope and key if they are known.
+ * @typedef {{ id: string, names?: { scope: string, key: string } }} Target
+ */
+
+const SEPARATOR = '::';
+const isHash = (/** @type {string} */ id) => id.length === 128 && /^[0-9a-f]+$/.test(id);
+
+/**
+ * The scope and key that a row's key spells, unless it is a hash.
+ * @param {Records} records
+ * @param {string} id
+ * @returns {Target}
+ */
+function targetOfId(records, id) {
+  if (isHash(id)) return { id };
+  const at = id.indexOf(SEPARATOR);
+  try {
+    const scope = at < 0 ? '' : decodeURIComponent(id.slice(0, at));
+    const names = { scope, key: at < 0 ? id : id.slice(at + SEPARATOR.length) };
+    return records.rowKeyOf(names) === id ? { id, names } : { id };
+  } catch {
+    // Something else wrote this row.
+    return { id };
+  }
+}
+
+/**
+ * A quick test of a row's key, which every row of `scope` passes.
+ * @param {string} scope
+ * @returns {(id: string) => boolean}
+ */
+function mayBeOfScope(scope) {
+  const prefix = native.rowKey(PLAIN, scope, 'k').slice(0, -1);
+  return (id) => id.startsWith(prefix) || isHash(id) || (scope === '' && !id.includes(SEPARATOR));
+}
+
+/**
+ * @param {Records} records
+ * @param {Target} target
+ * @param {Held} held
+ * @returns {{ entry: Entry, scopeHash?: string }}
+ */
+function describe(records, { id, names }, { state, record, remainingMs = -1 }) {
+  const entry = /** @type {Entry} */ ({ id, state });
+  if (remainingMs >= 0) entry.expiresAt = dateIn(remainingMs);
+  // What a hash hides stays hidden, however the record was named.
+  if (names && !isHash(id)) Object.assign(entry, { key: names.key, scope: names.scope });
+  let json;
+  try {
+    json = records.open(names, id, (key) => native.describe(records.format, key, record));
+  } catch (error) {
+    if (!isUnreadable(error)) throw error;
+    return { entry: { ...entry, state: 'unreadable' } };
+  }
+  const [kind, startedAt, route, metadata, scopeHash] = JSON.parse(json);
+  if (kind === 'unavailable') entry.state = kind;
+  if (startedAt) entry.startedAt = new Date(startedAt);
+  if (route) entry.request = route;
+  if (metadata) entry.metadata = JSON.parse(metadata);
+  return { entry, scopeHash: scopeHash || undefined };
+}
+
+module.exports = { SEPARATOR, describe, isHash, mayBeOfScope, targetOfId };

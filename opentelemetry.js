@@ -1,0 +1,5 @@
+'use strict';
+
+const { instrument } = require('./lib/api/opentelemetry');
+
+module.exports = { instrument };

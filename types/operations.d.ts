@@ -1,0 +1,49 @@
+import type { ResultMetadata } from './store';
+
+/** One record, as an operator sees it. */
+export interface Entry {
+  /** The stored key, which is a hash with `hashKeys`. */
+  id: string;
+  state: 'in_flight' | 'abandoned' | 'completed' | 'unavailable' | 'unreadable';
+  /** When the lease ends, for a key in flight. Otherwise, when the record expires. */
+  expiresAt: Date;
+  /** With `scope`, unless the stored key is a hash. */
+  key?: string;
+  scope?: string;
+  /** When the key was reserved, by the clock of the process that did so. */
+  startedAt?: Date;
+  /** An HTTP request's method and path, as in `'POST /transfers'`. */
+  request?: string;
+  metadata?: ResultMetadata;
+}
+
+/** An entry, or only `{ state: 'absent' }`. */
+export interface Inspection extends Partial<Omit<Entry, 'state'>> {
+  state: Entry['state'] | 'absent';
+}
+
+/** Names a record by the `id` of its entry. Beside a `key`, `id` is ignored. */
+export interface EntryId {
+  id: string;
+}
+
+export interface ListFilter {
+  state?: Entry['state'];
+  /** `''` is for unscoped records. */
+  scope?: string | number;
+}
+
+export interface ForgetScopeResult {
+  forgotten: number;
+  /** Keys that were left because their handlers may be running. Call it again for them. */
+  inFlight: number;
+  /** Records under a hashed key that do not show their scope. They were left. */
+  unknown: number;
+}
+
+export interface CheckProblem {
+  /** After an error, calls fail. After a warning they work, but keys can be lost. */
+  level: 'error' | 'warning';
+  code: string;
+  message: string;
+}
