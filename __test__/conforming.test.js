@@ -12,10 +12,11 @@ async function expectAllToPass(adapter, secret) {
   const cases = conformanceCases(() => adapter, { tickMs, secret });
   const outcomes = await Promise.all(cases.map(({ run }) => run().catch(String)));
   const failed = cases.map(({ name }, at) => [name, outcomes[at]]).filter(([, it]) => it !== true);
-  expect(failed).toEqual([]);
+  // An adapter that hashes its keys has no `list`.
+  expect(failed).toEqual(adapter.list ? [] : [[expect.stringMatching(/^list /), false]]);
 }
 
-describe.each(['memory', 'memoryStore', ...DURABLE])('%s', (kind) => {
+describe.each(['memory', 'memoryStore', 'custom', ...DURABLE])('%s', (kind) => {
   test('keeps every rule, plain and sealed', async () => {
     const { adapter } = await open(kind);
     await Promise.all([expectAllToPass(adapter), expectAllToPass(adapter, SECRET)]);
@@ -75,7 +76,19 @@ class ForgetsAbandonment extends MemoryAdapter {
   }
 }
 
+class ListsNothing extends MemoryAdapter {
+  list = () => [];
+}
+
+class ResolvesOverAnything extends MemoryAdapter {
+  async resolve(key, _found, ...answer) {
+    return super.resolve(key, await this.inspect(key), ...answer);
+  }
+}
+
 test.each([
+  [ListsNothing, 'list gives the key of every record'],
+  [ResolvesOverAnything, 'resolve changes nothing'],
   [Unfenced, 'a late owner changes nothing'],
   [NotAtomic, 'one of many racing callers reserves a key'],
   [RenewsForAnyone, 'renew does nothing for a token'],

@@ -12,6 +12,7 @@ const oncekey = require('..');
 const { SECRET, defer, never, open, refused, tempDir, warnings } = require('./support');
 const { app, counter, serve } = require('./support/http');
 const { MapAdapter } = require('./support/map-adapter');
+const { listed } = require('./support/operations');
 
 const { httpIdempotency, idempotencyKey } = oncekey;
 const FIXTURES = path.join(__dirname, 'fixtures', 'format-1');
@@ -188,4 +189,20 @@ describe('the second digest and the caller', () => {
     const store = new Map(Object.entries(added('key-value')));
     await expectJudgedByThem(idempotencyKey({ store }));
   });
+});
+
+test.each([
+  ['plain', { seal: false }],
+  ['sealed', { secret: SECRET }],
+])("a %s row's facts, and the hash of its scope, never change", async (form, options) => {
+  const db = new Database(':memory:');
+  defer(() => db.close());
+  const { store } = await open('memory', { adapter: idempotencyKey.dbStore({ db, ...options }) });
+  const values = '@k, @fingerprint, @status_code, @headers, @body, @expires_at';
+  const insert = db.prepare(`INSERT INTO blamejs_idempotency_keys VALUES (${values})`);
+  for (const row of require('./fixtures/format-1-facts/rows.json')[form]) insert.run(row);
+  const facts = { startedAt: new Date(1e12), request: 'POST /pay', metadata: { order: 'é' } };
+  for (const state of ['abandoned', 'completed']) {
+    expect(await listed(store, { scope: 'é:1', state })).toMatchObject([facts]);
+  }
 });

@@ -5,7 +5,7 @@
 const fs = require('node:fs');
 const os = require('node:os');
 const path = require('node:path');
-const { ROOT, node, run, tool } = require('./support/commands');
+const { ROOT, node, outcomeOf, run, tool } = require('./support/commands');
 
 jest.setTimeout(180_000);
 
@@ -37,7 +37,7 @@ async function pack(cwd) {
 beforeAll(async () => {
   tarball = await pack(path.join(directory, 'source'));
   await install(bare, []);
-  await install(full, ['@types', 'express', 'ioredis', 'redis', ...SQL_CLIENTS]);
+  await install(full, ['@opentelemetry', '@types', 'express', 'ioredis', 'redis', ...SQL_CLIENTS]);
 });
 
 afterAll(() => fs.rmSync(directory, { recursive: true }));
@@ -56,6 +56,37 @@ test('it brings no other package, and exports only what is documented', async ()
 
 test.each(['cjs.cjs', 'esm.mjs', 'worker.cjs'])('%s runs the main job, and ends', async (file) => {
   expect(await node([file], bare)).toBe('ok');
+});
+
+describe('npx oncekey', () => {
+  const oncekey = (module, ...args) =>
+    outcomeOf('npx', ['--no', '--', 'oncekey', '--store', module, ...args], bare);
+
+  test('reads the store of an ES module, and of a CommonJS one', async () => {
+    for (const module of ['./store.mjs', './store.cjs']) {
+      const { status, stdout } = await oncekey(module, 'list', '--scope', 'acme', '--json');
+      expect([status, JSON.parse(stdout).state]).toEqual([0, 'completed']);
+    }
+  });
+
+  test.each([
+    ['a wrong path', undefined, 2, 'There is no module at'],
+    ['a module with no store', 'module.exports = {}', 2, 'exports no store'],
+    ['a module that throws', 'throw new Error("no\\nsecret")', 1, 'failed to load: no secret'],
+    [
+      'a store out of reach',
+      `const { PostgresAdapter, createIdempotencyStore } = require('oncekey');
+      const query = () => Promise.reject(Object.assign(new Error(), { code: 'ECONNREFUSED' }));
+      module.exports = createIdempotencyStore({ adapter: new PostgresAdapter({ query }) });`,
+      1,
+      'unavailable: ECONNREFUSED',
+    ],
+  ])('has one line for %s', async (name, source, status, text) => {
+    const module = `${name.replaceAll(' ', '-')}.cjs`;
+    if (source) fs.writeFileSync(path.join(bare.cwd, module), source);
+    const stderr = expect.stringMatching(`^oncekey: .*${text}.*\n$`);
+    expect(await oncekey(module, 'list')).toEqual({ status, stdout: '', stderr });
+  });
 });
 
 test('it runs under Jest, with no open handle', async () => {

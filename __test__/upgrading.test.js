@@ -6,8 +6,9 @@ const fs = require('node:fs');
 const path = require('node:path');
 const zlib = require('node:zlib');
 const { lastRelease } = require('../harness/last-release');
-const { SECRET, newPlace, tempDir } = require('./support');
+const { SECRET, newPlace, open, tempDir } = require('./support');
 const { send } = require('./support/http');
+const { listed } = require('./support/operations');
 const { start } = require('./support/programs');
 
 const FORM = 'application/x-www-form-urlencoded';
@@ -44,7 +45,12 @@ async function deploy({ kind, secret, seal }) {
     return Object.assign((options) => send(child.report, options), { child });
   };
   const runs = () => fs.readFileSync(ledger, 'utf8').trim().split('\n');
-  return { old: await serverOn(last), current: await serverOn(path.join(__dirname, '..')), runs };
+  return {
+    old: await serverOn(last),
+    current: await serverOn(path.join(__dirname, '..')),
+    runs,
+    place,
+  };
 }
 
 const as = (user, request) => ({ ...request, headers: { ...request.headers, user } });
@@ -112,5 +118,36 @@ test.each(STORES.filter(({ kind }) => kind === 'postgres' || kind === 'better-sq
     expect(await old(request)).toMatchObject({ ...replay, isReplay: true });
     expect((await old({ ...request, json: { amount: 2 } })).status).toBe(422);
     expect(runs()).toEqual(['key-1']);
+  },
+);
+
+test.each(STORES)(
+  'on $kind, $form, what the last release wrote is listed, resolved and erased',
+  async (form) => {
+    const { old, current, runs, place } = await deploy(form);
+    const { store } = await open({ ...place, seal: form.seal }, { secret: form.secret });
+    const isHashed = form.kind.includes('sqlite');
+    const reserve = async (server, key) =>
+      JSON.parse((await server({ path: '/reserve', json: { key, scope: 'acme' } })).text);
+    for (const [server, key] of [
+      [old, 'old'],
+      [current, 'new'],
+    ]) {
+      const { token } = await reserve(server, key);
+      await server({ path: '/complete', json: { ref: { key, scope: 'acme' }, token } });
+    }
+    await old({ path: '/lost' });
+
+    const [lost, ...others] = await listed(store, { state: 'unavailable' });
+    expect([lost.startedAt, others]).toEqual([undefined, []]);
+    expect(await store.resolve({ id: lost.id }, 'found', { status: 201 })).toBe(true);
+    expect(await old({ path: '/lost' })).toMatchObject({ status: 201, text: '"found"' });
+    expect((await old({ path: '/lost', json: { amount: 2 } })).status).toBe(422);
+    expect(runs()).toEqual(['key-1']);
+    expect(await store.forgetScope('acme')).toEqual(
+      isHashed
+        ? { forgotten: 1, inFlight: 0, unknown: 2 }
+        : { forgotten: 2, inFlight: 0, unknown: 0 },
+    );
   },
 );

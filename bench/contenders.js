@@ -6,7 +6,8 @@ const { ioredis, openPlace, postgresPool } = require('../harness/backends');
 const { lastRelease } = require('../harness/last-release');
 const { HOST } = require('../harness/servers');
 
-const viaStore = (store) => (key, handler) => store.execute({ key }, handler);
+const viaStore = (store) =>
+  Object.assign((key, handler) => store.execute({ key }, handler), { store });
 
 async function oncekey(place, options) {
   const { adapter } = await openPlace(place);

@@ -54,6 +54,39 @@ const SCALING = {
     printTable('A million records expire', ['Store', 'Longest stall ms'], [['memory', stallMs]]);
   },
 
+  async operations() {
+    const rows = [];
+    for (const kind of ['memory', 'sqlite', 'ioredis', 'postgres']) {
+      const figures = await trial(kind, { trial: 'operations', contender });
+      for (const [name, it] of Object.entries(figures)) {
+        rows.push([
+          kind,
+          name,
+          it.count,
+          it.seconds,
+          it.stallMs,
+          it.p99Ms,
+          it.mostHeapMb,
+          it.addedMb,
+        ]);
+      }
+    }
+    printTable(
+      'Walking a million records, beside live traffic',
+      [
+        'Store',
+        'Call',
+        'Records',
+        'Seconds',
+        'Longest stall ms',
+        'Traffic p99 ms',
+        'Most heap MB',
+        'Added RSS MB',
+      ],
+      rows,
+    );
+  },
+
   async bodies() {
     const rows = [];
     const item = JSON.stringify(resultFor('0'.repeat(36)));

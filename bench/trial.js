@@ -6,7 +6,7 @@ const fs = require('node:fs');
 const { setTimeout: sleep } = require('node:timers/promises');
 const { childSettings } = require('../harness/child');
 const { CONTENDERS } = require('./contenders');
-const { drive, fill, newKeys, rssMb, withLoopDelay } = require('./work');
+const { drive, fill, newKey, newKeys, quantile, rssMb, withLoopDelay } = require('./work');
 
 const { trial, contender, place, options, ...settings } = childSettings();
 
@@ -20,6 +20,38 @@ function fullGcMs() {
   const startedAt = performance.now();
   globalThis.gc();
   return performance.now() - startedAt;
+}
+
+/** Times `scan`, which gives a count, beside callers that each pause for 10 ms between calls. */
+async function besideTraffic(execute, scan) {
+  fullGcMs();
+  const heapMb = () => process.memoryUsage().heapUsed / 2 ** 20;
+  const [latencies, rssBefore] = [[], rssMb()];
+  let [isOver, mostRssMb, mostHeapMb] = [false, 0, 0];
+  async function caller() {
+    for (; !isOver; await sleep(10)) {
+      const startedAt = performance.now();
+      await execute(newKey(), () => 1);
+      latencies.push(performance.now() - startedAt);
+    }
+  }
+  const sampler = setInterval(() => {
+    [mostRssMb, mostHeapMb] = [Math.max(mostRssMb, rssMb()), Math.max(mostHeapMb, heapMb())];
+  }, 100);
+  const callers = Array.from({ length: 8 }, caller);
+  const figures = await withLoopDelay(async () => {
+    const startedAt = performance.now();
+    return { count: await scan(), seconds: (performance.now() - startedAt) / 1000 };
+  });
+  isOver = true;
+  clearInterval(sampler);
+  await Promise.all(callers);
+  return {
+    ...figures,
+    p99Ms: quantile(latencies, 0.99),
+    mostHeapMb,
+    addedMb: mostRssMb - rssBefore,
+  };
 }
 
 const TRIALS = {
@@ -65,6 +97,25 @@ const TRIALS = {
         for (const key of newKeys(20)) await execute(key, () => 1);
       }
     });
+  },
+
+  /** Walks a million records of ten tenants, while eight callers go on. */
+  async operations(execute) {
+    const { store } = execute;
+    let saved = 0;
+    const inTenants = (key, handler) => store.execute({ key, scope: `t${saved++ % 10}` }, handler);
+    await fill(inTenants, 1_000_000, 256);
+    const list = async () => {
+      let count = 0;
+      for await (const _entry of store.list()) count++;
+      return count;
+    };
+    const erase = async () => (await store.forgetScope('t3')).forgotten;
+    return {
+      idle: await besideTraffic(execute, () => sleep(10_000, 0)),
+      list: await besideTraffic(execute, list),
+      forgetScope: await besideTraffic(execute, erase),
+    };
   },
 
   async soak(execute, { minutes, callers }) {

@@ -4,6 +4,7 @@
 
 const { randomUUID } = require('node:crypto');
 const path = require('node:path');
+const { FullAdapter } = require('./full-adapter');
 const { PLAIN_COMMANDS } = require('./redis');
 const { HOST, ports } = require('./servers');
 
@@ -24,7 +25,11 @@ function ioredis(port, options) {
 
 function onRedis(client, place, close) {
   const { RedisAdapter } = oncekeyOf(place);
-  return { client, adapter: new RedisAdapter(client, { keyPrefix: `${place.name}:` }), close };
+  return {
+    client,
+    adapter: new RedisAdapter(client, { keyPrefix: `${place.name}:`, hashKeys: place.hashKeys }),
+    close,
+  };
 }
 
 function onIoredis(place, options) {
@@ -43,12 +48,16 @@ async function onNodeRedis(place, options) {
 function onPostgres(place) {
   const { PostgresAdapter } = oncekeyOf(place);
   const client = postgresPool(place.port);
-  const adapter = new PostgresAdapter(client, { table: place.name });
+  const adapter = new PostgresAdapter(client, { table: place.name, hashKeys: place.hashKeys });
   return { client, adapter, close: () => client.end() };
 }
 
 function onHandle(client, place) {
-  const adapter = oncekeyOf(place).idempotencyKey.dbStore({ db: client, seal: place.seal });
+  const adapter = oncekeyOf(place).idempotencyKey.dbStore({
+    db: client,
+    seal: place.seal,
+    hashKeys: place.hashKeys,
+  });
   return { client, adapter, close: () => client.close() };
 }
 
@@ -58,9 +67,14 @@ const OPENERS = {
     adapter: oncekeyOf(place).idempotencyKey.memoryStore(),
     close: ignore,
   }),
+  custom: () => ({ adapter: new FullAdapter(), close: ignore }),
   sqlite(place) {
     const { SqliteAdapter } = oncekeyOf(place);
-    const adapter = new SqliteAdapter({ path: place.file, seal: place.seal });
+    const adapter = new SqliteAdapter({
+      path: place.file,
+      seal: place.seal,
+      hashKeys: place.hashKeys,
+    });
     return { adapter, close: () => adapter.close() };
   },
   'better-sqlite3'(place) {
@@ -96,9 +110,16 @@ function portOf(kind) {
   return kind === 'postgres' || kind === 'pgbouncer' ? ports()[kind] : undefined;
 }
 
-async function createPlace(kind, directory) {
+/** `settings` are the adapter's `hashKeys` and `seal`. */
+async function createPlace(kind, directory, settings) {
   const name = `t${randomUUID().replaceAll('-', '')}`;
-  const place = { kind, name, file: path.join(directory, `${name}.db`), port: portOf(kind) };
+  const place = {
+    kind,
+    name,
+    file: path.join(directory, `${name}.db`),
+    port: portOf(kind),
+    ...settings,
+  };
   if (kind === 'postgres' || kind === 'pgbouncer') {
     const pool = postgresPool(place.port);
     await pool.query(oncekeyOf(place).PostgresAdapter.schemaSql(name)).finally(() => pool.end());

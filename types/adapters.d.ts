@@ -39,7 +39,11 @@ export interface StorageAdapter {
   /** With `forget`, this promises that `reserve` honours `Recovery`. */
   inspect?(storageKey: string): Promise<AdapterInspection>;
   forget?(storageKey: string): Promise<boolean>;
-  /** Lets the store list records. It may repeat a key, or give one that has gone. */
+}
+
+/** An adapter that also lets the store list, resolve and erase. These need `inspect` and `forget`. */
+export interface OperableAdapter extends StorageAdapter {
+  /** Every storage key. It may repeat a key, or give one that has gone. */
   list?(): AsyncIterable<string> | Iterable<string>;
   /**
    * Stores the value as `complete` does, but only if `inspect` would still give the `state` and the
@@ -56,7 +60,7 @@ export interface StorageAdapter {
 
 declare class BuiltInAdapter {}
 
-/** With every optional method, but no `list` where keys are hashed. */
+/** With every optional method. */
 interface BuiltInAdapter extends StorageAdapter {
   cleanup(): Promise<number>;
   renew(storageKey: string, token: string, inFlightExpiresAt: Date): Promise<boolean>;

@@ -1,4 +1,4 @@
-import type { SqliteLikeDatabase, StorageAdapter } from './adapters';
+import type { OperableAdapter, SqliteLikeDatabase, StorageAdapter } from './adapters';
 import type { SavedResponse } from './http';
 import type {
   CheckProblem,
@@ -59,7 +59,7 @@ export type EventListener = (event: IdempotencyEvent) => unknown;
 
 export interface IdempotencyStoreOptions {
   /** Default: `new MemoryAdapter()`. */
-  adapter?: StorageAdapter;
+  adapter?: StorageAdapter | OperableAdapter;
   /** How long a result is replayed, and an abandoned key remembered. Default: 24 hours. */
   ttlMs?: number;
   /** The lease: how long a reservation blocks duplicates unless it is renewed. Default: 60 s. */

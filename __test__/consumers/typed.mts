@@ -12,6 +12,7 @@ import {
   httpIdempotency,
   idempotencyKey,
 } from 'oncekey';
+import { instrument } from 'oncekey/opentelemetry';
 import { conformanceCases } from 'oncekey/testing';
 
 declare module 'express-serve-static-core' {
@@ -39,3 +40,9 @@ app.post('/b', async (req, res) => {
   res.json(await store.transaction(ref, async (tx) => (await tx.query('SELECT 1')).rows));
 });
 createServer((req, res) => httpIdempotency(store)(req, res, () => res.end()));
+
+instrument()();
+httpIdempotency(store, { metadata: (req) => ({ order: req.body.order }) });
+for await (const { id, expiresAt } of store.list({ state: 'abandoned', scope: 42 })) {
+  if (expiresAt.getTime() > 0) await store.resolve({ id }, { id: 'ch_1' }, { status: 201 });
+}

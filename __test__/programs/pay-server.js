@@ -17,11 +17,13 @@ Date.now = () => now() + clockSkewMs;
 
 const dieIf = (moment) => dies === moment && process.kill(process.pid, 'SIGKILL');
 
-openPlace({ ...place, seal: false }).then(({ adapter }) => {
+openPlace({ seal: false, ...place }).then(({ adapter }) => {
   const store = createIdempotencyStore({ adapter, onEvent() {}, ...options });
   const app = express().use(express.json());
 
-  app.post('/pay', httpIdempotency(store), async (req, res) => {
+  const guard = httpIdempotency(store, { scope: (req) => req.get('Tenant') ?? '' });
+
+  app.post('/pay', guard, async (req, res) => {
     const go = req.body.waitsForGo && once(process, 'message');
     fs.appendFileSync(ledger, `${req.idempotency.key}\n`);
     dieIf('in the handler');

@@ -10,8 +10,8 @@ const { start } = require('./programs');
 const SHARED = [...SQLITES, 'ioredis', 'postgres'];
 
 /** Servers that share a store and a ledger of runs. */
-async function fleet(kind) {
-  const place = await newPlace(kind);
+async function fleet(kind, settings) {
+  const place = await newPlace(kind, settings);
   const ledger = path.join(tempDir(), 'ledger');
   fs.writeFileSync(ledger, '');
   async function server(settings) {

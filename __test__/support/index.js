@@ -35,7 +35,7 @@ function tempDir() {
   return directory;
 }
 
-const newPlace = (kind) => createPlace(kind, tempDir());
+const newPlace = (kind, settings) => createPlace(kind, tempDir(), settings);
 
 /** Opens a store on a place, or on a new place of a kind. */
 async function open(where, options) {

@@ -16,6 +16,7 @@ const { SQLITE_TABLE_RULES } = require('./adapters');
 const { attachDriver, attachedDriver } = require('./attached-driver');
 const { vaultSecret } = require('./vault');
 
+/** @import { OperableAdapter } from '../../index' */
 /** @import { DbStore, DbStoreOptions, MemoryStore, MemoryStoreOptions } from '../../index' */
 /** @import { ResealResult } from '../../index' */
 /** @import { Driver, Held, Op } from '../drivers/contract' */
@@ -36,7 +37,7 @@ function recordStore(driver) {
   const rowKeyOf = (/** @type {string} */ key) => translated(() => native.rowKey(format, '', key));
   let owesWarning = driver.expectsSecret && driver.layout.secret === undefined;
 
-  /** @type {DbStore} */
+  /** @type {DbStore & OperableAdapter} */
   const store = {
     reserve: adapter.reserve.bind(adapter),
     complete: adapter.complete.bind(adapter),

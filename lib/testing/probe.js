@@ -7,12 +7,12 @@ const { dateIn } = require('../drivers/contract');
 const { BLANK_RESERVATION } = require('../base/format');
 
 /** @import { AdapterInspection } from '../../index' */
-/** @import { Recovery, ReserveResult, ResultMetadata, Secret, StorageAdapter } from '../../index' */
+/** @import { Recovery, ReserveResult, ResultMetadata, Secret, OperableAdapter } from '../../index' */
 
 /**
  * @typedef {object} Rule
  * @property {string} name
- * @property {Array<keyof StorageAdapter>} [needs]
+ * @property {Array<keyof OperableAdapter>} [needs]
  * @property {(probe: Probe) => Promise<void>} check
  */
 
@@ -30,7 +30,7 @@ function assertSameJson(actual, expected) {
 /** One fresh key on the adapter under test. */
 class Probe {
   /**
-   * @param {Required<StorageAdapter>} adapter
+   * @param {Required<OperableAdapter>} adapter
    * @param {number} tickMs
    * @param {Secret | undefined} secret
    */

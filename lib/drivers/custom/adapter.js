@@ -6,7 +6,7 @@ const { fromEntry, toEntry } = require('../../base/plain-records');
 const { dateIn, hadNoEffect, noEffect } = require('../contract');
 const { PAGE_ROWS, pagesByRead } = require('../listing');
 
-/** @import { AdapterInspection, StorageAdapter } from '../../../index' */
+/** @import { AdapterInspection, OperableAdapter } from '../../../index' */
 /** @import { Layout } from '../../base/format' */
 /** @import { Driver, Reserve } from '../contract' */
 
@@ -32,15 +32,15 @@ class CustomDriver {
       'an adapter with list(). One that extends a built-in adapter has it only without hashKeys',
     resolve: 'an adapter with resolve()',
   };
-  /** @type {Required<StorageAdapter>} */
+  /** @type {Required<OperableAdapter>} */
   #adapter;
 
   /**
-   * @param {StorageAdapter} adapter
+   * @param {OperableAdapter} adapter
    * @param {Driver} [inherited] The driver of the built-in adapter that this one extends.
    */
   constructor(adapter, inherited) {
-    this.#adapter = /** @type {Required<StorageAdapter>} */ (adapter);
+    this.#adapter = /** @type {Required<OperableAdapter>} */ (adapter);
     const { table = 'adapter', naming: otherNaming } = inherited?.layout ?? {};
     /** @type {Layout} */
     this.layout = { table, naming: 'joined', otherNaming };

@@ -1,0 +1,78 @@
+'use strict';
+
+const { randomUUID } = require('node:crypto');
+
+/** A user's own adapter, with every optional method. */
+class FullAdapter {
+  records = new Map();
+
+  #found(key) {
+    const held = this.records.get(key);
+    if (!held || held.goneAt <= Date.now()) return { state: 'absent' };
+    const { token, note, leaseEndsAt, goneAt, json } = held;
+    if (!token) return { state: 'completed', expiresAt: new Date(goneAt), ...JSON.parse(json) };
+    return leaseEndsAt > Date.now()
+      ? { state: 'in_flight', expiresAt: new Date(leaseEndsAt), note }
+      : { state: 'abandoned', expiresAt: new Date(goneAt), note };
+  }
+
+  #setLease(key, lease, endsAt) {
+    this.records.set(key, { ...lease, leaseEndsAt: +endsAt, goneAt: +endsAt + lease.retainMs });
+    return true;
+  }
+
+  #setAnswer(key, value, metadata, expiresAt) {
+    this.records.set(key, { json: JSON.stringify({ value, metadata }), goneAt: +expiresAt });
+    return true;
+  }
+
+  #owns(key, token) {
+    return this.records.get(key)?.token === token;
+  }
+
+  async reserve(key, endsAt, { note, retainMs = 0, replacing } = {}) {
+    const { state, value, metadata, note: heldNote } = this.#found(key);
+    if (state === 'completed') return { outcome: 'completed', value, metadata };
+    const lapsedToken = state === 'abandoned' ? this.records.get(key).token : undefined;
+    const recovered = lapsedToken !== undefined && lapsedToken === replacing;
+    if (state !== 'absent' && !recovered)
+      return { outcome: 'in_flight', note: heldNote, lapsedToken };
+    const token = randomUUID();
+    this.#setLease(key, { token, note, retainMs, recovered }, endsAt);
+    return { outcome: 'reserved', token, recovered };
+  }
+
+  async complete(key, token, ...answer) {
+    return this.#owns(key, token) && this.#setAnswer(key, ...answer);
+  }
+
+  async release(key, token) {
+    if (!this.#owns(key, token)) return false;
+    const lease = this.records.get(key);
+    if (!lease.recovered) return this.records.delete(key);
+    return this.#setLease(key, { ...lease, token: randomUUID() }, Date.now());
+  }
+
+  async renew(key, token, endsAt) {
+    return this.#owns(key, token) && this.#setLease(key, this.records.get(key), endsAt);
+  }
+
+  async inspect(key) {
+    return this.#found(key);
+  }
+
+  async forget(key) {
+    return ['abandoned', 'completed'].includes(this.#found(key).state) && this.records.delete(key);
+  }
+
+  list() {
+    return this.records.keys();
+  }
+
+  async resolve(key, found, ...answer) {
+    const compared = ({ state, note, value }) => JSON.stringify([state, note, value]);
+    return compared(this.#found(key)) === compared(found) && this.#setAnswer(key, ...answer);
+  }
+}
+
+module.exports = { FullAdapter };
