@@ -33,6 +33,20 @@ test('nor has an adapter with four methods, until it fails', async () => {
   ]);
 });
 
+test.each(
+  [
+    ['STORE_UNREACHABLE', "Stream isn't writeable and enableOfflineQueue options is false"],
+    ['STORE_UNREACHABLE', 'Command timed out'],
+    ['STORE_UNREACHABLE', 'Failed to refresh slots cache.'],
+    ['STORE_UNREACHABLE', 'timeout exceeded when trying to connect'],
+    ['STORE_REFUSES', 'The argument must be a string', 'ERR_INVALID_ARG_TYPE'],
+  ].map(([problem, message, code]) => ({ problem, message, code })),
+)('$problem is what $message means', async ({ problem, message, code }) => {
+  const adapter = new MapAdapter();
+  adapter.reserve = () => Promise.reject(Object.assign(new Error(message), { code }));
+  expect(await found(await open('memory', { adapter }))).toEqual([`error ${problem}`]);
+});
+
 describe.each(['ioredis', 'node-redis', 'postgres'])('on %s', (kind) => {
   test.each(['down', 'silence'])('a store that is out of reach (%s) is an error', async (fault) => {
     const opened = await openRelayed(kind, { storeTimeoutMs: 500 });
@@ -62,7 +76,14 @@ describe.each(['ioredis', 'node-redis'])('on %s', (kind) => {
     await opened.server.ask('ACL', 'SETUSER', 'default', '-info');
     expect(await found(opened)).toEqual(['warning REDIS_NOT_CHECKED']);
     await opened.server.ask('ACL', 'SETUSER', 'default', '-set');
-    expect((await found(opened))[0]).toMatch(/^error /);
+    expect((await found(opened))[0]).toBe('error PRIVILEGE_MISSING');
+  });
+
+  test('a server that drops out at INFO is an error, not a refusal of INFO', async () => {
+    const opened = await open(kind);
+    await opened.store.inspect({ key: 'connected' });
+    opened.client.info = () => Promise.reject(new Error('Connection is closed.'));
+    expect(await found(opened)).toEqual(['error STORE_UNREACHABLE']);
   });
 
   test('every primary of a Cluster is asked, and none behind a proxy', async () => {

@@ -1,5 +1,6 @@
 'use strict';
 
+const { PostgresAdapter } = require('../..');
 const { OTHER_SECRET, SECRET, never, open, refused, sleep, times } = require('../support');
 const { FORMS, listed, loseAnswer, openForm } = require('../support/operations');
 const { holdTransaction } = require('../support/remote');
@@ -38,7 +39,9 @@ describe.each(FORMS)('on %s', (_name, form) => {
     const tokens = await Promise.all(refs.map(abandon));
     const race = async (ref, at) => {
       await sleep(at % 10);
-      return at % 2 ? rival.reserve(ref) : rival.renew(ref, tokens[at]);
+      if (at % 2 === 0) return rival.renew(ref, tokens[at]);
+      // On Postgres, a retry that meets the lock of the delete is told to try again.
+      return (await rival.reserve(ref)).outcome === 'reserved';
     };
     const [{ unknown }, ...outcomes] = await Promise.all([
       store.forgetScope('acme'),
@@ -81,6 +84,35 @@ test('a locked answer counts as in flight, and stops no other from going', async
   for (const key of ['locked', 'free']) await store.execute({ key, scope: 'a' }, () => 1);
   await holdTransaction(place, `SELECT FROM ${place.name} WHERE key = 'a::locked' FOR UPDATE`);
   expect(await store.forgetScope('a')).toEqual({ ...only(1), inFlight: 1 });
+});
+
+test('so it does through a subclass of the adapter', async () => {
+  const { client, place } = await open('postgres');
+  class Own extends PostgresAdapter {
+    forget = (key) => super.forget(key);
+  }
+  const adapter = new Own(client, { table: place.name });
+  const { store } = await open(place, { adapter, storeTimeoutMs: 10_000 });
+  for (const key of ['locked', 'free']) await store.execute({ key, scope: 'a' }, () => 1);
+  await holdTransaction(place, `SELECT FROM ${place.name} WHERE key = 'a::locked' FOR UPDATE`);
+  expect(await store.forgetScope('a')).toEqual({ ...only(1), inFlight: 1 });
+});
+
+test.each([
+  ['a retry runs', (store, ref) => store.reserve(ref), { outcome: 'reserved' }],
+  ['inspect finds nothing', (store, ref) => store.inspect(ref), { state: 'absent' }],
+  ['a listing leaves it out', (store) => listed(store), []],
+  ['a second erase counts nothing', (store) => store.forgetScope('a'), only(0)],
+])('if an abandoned key is erased just after it is read, %s', async (_, call, expected) => {
+  const { store, client, place, abandon } = await openForm({ kind: 'postgres' });
+  const ref = { key: 'k', scope: 'a' };
+  await abandon(ref);
+  async function query(text, values) {
+    if (text.includes('FOR SHARE')) await store.forgetScope('a');
+    return client.query(text, values);
+  }
+  const adapter = new PostgresAdapter({ query }, { table: place.name });
+  expect(await call((await open(place, { adapter })).store, ref)).toMatchObject(expected);
 });
 
 test.each([undefined, null, '', {}])(

@@ -195,6 +195,38 @@ test('a subclass of a built-in adapter lists through its own methods', async () 
   expect(await listed(store)).toMatchObject([{ key: 'k', startedAt: expect.any(Date) }]);
 });
 
+test('a record that such a subclass cannot read does not end the listing or an erase', async () => {
+  class Own extends SqliteAdapter {
+    reserve = (...args) => super.reserve(...args);
+  }
+  const table = { path: `${tempDir()}/keys.db`, hashKeys: false };
+  const on = async (adapter) => (await open('memory', { adapter })).store;
+  const other = await on(new SqliteAdapter({ ...table, secret: OTHER_SECRET }));
+  const store = await on(new Own({ ...table, secret: SECRET }));
+  await other.execute({ key: 'a', scope: 'acme' }, () => 1);
+  await other.reserve({ key: 'b', scope: 'acme' });
+  await store.execute({ key: 'c', scope: 'acme' }, () => 1);
+  const states = (await listed(store)).map(({ state }) => state);
+  expect(states).toEqual(['unreadable', 'unreadable', 'completed']);
+  expect(await store.forgetScope('acme')).toEqual({ forgotten: 2, inFlight: 1, unknown: 0 });
+});
+
+test('the keys with which another process probes Redis are not listed', async () => {
+  const { store, place } = await open('ioredis');
+  await store.execute({ key: 'k' }, () => 1);
+  const other = await open(place);
+  const [evaluate, probed, finish] = [other.client.eval.bind(other.client), gate(), gate()];
+  defer(finish.open);
+  other.client.eval = async (script, ...args) => {
+    if (script.startsWith("return redis.call('DEL'")) await (probed.open(), finish);
+    return evaluate(script, ...args);
+  };
+  const probing = listed(other.store);
+  await probed;
+  expect(await listed(store)).toMatchObject([{ key: 'k' }]);
+  await (finish.open(), probing);
+});
+
 test('a store that cannot do something names what it lacks', async () => {
   const lacks = (promise, what) =>
     expect(promise).rejects.toMatchObject({

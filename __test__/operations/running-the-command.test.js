@@ -132,6 +132,17 @@ test.each([
   expect(await listed(store)).toEqual([]);
 });
 
+test('forget spares an answer that a retry saved while the question was open', async () => {
+  const { store, oncekey, abandon } = await openWithCommand();
+  await abandon(ref);
+  const yesAfterRetry = () => store.execute(ref, () => 1).then(() => 'y\n');
+  expect(await oncekey.onTerminal(yesAfterRetry, 'forget', ...BY_KEY)).toMatchObject({
+    status: 1,
+    stdout: expect.stringContaining('changed meanwhile'),
+  });
+  expect((await store.execute(ref, never)).value).toBe(1);
+});
+
 test('on a terminal, a long scan shows its progress', async () => {
   const { store, place } = await open('ioredis');
   await Promise.all(times(20, (at) => store.execute({ key: `${at}` }, () => 1)));

@@ -7,7 +7,7 @@ const ROOT = path.join(__dirname, '..', '..');
 
 /**
  * Gives a program's `status`, `stdout` and `stderr`. With `answer: [question, text]`, it types the
- * text once the program has printed the question.
+ * text once the program has printed the question. A function may give the text.
  */
 function outcomeOf(program, args, { answer, ...options } = {}) {
   const settings = { cwd: ROOT, env: process.env, timeout: 100_000, ...options };
@@ -16,7 +16,8 @@ function outcomeOf(program, args, { answer, ...options } = {}) {
       resolve({ status: error ? (error.code ?? error.signal) : 0, stdout, stderr }),
     );
     const [question, text] = answer ?? [];
-    if (answer) child.stdout.on('data', (it) => it.includes(question) && child.stdin.write(text));
+    const type = async () => child.stdin.write(typeof text === 'function' ? await text() : text);
+    if (answer) child.stdout.on('data', (it) => it.includes(question) && type());
   });
 }
 

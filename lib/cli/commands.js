@@ -78,13 +78,18 @@ function responseOf({ status, header = [] }) {
   return { status: status === undefined ? undefined : Number(status), headers };
 }
 
+const CHANGED = 'It changed meanwhile. Look at it again';
+
+/** @param {Inspection} entry Its expiry is left out, since each read gives a slightly other one. */
+const versionOf = (entry) => JSON.stringify({ ...entry, expiresAt: undefined });
+
 /** @type {Record<Inspection['state'], string>} Why a record was left as it is. */
 const LEFT_BECAUSE = {
   absent: 'There is no such record',
   in_flight: 'Its lease is live, so its handler may still be running. Try again when that ends',
   completed: 'It has an answer already',
-  abandoned: 'It changed meanwhile. Try again',
-  unavailable: 'It changed meanwhile. Try again',
+  abandoned: CHANGED,
+  unavailable: CHANGED,
   unreadable: 'It cannot be read',
 };
 
@@ -157,9 +162,12 @@ const COMMANDS = {
       if (!flags.yes) terminal.requirePerson();
       return async (store) => {
         if (!flags.yes) {
-          const { state } = await store.inspect(ref);
+          const shown = await store.inspect(ref);
+          const { state } = shown;
           if (state === 'absent' || state === 'in_flight') throw couldNot(LEFT_BECAUSE[state]);
           await terminal.confirm(`This record is ${state}. Delete it, so that a retry runs again?`);
+          // A retry may have run while the person thought, and the yes was not for its answer.
+          if (versionOf(await store.inspect(ref)) !== versionOf(shown)) throw couldNot(CHANGED);
         }
         const forgotten = await store.forget(ref);
         if (forgotten || terminal.isJson) await terminal.show({ forgotten }, 'Forgotten.');

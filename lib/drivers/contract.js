@@ -4,6 +4,7 @@
 // never looks inside a record. `src/store/mod.rs` has the same calls, for the stores in Rust.
 
 const { randomBytes } = require('node:crypto');
+const { isUnreadable } = require('../base/format');
 
 /** @import { CheckProblem, EventListener, Transaction } from '../../index' */
 /** @import { Layout } from '../base/format' */
@@ -237,7 +238,18 @@ let tokensIssued = 0;
 /** Unique across processes. Tokens fence off late owners; they are not secrets. */
 const newToken = () => tokenPrefix + (tokensIssued++).toString(36);
 
+/**
+ * For a read that refused its record: one that does not decode, so that it can still be shown.
+ * @param {unknown} error
+ * @returns {Held}
+ */
+function asUnreadable(error) {
+  if (!isUnreadable(error)) throw error;
+  return { state: 'completed', record: '' };
+}
+
 module.exports = {
+  asUnreadable,
   MessageDriver,
   dateIn,
   hadNoEffect,

@@ -3,6 +3,7 @@
 const { withDeadline } = require('../base/deadline');
 const { reasonOf, translate } = require('../base/errors');
 const { BLANK_RESERVATION } = require('../base/format');
+const { isOutOfReach } = require('../drivers/client-errors');
 const { newToken, problem } = require('../drivers/contract');
 
 /** @import { CheckProblem } from '../../index' */
@@ -10,19 +11,19 @@ const { newToken, problem } = require('../drivers/contract');
 
 const PROBE_LEASE_MS = 1000;
 
-const OUT_OF_REACH = /^(TIMEOUT|E[A-Z_]{3,}|08\w{3}|57P0\d|CLUSTERDOWN|LOADING|SQLITE_CANTOPEN)$/;
-/** ioredis and node-redis give these with no code. */
-const CLOSED = /max retries|connection (is closed|terminated)|client is (closed|offline)/i;
 const NO_TABLE = /no such table/;
 const NO_PRIVILEGE = /^(42501|NOPERM|NOAUTH|WRONGPASS|28\w{3})$/;
+/** Within a script, Redis gives an ACL's refusal as a plain ERR. */
+const SCRIPT_DENIED = /user executing the script|ACL failure/;
 
 /** @param {unknown} cause */
 function problemOf(cause) {
   const error = translate(cause);
   const reason = reasonOf(error);
   let code = 'STORE_REFUSES';
-  if (OUT_OF_REACH.test(reason) || CLOSED.test(error.message)) code = 'STORE_UNREACHABLE';
-  else if (NO_PRIVILEGE.test(reason)) code = 'PRIVILEGE_MISSING';
+  if (isOutOfReach(error)) code = 'STORE_UNREACHABLE';
+  else if (NO_PRIVILEGE.test(reason) || SCRIPT_DENIED.test(error.message))
+    code = 'PRIVILEGE_MISSING';
   else if (NO_TABLE.test(error.message)) code = 'TABLE_MISSING';
   return problem('error', code, `${error.message} (${reason})`);
 }

@@ -2,8 +2,8 @@
 
 const native = require('../base/native');
 const { withDeadline } = require('../base/deadline');
-const { isUnreadable } = require('../base/format');
-const { newToken } = require('../drivers/contract');
+const { reasonOf } = require('../base/errors');
+const { asUnreadable, newToken } = require('../drivers/contract');
 const { describe, isHash, mayBeOfScope, targetOfId } = require('./entries');
 const { wakeDuplicates } = require('./waiting');
 
@@ -35,10 +35,7 @@ class Operations {
    * @returns {Promise<Inspection>}
    */
   async inspect(target, showsLease) {
-    const held = await this.#records.readRow(target.id).catch((error) => {
-      if (!isUnreadable(error)) throw error;
-      return /** @type {const} */ ({ state: 'completed', record: '' });
-    });
+    const held = await this.#records.readRow(target.id).catch(asUnreadable);
     if (!held) return { state: 'absent' };
     const { entry } = describe(this.#records, target, held);
     return showsLease && held.state !== 'completed' ? { ...entry, state: held.state } : entry;
@@ -136,11 +133,11 @@ class Operations {
   async #erase(id) {
     for (let attempt = 0; attempt < ATTEMPTS; attempt++) {
       const wasForgotten = await this.forget(id).catch((error) =>
-        error?.code === 'ROW_LOCKED' ? undefined : Promise.reject(error),
+        reasonOf(error) === 'ROW_LOCKED' ? undefined : Promise.reject(error),
       );
       if (wasForgotten) return 'forgotten';
       if (wasForgotten === undefined) break;
-      const held = await this.#records.readRow(id);
+      const held = await this.#records.readRow(id).catch(asUnreadable);
       if (!held) return 'absent';
       if (held.state === 'in_flight') break;
     }

@@ -3,7 +3,7 @@
 const { failure } = require('../../base/errors');
 const { BLANK_RESERVATION } = require('../../base/format');
 const { fromEntry, toEntry } = require('../../base/plain-records');
-const { dateIn, hadNoEffect, noEffect } = require('../contract');
+const { asUnreadable, dateIn, hadNoEffect, noEffect } = require('../contract');
 const { PAGE_ROWS, pagesByRead } = require('../listing');
 
 /** @import { AdapterInspection, OperableAdapter } from '../../../index' */
@@ -55,7 +55,7 @@ class CustomDriver {
     this.lacks = { renew: !adapter.renew, recovery: !(adapter.inspect && adapter.forget) };
     const pages = pagesByRead(
       () => this.#keyPages(),
-      (call) => this.read(call),
+      (call) => this.read(call).catch(asUnreadable),
     );
     this.listing = typeof adapter.list === 'function' ? { pages } : undefined;
     this.resolve = typeof adapter.resolve === 'function' ? this.#resolve : undefined;

@@ -134,7 +134,8 @@ class PostgresDriver {
         isBeingInserted = true;
       }
       const row = await table.read(call);
-      if (row) return this.#counted(await this.#reserveOver(row, call), 1);
+      const reply = row && (await this.#reserveOver(row, call));
+      if (reply) return this.#counted(reply, 1);
       if (isBeingInserted) return LOCKED;
     }
     throw noEffect(failure('a row kept changing under this call', 'CONTENDED'));
@@ -151,9 +152,10 @@ class PostgresDriver {
   }
 
   /**
+   * Null if the row has gone since it was read.
    * @param {TextRow} row
    * @param {Reserve} call
-   * @returns {Promise<Reserved | Held>}
+   * @returns {Promise<Reserved | Held | null>}
    */
   async #reserveOver(row, call) {
     const held = heldOf(row);
@@ -171,17 +173,21 @@ class PostgresDriver {
   }
 
   /**
-   * The owner's transaction may be about to commit, so its key is not abandoned.
+   * The owner's transaction may be about to commit, so its key is not abandoned. Null if the row has
+   * gone since it was read.
    * @param {Held} held
    * @param {Keyed} call
-   * @returns {Promise<Held>}
+   * @returns {Promise<Held | null>}
    */
   async #inFlightIfLocked(held, { key, timeoutMs }) {
     if (held.state !== 'abandoned') return held;
     // A role or a replica that may only read cannot ask.
     const cannotAsk = (/** @type {unknown} */ error) => isRejection(error) || Promise.reject(error);
     const isFree = await this.#table.unlocked({ key, timeoutMs }).catch(cannotAsk);
-    return isFree ? held : { state: 'in_flight', record: held.record, remainingMs: 0 };
+    if (isFree) return held;
+    // That statement gives nothing for a deleted row either.
+    if (!(await this.#table.owner({ key, timeoutMs }))) return null;
+    return { state: 'in_flight', record: held.record, remainingMs: 0 };
   }
 
   /** @type {Driver['complete']} */
@@ -242,10 +248,16 @@ class PostgresDriver {
     const query = { text: this.#table.sql.scan, values: [after, limit], timeoutMs };
     const rowOf = async (/** @type {TextRow} */ row) => {
       const { key } = row;
-      const held = /** @type {Held} */ (heldOf(row));
-      return { key, ...(await this.#inFlightIfLocked(held, { key, timeoutMs })) };
+      const found = /** @type {Held} */ (heldOf(row));
+      const held = await this.#inFlightIfLocked(found, { key, timeoutMs });
+      return held ? [{ key, ...held }] : [];
     };
-    return Promise.all((await this.#table.query(query)).map(rowOf));
+    // An empty page ends the walk, so one whose rows have all gone is read again.
+    for (;;) {
+      const found = await this.#table.query(query);
+      const rows = (await Promise.all(found.map(rowOf))).flat();
+      if (rows.length > 0 || found.length === 0) return rows;
+    }
   }
 
   /** @param {Timed} call */

@@ -1,5 +1,6 @@
 'use strict';
 
+const { isOutOfReach } = require('../client-errors');
 const { problem } = require('../contract');
 
 /** @import { CheckProblem } from '../../../index' */
@@ -22,7 +23,9 @@ async function checkRedis(client) {
   let infos;
   try {
     infos = await Promise.all((await client.primaries()).map((node) => node.info()));
-  } catch {
+  } catch (error) {
+    // In a Cluster, this may be the first call to meet a primary that is down.
+    if (isOutOfReach(error)) throw error;
     return [notChecked('This client or its ACL does not allow INFO')];
   }
   const valuesOf = (/** @type {string} */ name) =>

@@ -20,6 +20,8 @@ const { Sharding } = require('./sharding');
 
 /** A storage key or its hash. Other keys under the prefix are someone else's. */
 const ROW_KEY = /^[^:]*::|^[0-9a-f]{128}$/;
+/** What the probes of `Sharding` and `Connection` leave for a moment, under keys of that form. */
+const PROBE_VALUE = '1';
 
 /** @implements {Driver} */
 class RedisDriver extends MessageDriver {
@@ -53,7 +55,7 @@ class RedisDriver extends MessageDriver {
     const listing = {
       pages: pagesByRead(
         () => this.#keyPages(),
-        (call) => this.#readIfString(call),
+        (call) => this.#readIfRecord(call),
       ),
       replace: (call) => this.send('replace', call),
     };
@@ -119,9 +121,12 @@ class RedisDriver extends MessageDriver {
   }
 
   /** @param {Keyed} call */
-  #readIfString(call) {
+  async #readIfRecord(call) {
     const isOtherType = (/** @type {unknown} */ error) => String(error).includes('WRONGTYPE');
-    return this.read(call).catch((error) => (isOtherType(error) ? null : Promise.reject(error)));
+    const held = await this.read(call).catch((error) =>
+      isOtherType(error) ? null : Promise.reject(error),
+    );
+    return held?.record === PROBE_VALUE ? null : held;
   }
 
   /** @param {Timed} call */
