@@ -8,3 +8,4 @@ export * from './types/errors';
 export * from './types/http';
 export * from './types/operations';
 export * from './types/store';
+export * from './types/wrap';

@@ -24,11 +24,16 @@ const ESCAPED_IN_SCOPE: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'(')
     .remove(b')');
 
-/// Joins a scope and a key, as `tenant-idempotency` does.
-pub fn storage_key(scope: &[u16], key: &[u16]) -> Result<String> {
+/// Joins a scope and a key, as `tenant-idempotency` does. The `name` of a wrapped function follows
+/// the scope after a `/`, which no scope can spell.
+pub fn storage_key(scope: &[u16], name: Option<&str>, key: &[u16]) -> Result<String> {
     let mut joined = String::with_capacity(scope.len() + SEPARATOR.len() + key.len());
     if !scope.is_empty() {
         joined.extend(utf8_percent_encode(&checked_scope(scope)?, ESCAPED_IN_SCOPE));
+    }
+    if let Some(name) = name {
+        joined.push('/');
+        joined.push_str(&escaped(name));
     }
     joined.push_str(SEPARATOR);
     if key.is_empty() || key.len() > MAX_UNITS {
@@ -36,6 +41,11 @@ pub fn storage_key(scope: &[u16], key: &[u16]) -> Result<String> {
     }
     push_text(&mut joined, key).map_err(Error::InvalidKey)?;
     Ok(joined)
+}
+
+/// As `encodeURIComponent` gives it.
+pub fn escaped(name: &str) -> String {
+    utf8_percent_encode(name, ESCAPED_IN_SCOPE).collect()
 }
 
 pub fn checked_scope(scope: &[u16]) -> Result<String> {
@@ -175,7 +185,7 @@ mod tests {
 
     fn join(scope: &str, key: &str) -> Result<String> {
         let units = |text: &str| text.encode_utf16().collect::<Vec<_>>();
-        storage_key(&units(scope), &units(key))
+        storage_key(&units(scope), None, &units(key))
     }
 
     #[test]

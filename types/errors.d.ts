@@ -15,6 +15,8 @@ export type IdempotencyErrorCode =
 export class IdempotencyError extends Error {
   constructor(message: string, code: string);
   readonly code: IdempotencyErrorCode | (string & {});
+  /** The status that a guard would answer with. */
+  readonly httpStatus: number;
   /** With `IDEMPOTENCY_STORE_UNAVAILABLE`: the cause, such as `TIMEOUT` or `SQLITE_FULL`. */
   readonly reason?: string;
 }
@@ -23,6 +25,8 @@ export class IdempotencyError extends Error {
 export class IdempotencyInFlightError extends IdempotencyError {
   /** The key is not kept, so that it cannot reach a log. */
   constructor(key?: string);
+  /** What is left of the owner's lease, for a queue to delay its job by. */
+  readonly retryAfterMs: number;
 }
 
 /** The key or scope is malformed. */

@@ -10,6 +10,8 @@ export interface Entry {
   /** With `scope`, unless the stored key is a hash. */
   key?: string;
   scope?: string;
+  /** The `name` given to `wrap`, for a key of such a function. */
+  name?: string;
   /** When the key was reserved, by the clock of the process that did so. */
   startedAt?: Date;
   /** An HTTP request's method and path, as in `'POST /transfers'`. */

@@ -8,6 +8,7 @@ import type {
   Inspection,
   ListFilter,
 } from './operations';
+import type { WrapOptions, Wrapped } from './wrap';
 
 export type ResultMetadata = Record<string, unknown>;
 
@@ -22,6 +23,8 @@ export interface KeyRef {
   scope?: string;
   /** Bytes, a string or a JSON value. A retry with another one is refused. Default: none. */
   fingerprint?: unknown;
+  /** How long this record is kept. Default: the store's `ttlMs`. */
+  ttlMs?: number;
 }
 
 /** A `KeyRef` as it comes from a request. A key that is not a string is refused. */
@@ -30,6 +33,7 @@ export interface Ref {
   /** `42` and `'42'` are one scope. */
   scope?: string | number;
   fingerprint?: unknown;
+  ttlMs?: number;
 }
 
 export interface IdempotencyEvent {
@@ -167,6 +171,11 @@ export interface IdempotencyStore {
     handler: (context: HandlerContext) => T | Promise<T>,
     metadata?: ResultMetadata,
   ): Promise<ExecuteResult<T>>;
+  /** Gives `fn` guarded: it runs once for each key that its arguments give. */
+  wrap<This, Args extends unknown[], Result>(
+    fn: (this: This, ...args: Args) => Result,
+    options: WrapOptions<Args>,
+  ): Wrapped<This, Args, Result>;
   /** As `execute`, but writes through `tx` commit with the record or not at all. Needs a pg Pool. */
   transaction<T>(
     ref: Ref,

@@ -3,16 +3,20 @@
 const { InvalidIdempotencyKeyError, misuse, translated } = require('../base/errors');
 const { warn } = require('../base/events');
 const { ofRef } = require('../base/fingerprint');
-const { scopeText } = require('../base/options');
+const { checkArgument, is, scopeText } = require('../base/options');
 
 /** @import { Ref } from '../../index' */
-/** @import { Engine, Request } from '../engine/engine' */
+/** @import { Engine, Names, Request } from '../engine/engine' */
 
 const FINGERPRINTED_TOKEN = /^fp\.([0-9a-f]{64})\.(.*)$/s;
+
+const MEMBERS = new Map(['key', 'scope', 'fingerprint', 'ttlMs'].map((it) => [it.toLowerCase(), it]));
 
 /** Turns the refs and tokens that callers hold into the engine's requests and runs. */
 class Refs {
   #hasWarned = false;
+  /** @type {Set<string>} */
+  #misspelt = new Set();
   #engine;
 
   /** @param {Engine} engine */
@@ -31,10 +35,13 @@ class Refs {
     const scope = ref.scope === undefined ? this.#noScope(ref) : scopeText(ref.scope);
     // The core refuses a key that is not a string.
     const key = /** @type {string} */ (ref.key);
-    const { ttlMs, waitMs, events } = this.#engine;
+    for (const member in ref) if (member !== 'key' && member !== 'scope') this.#checkSpelling(member);
+    const { waitMs, events } = this.#engine;
+    const ttlMs = this.#ttlOf(ref);
     return {
       scope,
       key,
+      name: 'id' in ref ? this.#nameIn(ref, scope, key) : undefined,
       fingerprint: undefined,
       wantsResponse: false,
       ttlMs,
@@ -44,6 +51,38 @@ class Refs {
       metadata: undefined,
       trace: undefined,
     };
+  }
+
+  /** @param {string} member */
+  #checkSpelling(member) {
+    const known = MEMBERS.get(member.toLowerCase());
+    if (known === undefined || known === member || this.#misspelt.has(member)) return;
+    this.#misspelt.add(member);
+    warn('IDEMPOTENCY_OPTION_IGNORED', `A ref has "${member}", which is ignored. Write "${known}".`);
+  }
+
+  /** @param {Ref} ref */
+  #ttlOf({ ttlMs }) {
+    if (ttlMs === undefined || ttlMs === null) return this.#engine.ttlMs;
+    checkArgument(`A ref's "ttlMs"`, ttlMs, is.duration);
+    return Math.ceil(ttlMs);
+  }
+
+  /**
+   * Any ref may have members called `id` and `name`. They stand for a wrapped function's key only
+   * if they agree, as those of its entries and of its `ref()` do.
+   * @param {{ id: unknown, name?: unknown }} ref
+   * @param {string} scope
+   * @param {string} key
+   */
+  #nameIn({ id, name }, scope, key) {
+    if (typeof name !== 'string' || typeof id !== 'string') return undefined;
+    return id === this.idOf({ scope, key, name }) ? name : undefined;
+  }
+
+  /** @param {Names} names */
+  idOf(names) {
+    return translated(() => this.#engine.records.rowKeyOf(names));
   }
 
   /** @param {Ref} ref */

@@ -9,11 +9,12 @@ const { driverFor } = require('./attached-driver');
 const { operationsOf } = require('./operations');
 const { Refs, publicToken } = require('./refs');
 const { Results, firstResult, replayOf } = require('./values');
+const { wrap } = require('./wrap');
 
-/** @import { IdempotencyStore, IdempotencyStoreOptions } from '../../index' */
+/** @import { HandlerContext, IdempotencyStore, IdempotencyStoreOptions } from '../../index' */
+/** @import { Ref, ResultMetadata } from '../../index' */
 /** @import { Request } from '../engine/engine' */
 /** @import { Written } from '../engine/records' */
-/** @import { Run } from '../engine/run' */
 
 const ENGINE = Symbol('oncekey.engine');
 
@@ -42,20 +43,6 @@ const engineOf = (store) => store?.[ENGINE];
 /** @param {unknown} handler */
 function checkHandler(handler) {
   if (typeof handler !== 'function') throw misuse('The handler must be a function');
-}
-
-/**
- * Settles the key of a handler that threw, and gives the error for its caller.
- * @param {Run} run
- * @param {unknown} thrown
- */
-async function failureOf(run, thrown) {
-  const conclusion = await run.commit?.conclude(false);
-  if (!conclusion) await run.fail();
-  if (conclusion?.kind !== 'failed') return thrown;
-  const { error } = conclusion;
-  if (Object(thrown).code === error.code) return thrown;
-  return Object.defineProperty(error, 'cause', { value: thrown, configurable: true });
 }
 
 /**
@@ -97,36 +84,45 @@ function createIdempotencyStore(options = {}) {
       return written;
     });
 
+  /**
+   * Each `await` is skipped where it can be: on the memory store they would cost the most.
+   * @param {Ref} ref
+   * @param {(context: HandlerContext) => any} handler
+   * @param {ResultMetadata | undefined} metadata
+   * @param {boolean} givesCopy Whether the first caller gets what a replay would.
+   */
+  async function execute(ref, handler, metadata, givesCopy) {
+    checkHandler(handler);
+    let run = refs.begin(ref, metadata);
+    if (run instanceof Promise) run = await run;
+    if (run.verdict !== 'run') return replayOf(run);
+
+    const starting = run.start();
+    if (starting) await starting;
+    if (transactions) run.answerOf = (value) => results.answerOf(value, metadata);
+    let value;
+    try {
+      value = handler(run.context);
+      if (typeof value?.then === 'function') value = await value;
+    } catch (error) {
+      throw await run.failWith(error);
+    }
+    const conclusion = run.commit && (await run.commit.conclude(true));
+    if (conclusion) {
+      if (conclusion.kind !== 'committed') throw conclusion.error;
+      return firstResult(run, conclusion.value);
+    }
+    const answer = results.answerOf(value, metadata);
+    const saving = run.save(answer);
+    if (saving instanceof Promise) await saving;
+    if (answer.error) throw engine.report(run.request, answer.error);
+    return firstResult(run, givesCopy ? JSON.parse(String(answer.body)) : value);
+  }
+
   /** @type {IdempotencyStore} */
   const store = {
-    // Each `await` is skipped where it can be: on the memory store they would cost the most.
-    async execute(ref, handler, metadata) {
-      checkHandler(handler);
-      let run = refs.begin(ref, metadata);
-      if (run instanceof Promise) run = await run;
-      if (run.verdict !== 'run') return replayOf(run);
-
-      const starting = run.start();
-      if (starting) await starting;
-      if (transactions) run.answerOf = (value) => results.answerOf(value, metadata);
-      let value;
-      try {
-        value = /** @type {any} */ (handler(run.context));
-        if (typeof value?.then === 'function') value = await value;
-      } catch (error) {
-        throw await failureOf(run, error);
-      }
-      const conclusion = run.commit && (await run.commit.conclude(true));
-      if (conclusion) {
-        if (conclusion.kind !== 'committed') throw conclusion.error;
-        return firstResult(run, conclusion.value);
-      }
-      const answer = results.answerOf(value, metadata);
-      const saving = run.save(answer);
-      if (saving instanceof Promise) await saving;
-      if (answer.error) throw engine.report(run.request, answer.error);
-      return firstResult(run, value);
-    },
+    execute: (ref, handler, metadata) => execute(ref, handler, metadata, false),
+    wrap: (fn, wrapping) => wrap(fn, wrapping, refs, (...call) => execute(...call, true)),
 
     async transaction(ref, handler, metadata) {
       const sessions = transactions?.sessions;

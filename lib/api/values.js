@@ -1,7 +1,7 @@
 'use strict';
 
 const { isMap, isSet } = require('node:util').types;
-const { IdempotencyInFlightError, resultUnavailable } = require('../base/errors');
+const { inFlight, resultUnavailable } = require('../base/errors');
 const { warn } = require('../base/events');
 const { UNAVAILABLE } = require('../engine/records');
 
@@ -66,8 +66,8 @@ class Results {
  * @param {Finding} found
  * @returns {ExecuteResult<any>}
  */
-function replayOf({ json, head }) {
-  if (json === undefined) throw new IdempotencyInFlightError();
+function replayOf({ json, head, leaseLeftMs }) {
+  if (json === undefined) throw inFlight(Number(leaseLeftMs));
   const metadata = head === undefined ? undefined : JSON.parse(head);
   return { value: JSON.parse(json), cached: true, metadata };
 }

@@ -1,5 +1,23 @@
 'use strict';
 
+/** @type {Record<string, number | undefined>} Any other code is a 500. */
+const HTTP_STATUSES = {
+  IDEMPOTENCY_KEY_MISSING: 400,
+  IDEMPOTENCY_KEY_INVALID: 400,
+  IDEMPOTENCY_BODY_UNAVAILABLE: 400,
+  IDEMPOTENCY_IN_FLIGHT: 409,
+  IDEMPOTENCY_OUTCOME_UNKNOWN: 409,
+  IDEMPOTENCY_RESULT_UNAVAILABLE: 410,
+  IDEMPOTENCY_REQUEST_TOO_LARGE: 413,
+  IDEMPOTENCY_KEY_MISMATCH: 422,
+  IDEMPOTENCY_STORE_UNAVAILABLE: 503,
+};
+
+const httpStatusOf = (/** @type {string} */ code) => HTTP_STATUSES[code] ?? 500;
+
+/** @type {Map<Function, symbol>} Every copy of the package marks its classes with the same symbols. */
+const BRANDS = new Map();
+
 class IdempotencyError extends Error {
   /**
    * @param {string} message
@@ -10,12 +28,22 @@ class IdempotencyError extends Error {
     super(message, options);
     this.name = new.target.name;
     this.code = code;
+    // Not `status`, which Express would answer with.
+    this.httpStatus = httpStatusOf(code);
+  }
+
+  /** @param {any} value */
+  static [Symbol.hasInstance](value) {
+    const brand = BRANDS.get(this);
+    return brand ? value?.[brand] === true : super[Symbol.hasInstance](value);
   }
 }
 
 const IN_FLIGHT_MESSAGE = 'A request with this idempotency key is still being processed';
 
 class IdempotencyInFlightError extends IdempotencyError {
+  retryAfterMs = 1000;
+
   constructor() {
     super(IN_FLIGHT_MESSAGE, 'IDEMPOTENCY_IN_FLIGHT');
   }
@@ -28,12 +56,21 @@ class InvalidIdempotencyKeyError extends IdempotencyError {
   }
 }
 
+for (const type of [IdempotencyError, IdempotencyInFlightError, InvalidIdempotencyKeyError]) {
+  const brand = Symbol.for(`oncekey.${type.name}`);
+  BRANDS.set(type, brand);
+  Object.defineProperty(type.prototype, brand, { value: true });
+}
+
+/** @param {number} retryAfterMs What is left of the lease, or a whole one if that is not known. */
+const inFlight = (retryAfterMs) => Object.assign(new IdempotencyInFlightError(), { retryAfterMs });
+
 /**
  * A mistake in the calling program, as opposed to a refusal of a request.
  * @param {string} message
  */
 function misuse(message) {
-  return Object.assign(new TypeError(message), { code: 'IDEMPOTENCY_INVALID_ARGUMENT' });
+  return Object.assign(new TypeError(message), { code: 'IDEMPOTENCY_INVALID_ARGUMENT', httpStatus: 500 });
 }
 
 /**
@@ -102,6 +139,8 @@ module.exports = {
   IdempotencyInFlightError,
   InvalidIdempotencyKeyError,
   failure,
+  httpStatusOf,
+  inFlight,
   misuse,
   reasonOf,
   resultUnavailable,

@@ -4,7 +4,7 @@ const { performance } = require('node:perf_hooks');
 const { setImmediate } = require('node:timers');
 const { setTimeout: sleep } = require('node:timers/promises');
 const { withDeadline } = require('../base/deadline');
-const { IdempotencyInFlightError, reasonOf } = require('../base/errors');
+const { inFlight, reasonOf } = require('../base/errors');
 const { ignore } = require('../base/events');
 const errors = require('./commit-errors');
 const { UNAVAILABLE } = require('./records');
@@ -243,7 +243,7 @@ class Commit {
 
   #noteRefusal() {
     this.#isRefused = true;
-    return new IdempotencyInFlightError();
+    return inFlight(this.#engine.records.leaseMs);
   }
 
   #noteNoTransaction(makeError = errors.noTransaction) {
@@ -333,7 +333,7 @@ class Commit {
     }
     if (this.#isRefused) {
       run.end(true);
-      return { kind: 'failed', error: new IdempotencyInFlightError() };
+      return { kind: 'failed', error: inFlight(this.#engine.records.leaseMs) };
     }
     if (!isSuccess || !(this.hasSaves || this.#hasDoomed)) return undefined;
     await this.#leaveInDoubt();

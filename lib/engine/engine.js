@@ -26,6 +26,7 @@ const { waitInLine } = require('./waiting');
  * @typedef {object} Request
  * @property {string} scope
  * @property {string} key
+ * @property {string | undefined} name That of a wrapped function, whose keys are its own.
  * @property {string | undefined} fingerprint Only the core looks inside it.
  * @property {boolean} wantsResponse Whether a replay is an HTTP response, or else a value.
  * @property {number} ttlMs
@@ -37,6 +38,8 @@ const { waitInLine } = require('./waiting');
  * @property {AbortSignal} [signal] Ends that wait.
  * @property {string} [legacyKey] The key to use if `tenant-idempotency` left a record under it.
  */
+
+/** @typedef {{ scope: string, key: string, name?: string }} Names */
 
 /** @typedef {Run | Finding} Outcome Told apart by `verdict`. */
 
@@ -202,6 +205,7 @@ class Engine {
   #outcomeOf(request, found) {
     if (found.verdict === 'reserved') return new Run(this, found);
     const isConflict = found.verdict === 'in_flight';
+    if (isConflict) found.leaseLeftMs ||= this.records.leaseMs;
     request.events.emit(isConflict ? 'idempotency.conflict' : 'idempotency.replay', request);
     request.trace?.end(isConflict ? 'conflict' : 'replay');
     return found;

@@ -8,11 +8,12 @@ const { dateIn } = require('../drivers/contract');
 
 /** @import { Entry } from '../../index' */
 /** @import { Held } from '../drivers/contract' */
+/** @import { Names } from './engine' */
 /** @import { Records } from './records' */
 
 /**
  * A row, with its scope and key if they are known.
- * @typedef {{ id: string, names?: { scope: string, key: string } }} Target
+ * @typedef {{ id: string, names?: Names }} Target
  */
 
 const SEPARATOR = '::';
@@ -28,8 +29,8 @@ function targetOfId(records, id) {
   if (isHash(id)) return { id };
   const at = id.indexOf(SEPARATOR);
   try {
-    const scope = at < 0 ? '' : decodeURIComponent(id.slice(0, at));
-    const names = { scope, key: at < 0 ? id : id.slice(at + SEPARATOR.length) };
+    const [scope, name] = at < 0 ? [''] : id.slice(0, at).split('/').map(decodeURIComponent);
+    const names = { scope, name, key: at < 0 ? id : id.slice(at + SEPARATOR.length) };
     return records.rowKeyOf(names) === id ? { id, names } : { id };
   } catch {
     // Something else wrote this row.
@@ -44,7 +45,8 @@ function targetOfId(records, id) {
  */
 function mayBeOfScope(scope) {
   const prefix = native.rowKey(PLAIN, scope, 'k').slice(0, -1);
-  return (id) => id.startsWith(prefix) || isHash(id) || (scope === '' && !id.includes(SEPARATOR));
+  const wrapped = `${prefix.slice(0, -SEPARATOR.length)}/`;
+  return (id) => id.startsWith(prefix) || id.startsWith(wrapped) || isHash(id) || (scope === '' && !id.includes(SEPARATOR));
 }
 
 /**
@@ -58,6 +60,7 @@ function describe(records, { id, names }, { state, record, remainingMs = -1 }) {
   if (remainingMs >= 0) entry.expiresAt = dateIn(remainingMs);
   // What a hash hides stays hidden, however the record was named.
   if (names && !isHash(id)) Object.assign(entry, { key: names.key, scope: names.scope });
+  if (names?.name) entry.name = names.name;
   let json;
   try {
     json = records.open(names, id, (key) => native.describe(records.format, key, record));
@@ -65,10 +68,11 @@ function describe(records, { id, names }, { state, record, remainingMs = -1 }) {
     if (!isUnreadable(error)) throw error;
     return { entry: { ...entry, state: 'unreadable' } };
   }
-  const [kind, startedAt, route, metadata, scopeHash] = JSON.parse(json);
+  const [kind, startedAt, route, metadata, scopeHash, name] = JSON.parse(json);
   if (kind === 'unavailable') entry.state = kind;
   if (startedAt) entry.startedAt = new Date(startedAt);
   if (route) entry.request = route;
+  if (name) entry.name = decodeURIComponent(name);
   if (metadata) entry.metadata = JSON.parse(metadata);
   return { entry, scopeHash: scopeHash || undefined };
 }

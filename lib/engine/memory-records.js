@@ -54,6 +54,7 @@ class MemoryRecords extends Records {
       fingerprint,
       startedAt,
       noteOf(request),
+      request.name,
     );
     if (typeof found !== 'boolean') return asFinding(found);
     const leaseEndsAt = performance.now() + leaseMs;
@@ -89,6 +90,7 @@ class MemoryRecords extends Records {
       status,
       reservation.startedAt,
       noteOf(reservation.request, body),
+      reservation.request.name,
     );
     if (written === EVICTED) events.emit('idempotency.evicted');
     onEnd(written === FENCED);

@@ -61,7 +61,7 @@ class Operations {
       const held = await records.readRow(key);
       if (!held || held.state === 'in_flight') return false;
       const { body, head, status } = answerFor(describe(records, target, held).entry);
-      const scope = names && records.hiddenScopeOf(names, key);
+      const scope = names && records.hiddenNamesOf(names, key)?.scope;
       const record = records.open(names, key, (bound) =>
         native.encodeResolved(format, key, bound, held.record, body, head, status, scope),
       );

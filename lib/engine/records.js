@@ -17,7 +17,7 @@ const { Writes } = require('./writes');
 /** @import { Finding } from '../../native/binding' */
 /** @import { Format, Layout } from '../base/format' */
 /** @import { Complete, Driver, Listing } from '../drivers/contract' */
-/** @import { Request } from './engine' */
+/** @import { Names, Request } from './engine' */
 
 /**
  * @typedef {object} Reservation
@@ -85,39 +85,39 @@ class Records {
     if (this.driver.isFull?.(error)) this.#sweeper?.sweepSoon();
   }
 
-  /** @param {{ scope: string, key: string }} request */
-  rowKeyOf({ scope, key }) {
-    return native.rowKey(this.format, scope, key);
+  /** @param {Names} names */
+  rowKeyOf({ scope, key, name }) {
+    return native.rowKey(this.format, scope, key, name);
   }
 
   /**
    * Has the core read a record of `request`, under whichever key its seal is bound to.
    * @template T
-   * @param {{ scope: string, key: string } | undefined} request Undefined if only a hash is known.
+   * @param {Names | undefined} request Undefined if only a hash is known.
    * @param {string} rowKey
    * @param {(key: string) => T} read
    */
   open(request, rowKey, read) {
     if (!request) return read(rowKey);
-    const { scope, key } = request;
+    const { scope, key, name } = request;
     const otherKey = () => {
       this.#otherFormat ??= createFormat({
         table: '',
         naming: this.#layout.otherNaming ?? 'joined',
       });
-      return native.rowKey(this.#otherFormat, scope, key);
+      return native.rowKey(this.#otherFormat, scope, key, name);
     };
     return underEitherKey(rowKey, otherKey, read);
   }
 
   /**
-   * The scope, if the record must keep a hash of it, since its row's key will not show it.
-   * @param {{ scope: string }} request
+   * The names, if the record must keep what it needs of them, since its row's key will not show them.
+   * @param {Names} names
    * @param {string} rowKey
    */
-  hiddenScopeOf({ scope }, rowKey) {
+  hiddenNamesOf(names, rowKey) {
     const isHashed = rowKey.length === HASH_LENGTH && !rowKey.includes(':');
-    return isHashed || this.#layout.otherNaming === 'hashed' ? scope : undefined;
+    return isHashed || this.#layout.otherNaming === 'hashed' ? names : undefined;
   }
 
   /**
@@ -126,9 +126,8 @@ class Records {
    * @param {number} startedAt
    */
   encodeReservation(request, rowKey, startedAt) {
-    const [note, scope] = [noteOf(request), this.hiddenScopeOf(request, rowKey)];
-    const { format } = this;
-    return native.encodeReservation(format, rowKey, request.fingerprint, startedAt, note, scope);
+    const hidden = this.hiddenNamesOf(request, rowKey);
+    return native.encodeReservation(this.format, rowKey, request.fingerprint, startedAt, noteOf(request), hidden?.scope, hidden?.name);
   }
 
   /** @param {Request} request */
@@ -231,7 +230,7 @@ class Records {
     const { request, startedAt } = reservation;
     const { fingerprint, ttlMs } = request;
     const { key, token } = this.ownerOf(reservation);
-    const scope = this.hiddenScopeOf(request, key);
+    const hidden = this.hiddenNamesOf(request, key);
     const encode = (/** @type {Answer} */ { body, head, status }) => {
       const note = noteOf(request, body);
       return native.encodeAnswer(
@@ -243,7 +242,8 @@ class Records {
         status,
         startedAt,
         note,
-        scope,
+        hidden?.scope,
+        hidden?.name,
       );
     };
     let record;

@@ -26,9 +26,10 @@ const { GiveBacks } = require('./give-backs');
  * @property {boolean} callerGaveUp
  */
 
-/** @type {Finding} */
-const IN_FLIGHT = { verdict: 'in_flight' };
 const TAKEOVER_ATTEMPTS = 4;
+
+/** @type {(leaseLeftMs?: number) => Finding} */
+const inFlight = (leaseLeftMs) => ({ verdict: 'in_flight', leaseLeftMs });
 
 /**
  * A value with no metadata crosses from the core as its JSON alone.
@@ -160,11 +161,12 @@ class Reserver {
       if (attempt.callerGaveUp) this.giveBacks.cancel({ key, token });
 
       const found = this.#judge(attempt, held);
+      if (found.verdict === 'in_flight') return inFlight(held.remainingMs);
       if (held.state !== 'abandoned') return found;
       if (this.#writes.hasUnsavedAnswer(key, held.token)) break;
       replacing = held.token;
     }
-    return IN_FLIGHT;
+    return inFlight();
   }
 
   /**
@@ -198,7 +200,7 @@ class Reserver {
     const mayBeTakeover = recovered !== false && !this.#records.takesOver;
     if (callerGaveUp || mayBeTakeover) {
       this.giveBacks.add({ key, token }, request.ttlMs, true);
-      if (callerGaveUp) return IN_FLIGHT;
+      if (callerGaveUp) return inFlight();
       throw failure("the adapter's reserve() did not say that the key is new", 'ADAPTER_REPLY');
     }
     if (this.#owesWarning) request.events.alert('idempotency.plaintext_fallback');

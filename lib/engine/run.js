@@ -1,7 +1,7 @@
 'use strict';
 
 const { performance } = require('node:perf_hooks');
-const { IdempotencyInFlightError, failure } = require('../base/errors');
+const { IdempotencyInFlightError, failure, inFlight } = require('../base/errors');
 const { ignore } = require('../base/events');
 const { Commit } = require('./commit');
 const { Context, RequestContext } = require('./context');
@@ -138,7 +138,7 @@ class Run {
   async confirmLease() {
     const { records } = this.#engine;
     try {
-      if (!(await records.refresh(this.reservation))) throw new IdempotencyInFlightError();
+      if (!(await records.refresh(this.reservation))) throw inFlight(records.leaseMs);
     } catch (error) {
       if (!(error instanceof IdempotencyInFlightError)) records.giveBack(this.reservation);
       const refusal = this.#engine.refuse(this.request, error);
@@ -189,6 +189,19 @@ class Run {
   /** Settles the key of a handler that threw. */
   fail() {
     return this.settle(UNAVAILABLE, false, false);
+  }
+
+  /**
+   * The same, for a handler that may have used a transaction. Gives the error for its caller.
+   * @param {unknown} thrown
+   */
+  async failWith(thrown) {
+    const conclusion = await this.commit?.conclude(false);
+    if (!conclusion) await this.fail();
+    if (conclusion?.kind !== 'failed') return thrown;
+    const { error } = conclusion;
+    if (Object(thrown).code === error.code) return thrown;
+    return Object.defineProperty(error, 'cause', { value: thrown, configurable: true });
   }
 
   /**

@@ -2,7 +2,7 @@
 
 const { setTimeout: sleep } = require('node:timers/promises');
 const { doubled, withDeadline } = require('../base/deadline');
-const { IdempotencyInFlightError } = require('../base/errors');
+const { inFlight } = require('../base/errors');
 const { ignore } = require('../base/events');
 const { endedByHandler } = require('./commit-errors');
 
@@ -51,7 +51,7 @@ class TransactionalRun {
       value = await handler(session.tx, run.context);
       if (session.refusal) throw session.refusal;
     } catch (error) {
-      if (session.wasCutOff) throw new IdempotencyInFlightError();
+      if (session.wasCutOff) throw inFlight(this.#engine.records.leaseMs);
       // If it ran COMMIT itself its writes may stand, so the key must not be freed.
       if (await session.wasEndedByHandler()) run.choice = 'keep';
       await session.rollBack();
@@ -59,7 +59,7 @@ class TransactionalRun {
       // An ORM may have wrapped the refusal, which is what says how to put it right.
       throw session.refusal ?? error;
     }
-    if (session.wasCutOff) throw new IdempotencyInFlightError();
+    if (session.wasCutOff) throw inFlight(this.#engine.records.leaseMs);
     const answer = answerOf(value);
     await this.#commit(session, value, answer);
     if (answer.error) throw this.#engine.report(run.request, answer.error);

@@ -4,7 +4,7 @@ const { performance } = require('node:perf_hooks');
 const { clearTimeout, setTimeout } = require('node:timers');
 
 /** @import { Finding } from '../../native/binding' */
-/** @import { Request } from './engine' */
+/** @import { Names, Request } from './engine' */
 /** @import { Reservation } from './records' */
 /** @typedef {Reservation | Finding} Found */
 
@@ -80,9 +80,7 @@ class Line {
  */
 const lines = new Map();
 
-/** @typedef {Pick<Request, 'scope' | 'key'>} Names */
-
-const nameOf = (/** @type {Names} */ { scope, key }) => `${scope}\0${key}`;
+const nameOf = (/** @type {Names} */ { scope, key, name = '' }) => `${scope}\0${key}\0${name}`;
 
 /** @param {Names} request Of a key that has changed. */
 function wakeDuplicates(request) {

@@ -36,10 +36,10 @@ fn scope_units<'a>(scope: Unknown, room: &'a mut [u16; KEY_ROOM]) -> Result<&'a 
     units(scope, room).ok_or(Error::InvalidScope("must be a string or a finite number"))
 }
 
-pub fn storage_key(scope: Unknown, key: Unknown) -> Result<String> {
+pub fn storage_key(scope: Unknown, key: Unknown, name: Option<&str>) -> Result<String> {
     let (mut scope_room, mut key_room) = ([0; KEY_ROOM], [0; KEY_ROOM]);
     let key = units(key, &mut key_room).ok_or(Error::InvalidKey("must be a string"))?;
-    key::storage_key(scope_units(scope, &mut scope_room)?, key)
+    key::storage_key(scope_units(scope, &mut scope_room)?, name, key)
 }
 
 pub fn given_storage_key(value: Unknown) -> Result<String> {

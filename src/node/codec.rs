@@ -39,8 +39,13 @@ pub fn create_format(options: String, secrets: Vec<Uint8ArraySlice>) -> Result<E
 }
 
 #[napi(catch_unwind)]
-pub fn row_key(format: &External<Format>, scope: Unknown, key: Unknown) -> Result<String> {
-    Ok(format.naming.row_key(arguments::storage_key(scope, key)?))
+pub fn row_key(
+    format: &External<Format>,
+    scope: Unknown,
+    key: Unknown,
+    name: Option<String>,
+) -> Result<String> {
+    Ok(format.naming.row_key(arguments::storage_key(scope, key, name.as_deref())?))
 }
 
 #[napi(catch_unwind)]
@@ -48,7 +53,7 @@ pub fn row_key_of_storage_key(format: &External<Format>, storage_key: Unknown) -
     Ok(format.naming.row_key(arguments::given_storage_key(storage_key)?))
 }
 
-/// `scope` is given only if the row key does not show it.
+/// `scope` and `name` are given only if the row key does not show them.
 #[napi(catch_unwind)]
 pub fn encode_reservation(
     format: &External<Format>,
@@ -57,9 +62,11 @@ pub fn encode_reservation(
     started_at: Option<f64>,
     note: Option<String>,
     scope: Option<String>,
+    name: Option<String>,
 ) -> Result<String> {
     let scope_hash = &scope.as_deref().map(key::scope_hash).unwrap_or_default();
-    let facts = Facts { scope_hash, ..arguments::facts(started_at, note.as_deref()) };
+    let name = &name.as_deref().map(key::escaped).unwrap_or_default();
+    let facts = Facts { scope_hash, name, ..arguments::facts(started_at, note.as_deref()) };
     let record = Record::marker(Kind::Pending, fingerprint.as_deref().unwrap_or_default());
     Ok(format.codec.encode(&row_key, &record.with_facts(facts))?)
 }
@@ -75,9 +82,11 @@ pub fn encode_answer(
     started_at: Option<f64>,
     note: Option<String>,
     scope: Option<String>,
+    name: Option<String>,
 ) -> Result<String> {
     let scope_hash = &scope.as_deref().map(key::scope_hash).unwrap_or_default();
-    let facts = Facts { scope_hash, ..arguments::facts(started_at, note.as_deref()) };
+    let name = &name.as_deref().map(key::escaped).unwrap_or_default();
+    let facts = Facts { scope_hash, name, ..arguments::facts(started_at, note.as_deref()) };
     let record = body.record(fingerprint.as_deref(), head.as_deref(), status);
     encode_checked(format, &row_key, &record.with_facts(facts))
 }
@@ -137,12 +146,12 @@ pub fn judge(
     Ok(finding(format.codec.decode(&row_key, &stored, judge)?))
 }
 
-/// JSON: a list of the record's kind, start, route, metadata (as JSON text) and scope hash.
+/// JSON: a list of the record's kind, start, route, metadata (as JSON text), scope hash and name.
 #[napi(catch_unwind)]
 pub fn describe(format: &External<Format>, row_key: String, stored: String) -> Result<String> {
     Ok(format.codec.decode(&row_key, &stored, |record| {
-        let Facts { started_at, route, scope_hash, .. } = record.facts;
-        Ok(store::to_json(&(record.kind, started_at, route, record.metadata(), scope_hash)))
+        let Facts { started_at, route, scope_hash, name, .. } = record.facts;
+        Ok(store::to_json(&(record.kind, started_at, route, record.metadata(), scope_hash, name)))
     })?)
 }
 

@@ -94,8 +94,9 @@ pub fn memory_acquire(
     fingerprint: Option<String>,
     started_at: f64,
     note: Option<String>,
+    name: Option<String>,
 ) -> Result<Either3<bool, String, Finding>> {
-    let key = arguments::storage_key(scope, key)?;
+    let key = arguments::storage_key(scope, key, name.as_deref())?;
     let mut digits = itoa::Buffer::new();
     let lease =
         Lease { token: digits.format(token), retain_ms: whole(retain_ms), recovered: false };
@@ -103,6 +104,7 @@ pub fn memory_acquire(
     let facts = arguments::facts(Some(started_at), note.as_deref());
     Ok(match with_store(id, |store| store.acquire(&key, lease, whole(lease_ms), request, facts))? {
         Acquired::Reserved { recovered } => Either3::A(recovered),
+        Acquired::InFlight { lease_left_ms } => Either3::C(Finding::in_flight(lease_left_ms)),
         Acquired::Found(verdict) => match finding(verdict) {
             Either::A(json) => Either3::B(json),
             Either::B(finding) => Either3::C(finding),
@@ -124,8 +126,9 @@ pub fn memory_complete(
     status: u16,
     started_at: f64,
     note: Option<String>,
+    name: Option<String>,
 ) -> Result<u32> {
-    let key = arguments::storage_key(scope, key)?;
+    let key = arguments::storage_key(scope, key, name.as_deref())?;
     let record = body.record(fingerprint.as_deref(), head.as_deref(), status);
     let record = record.with_facts(arguments::facts(Some(started_at), note.as_deref()));
     with_store(id, |store| {

@@ -36,6 +36,15 @@ pub struct Finding {
     pub head: Option<String>,
     pub status: Option<u16>,
     pub body: Option<Buffer>,
+    /// For a key in flight.
+    pub lease_left_ms: Option<i64>,
+}
+
+impl Finding {
+    fn in_flight(lease_left_ms: u64) -> Self {
+        let lease_left_ms = lease_left_ms.try_into().ok();
+        Self { verdict: "in_flight", lease_left_ms, ..Self::default() }
+    }
 }
 
 fn finding(verdict: Verdict) -> Either<String, Finding> {

@@ -7,11 +7,6 @@ use super::{Result, arguments};
 use crate::{headers, key};
 
 #[napi(catch_unwind)]
-pub fn storage_key(scope: Unknown, key: Unknown) -> Result<String> {
-    Ok(arguments::storage_key(scope, key)?)
-}
-
-#[napi(catch_unwind)]
 pub fn check_scope(scope: Unknown) -> Result<()> {
     Ok(arguments::check_scope(scope)?)
 }
@@ -22,8 +17,8 @@ pub fn key_from_header(value: String) -> Result<String> {
 }
 
 #[napi(catch_unwind)]
-pub fn key_hash(scope: Unknown, key: Unknown) -> Result<String> {
-    Ok(key::hash(&arguments::storage_key(scope, key)?))
+pub fn key_hash(scope: Unknown, key: Unknown, name: Option<String>) -> Result<String> {
+    Ok(key::hash(&arguments::storage_key(scope, key, name.as_deref())?))
 }
 
 #[napi(catch_unwind)]

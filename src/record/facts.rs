@@ -11,12 +11,14 @@ pub struct Facts<'a> {
     pub metadata: &'a str,
     /// Only where the row key is a hash, which does not show the scope.
     pub scope_hash: &'a str,
+    /// Likewise: the name of a wrapped function, percent-encoded.
+    pub name: &'a str,
 }
 
 impl<'a> Facts<'a> {
     /// `note` is the route and the metadata, joined by a newline.
     pub fn new(started_at: u64, note: Option<&'a str>) -> Self {
         let (route, metadata) = note.and_then(|it| it.split_once('\n')).unwrap_or_default();
-        Self { started_at, route, metadata, scope_hash: "" }
+        Self { started_at, route, metadata, ..Self::default() }
     }
 }

@@ -50,6 +50,8 @@ pub struct About {
     pub route: String,
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub scope: String,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub name: String,
 }
 
 impl About {
@@ -70,6 +72,7 @@ impl About {
             started: NonZeroU64::new(record.facts.started_at),
             route: record.facts.route.to_owned(),
             scope: record.facts.scope_hash.to_owned(),
+            name: record.facts.name.to_owned(),
         }
     }
 
@@ -79,6 +82,7 @@ impl About {
             route: &self.route,
             metadata: &self.metadata,
             scope_hash: &self.scope,
+            name: &self.name,
         }
     }
 

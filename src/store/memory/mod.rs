@@ -40,6 +40,7 @@ pub struct Memory {
 
 pub enum Acquired {
     Reserved { recovered: bool },
+    InFlight { lease_left_ms: u64 },
     Found(Verdict),
 }
 
@@ -98,6 +99,10 @@ impl Memory {
             Content::Record(record) => judge(&record)?,
             Content::Packed(packed) => Codec::default().decode(key, packed, judge)?,
         };
+        if let (Verdict::InFlight, Some(lease)) = (&verdict, found.lease()) {
+            let lease_left_ms = found.expires_at().saturating_sub(now + lease.retain_ms);
+            return Ok(Acquired::InFlight { lease_left_ms });
+        }
         if verdict != Verdict::TakeOver {
             return Ok(Acquired::Found(verdict));
         }

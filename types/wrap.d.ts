@@ -1,0 +1,62 @@
+import type { ResultMetadata } from './store';
+
+type Omitted = undefined | void | symbol | ((...args: any[]) => unknown);
+
+/** The members of `T` that JSON always writes, and those that it may leave out. */
+type Always<T, K extends keyof T> = K extends symbol
+  ? never
+  : [Extract<T[K], Omitted>] extends [never]
+    ? K
+    : 0 extends 1 & T[K]
+      ? K
+      : never;
+type Sometimes<T, K extends keyof T> = K extends symbol | Always<T, K>
+  ? never
+  : [Exclude<T[K], Omitted>] extends [never]
+    ? never
+    : K;
+
+type JsonObject<T> = { [K in keyof T as Always<T, K>]: JsonForm<T[K]> } & {
+  [K in keyof T as Sometimes<T, K>]?: JsonForm<Exclude<T[K], Omitted>>;
+};
+
+/** What is left of a `T` that went through JSON: a `Date` is a string, and `undefined` is null. */
+export type JsonForm<T> = unknown extends T
+  ? T
+  : T extends { toJSON(...args: any[]): infer Json }
+    ? JsonForm<Json>
+    : T extends string | number | boolean | null
+      ? T
+      : T extends Omitted
+        ? null
+        : T extends bigint
+          ? never
+          : T extends readonly unknown[]
+            ? { -readonly [K in keyof T]: JsonForm<T[K]> }
+            : T extends ReadonlyMap<unknown, unknown> | ReadonlySet<unknown>
+              ? Record<string, never>
+              : { [K in keyof JsonObject<T>]: JsonObject<T>[K] };
+
+/** Each function gets the call's arguments, and is synchronous. */
+export interface WrapOptions<Args extends unknown[]> {
+  /** Keeps this function's keys apart from all others. 1 to 128 characters. Never change it. */
+  name: string;
+  /** A key that is not a string is refused. */
+  key: (...args: Args) => string | undefined;
+  /** Default: unscoped. */
+  scope?: (...args: Args) => string | number;
+  /** Bytes, a string or a JSON value. A call with another one is refused. Default: none. */
+  fingerprint?: (...args: Args) => unknown;
+  /** Default: none. */
+  metadata?: (...args: Args) => ResultMetadata | undefined;
+  /** Default: the store's. */
+  ttlMs?: number;
+}
+
+export interface Wrapped<This, Args extends unknown[], Result> {
+  (this: This, ...args: Args): Promise<JsonForm<Awaited<Result>>>;
+  /** Names the record of a call, for `inspect`, `forget` and `resolve`. */
+  ref(...args: Args): { id: string; name: string; scope: string; key: string };
+}
+
+export {};
