@@ -82,14 +82,16 @@ export type Middleware<Req> = (
   next: NextFunction,
 ) => Promise<void>;
 
-/** The options that both middlewares take. */
+/** The options that every guard takes. */
 export interface MiddlewareOptions<Req> {
   /**
    * Whose key this is. `false` says that all clients share keys. Default: shared, with a warning,
    * and 422 for a retry from another caller.
    */
   scope?: ((req: Req) => string | number | Promise<string | number>) | false;
-  /** Default: all but OPTIONS. For `idempotencyKey`: POST, PUT, PATCH and DELETE. */
+  /** Gives the key in place of the header, such as a webhook's event id. Default: none. */
+  key?: (req: Req) => string | null | undefined | Promise<string | null | undefined>;
+  /** Default: all but OPTIONS. For `idempotencyKey` and other frameworks: POST, PUT, PATCH and DELETE. */
   methods?: readonly string[];
   /** Other responses free the key. Default: 2xx. For `idempotencyKey`: below 500. */
   storeResponse?: (status: number) => boolean;
@@ -109,9 +111,7 @@ export interface MiddlewareOptions<Req> {
   problemBaseUrl?: string;
 }
 
-export interface HttpIdempotencyOptions<
-  Req extends HttpRequest = HttpRequest,
-> extends MiddlewareOptions<Req> {
+interface HeaderOptions<Req> extends MiddlewareOptions<Req> {
   /** Default: `'idempotency-key'`. */
   header?: string;
   /** If false, a request with no key passes through unprotected. Default: true. */
@@ -120,6 +120,14 @@ export interface HttpIdempotencyOptions<
   fingerprint?: boolean;
   /** The limit for a body that the middleware reads or inflates itself. Default: 10 MiB. */
   maxRequestBytes?: number;
+}
+
+export interface HttpIdempotencyOptions<Req extends HttpRequest = HttpRequest> extends HeaderOptions<Req> {}
+
+/** The options of the guard for any framework but Express. */
+export interface GuardOptions<Req> extends HeaderOptions<Req> {
+  /** Whose key this is. `false` says that all clients share keys. */
+  scope: NonNullable<MiddlewareOptions<Req>['scope']>;
 }
 
 export function httpIdempotency<Req extends HttpRequest = AnyRequest>(

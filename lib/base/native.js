@@ -27,8 +27,9 @@ function load() {
     return require(path.join(__dirname, '..', '..', 'native', `oncekey.${name}.node`));
   } catch (cause) {
     const message =
-      `oncekey could not load its binary for ${name}. Reinstall the package, and keep it ` +
-      'external if you bundle. On a platform with no prebuilt binary, install Rust, run ' +
+      `oncekey could not load its binary for ${name}. If you bundle, leave oncekey out: ` +
+      'add it to "serverExternalPackages" in Next.js, "external" in esbuild, or "externals" in ' +
+      'webpack. Otherwise reinstall it. On a platform with no prebuilt binary, install Rust, run ' +
       '"npm install && npm pack" in a clone of oncekey, and install that tarball.';
     throw Object.assign(new Error(message, { cause }), { code: 'IDEMPOTENCY_BINARY_MISSING' });
   }

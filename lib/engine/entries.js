@@ -13,7 +13,7 @@ const { dateIn } = require('../drivers/contract');
 
 /**
  * A row, with its scope and key if they are known.
- * @typedef {{ id: string, names?: Names }} Target
+ * @typedef {{ id: string, names?: Names, ttlMs?: number }} Target
  */
 
 const SEPARATOR = '::';

@@ -67,7 +67,7 @@ class Operations {
       );
       if (record === null) return false;
       // A route may keep its keys for longer than the store does.
-      const ttlMs = Math.max(this.#ttlMs, held.remainingMs ?? 0);
+      const ttlMs = Math.max(target.ttlMs ?? this.#ttlMs, held.remainingMs ?? 0);
       const call = { key, from: held.record, record, ttlMs, receipt: newToken(), timeoutMs };
       const resolving = /** @type {Required<Driver>} */ (driver).resolve(call);
       if (!(await withDeadline(resolving, timeoutMs))) continue;

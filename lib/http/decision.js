@@ -10,13 +10,13 @@ const { scopeText } = require('../base/options');
 const { andThen } = require('./and-then');
 const { callerOf, hasCredentials } = require('./caller');
 const { fingerprintOf } = require('./comparison');
+const { Exchange } = require('./exchange');
 const { isProblem, problemOf } = require('./problems');
 const { replayOf } = require('./replay');
 const { overruledOptions } = require('./settings');
 
 /** @import { Trace } from '../base/tracing' */
 /** @import { Engine, Outcome, Request as Attempt } from '../engine/engine' */
-/** @import { Run } from '../engine/run' */
 /** @import { FoundBody } from './body' */
 /** @import { Credentials } from './caller' */
 /** @import { Settings } from './settings' */
@@ -33,7 +33,7 @@ const { overruledOptions } = require('./settings');
  * @property {(given: unknown) => FoundBody} [bodyGiven] The body that a result of
  *   `bodyFingerprint` stands for, if that can be more than the result itself.
  * @property {Credentials} credentials
- * @property {unknown} subject What `scope`, `metadata` and `bodyFingerprint` are called with.
+ * @property {unknown} subject What the functions among the options are called with.
  * @property {unknown} context The `context` of an earlier guard's decision, if there was one.
  * @property {() => boolean} isOver Whether the client has left, or someone else has answered.
  * @property {() => AbortSignal} signal Aborts when the client leaves.
@@ -45,13 +45,14 @@ const { overruledOptions } = require('./settings');
  * @property {number} status
  * @property {Record<string, string | number | string[]>} headers
  * @property {Buffer} body
+ * @property {string[]} [exposed] The headers that a page of another origin needs to read.
  */
 
 /**
  * `pass` calls the handler unguarded, and `drop` does nothing, since nobody waits for an answer.
- * After `run` the key is reserved, and the host must settle the run.
+ * After `run` the key is reserved, and the host must settle it.
  * @typedef {{ action: 'pass' } | { action: 'drop' } | { action: 'respond', response: HttpResponse }
- *   | { action: 'run', run: Run, context: Run['context'] }} Decision
+ *   | { action: 'run', exchange: Exchange }} Decision
  */
 
 /** @type {Decision} */
@@ -60,9 +61,6 @@ const IN_FLIGHT = { code: 'IDEMPOTENCY_IN_FLIGHT', message: IN_FLIGHT_MESSAGE };
 
 /** @type {WeakMap<any, Settings>} The settings that each running request is guarded under. */
 const settingsOfContext = new WeakMap();
-
-/** @type {(response: HttpResponse) => Decision} */
-const respond = (response) => ({ action: 'respond', response });
 
 /** @type {(trace: Trace | undefined) => Decision} */
 const drop = (trace) => (trace?.end('dropped'), { action: 'drop' });
@@ -92,8 +90,16 @@ class Guard {
     if (!settings.covers(request.method)) return PASS;
     const earlier = request.context !== undefined && settingsOfContext.get(request.context);
     if (earlier) return this.#leaveTo(earlier);
-    const sent = request.header(settings.header);
-    if (sent === undefined && !settings.required) return PASS;
+    if (!settings.key) return this.#decideOn(request, request.header(settings.header));
+    return andThen(settings.key(request.subject), (key) => this.#decideOn(request, key ?? undefined));
+  }
+
+  /**
+   * @param {HttpRequest} request
+   * @param {any} sent The key's header, or what the `key` function gave.
+   */
+  #decideOn(request, sent) {
+    if (sent === undefined && !this.settings.required) return PASS;
     const trace = this.#engine.startTrace();
     const refuse = (/** @type {unknown} */ error) => this.#refuse(error, trace);
     try {
@@ -125,21 +131,30 @@ class Guard {
   #refuse(error, trace) {
     trace?.fail(error);
     if (!isProblem(error)) throw error;
-    return respond(problemOf(error, this.settings.problemBaseUrl));
+    return this.#respond(problemOf(error, this.settings.problemBaseUrl));
   }
+
+  /** @type {(response: HttpResponse) => Decision} */
+  #respond = (response) => {
+    const { replayHeader } = this.settings;
+    response.exposed = replayHeader ? [replayHeader, 'Retry-After'] : ['Retry-After'];
+    return { action: 'respond', response };
+  };
 
   /**
    * @param {HttpRequest} request
-   * @param {string | undefined} sent The key's header.
+   * @param {any} sent
    * @param {Trace | undefined} trace
    */
   #guard(request, sent, trace) {
     const { settings } = this;
     if (sent === undefined) {
-      const message = `The ${settings.header} header is required`;
+      const message = settings.key
+ ? 'The request has no idempotency key'
+ : `The ${settings.header} header is required`;
       throw new IdempotencyError(message, 'IDEMPOTENCY_KEY_MISSING');
     }
-    const key = translated(() => native.keyFromHeader(sent));
+    const key = translated(() => (settings.key ? checkedKey(sent) : native.keyFromHeader(sent)));
     return andThen(settings.scope ? settings.scope(request.subject) : '', (given) => {
       const scope = checkedScope(given);
       const caller = scope === '' ? this.#unscopedCaller(request) : undefined;
@@ -151,6 +166,7 @@ class Guard {
           const attempt = {
             scope,
             key,
+            name: undefined,
             fingerprint,
             wantsResponse: true,
             ttlMs,
@@ -177,10 +193,10 @@ class Guard {
   #act(request, outcome) {
     const { settings } = this;
     if (outcome.verdict === 'in_flight') {
-      return respond(problemOf(IN_FLIGHT, settings.problemBaseUrl));
+      return this.#respond(problemOf(IN_FLIGHT, settings.problemBaseUrl));
     }
     if (outcome.verdict !== 'run') {
-      return andThen(replayOf(outcome, request.header, settings.replayHeader), respond);
+      return andThen(replayOf(outcome, request.header, settings.replayHeader), this.#respond);
     }
     return andThen(request.isOver() ? undefined : outcome.start(), () => {
       if (request.isOver()) {
@@ -188,9 +204,9 @@ class Guard {
         outcome.release();
         return dropped;
       }
-      const { context } = outcome;
-      settingsOfContext.set(context, settings);
-      return { action: 'run', run: outcome, context };
+      const exchange = new Exchange(this, outcome);
+      settingsOfContext.set(exchange.context, settings);
+      return { action: 'run', exchange };
     });
   }
 
@@ -231,6 +247,15 @@ class Guard {
     this.#warned.add(topic);
     warn(code, message);
   }
+}
+
+/**
+ * @param {any} given What the `key` function gave. It is the client's data, so a bad one is a 400.
+ * @returns {string}
+ */
+function checkedKey(given) {
+  native.storageKey('', given);
+  return given;
 }
 
 /** @param {unknown} given What the `scope` function gave. */

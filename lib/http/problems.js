@@ -1,21 +1,21 @@
 'use strict';
 
-const { IdempotencyError } = require('../base/errors');
+const { IdempotencyError, httpStatusOf } = require('../base/errors');
 
 /** @import { HttpResponse } from './decision' */
 
-/** @type {Record<string, [status: number, name: string, title: string] | undefined>} */
+/** @type {Record<string, [name: string, title: string] | undefined>} */
 const PROBLEMS = {
-  IDEMPOTENCY_KEY_MISSING: [400, 'missing-key', 'Idempotency key is missing'],
-  IDEMPOTENCY_KEY_INVALID: [400, 'bad-key', 'Idempotency key is malformed'],
-  IDEMPOTENCY_BODY_UNAVAILABLE: [400, 'missing-body-fingerprint', 'Request body cannot be seen'],
-  IDEMPOTENCY_IN_FLIGHT: [409, 'in-flight', 'Request is still being processed'],
-  IDEMPOTENCY_OUTCOME_UNKNOWN: [409, 'outcome-unknown', 'Outcome of the first request is unknown'],
-  IDEMPOTENCY_RESULT_UNAVAILABLE: [410, 'result-unavailable', 'Result was not kept'],
-  IDEMPOTENCY_REQUEST_TOO_LARGE: [413, 'request-too-large', 'Request is too large'],
-  IDEMPOTENCY_KEY_MISMATCH: [422, 'key-reuse-mismatch', 'Idempotency key was used before'],
-  IDEMPOTENCY_RECORD_UNREADABLE: [500, 'record-unreadable', 'Stored record cannot be read'],
-  IDEMPOTENCY_STORE_UNAVAILABLE: [503, 'store-unavailable', 'Idempotency store is unavailable'],
+  IDEMPOTENCY_KEY_MISSING: ['missing-key', 'Idempotency key is missing'],
+  IDEMPOTENCY_KEY_INVALID: ['bad-key', 'Idempotency key is malformed'],
+  IDEMPOTENCY_BODY_UNAVAILABLE: ['missing-body-fingerprint', 'Request body cannot be seen'],
+  IDEMPOTENCY_IN_FLIGHT: ['in-flight', 'Request is still being processed'],
+  IDEMPOTENCY_OUTCOME_UNKNOWN: ['outcome-unknown', 'Outcome of the first request is unknown'],
+  IDEMPOTENCY_RESULT_UNAVAILABLE: ['result-unavailable', 'Result was not kept'],
+  IDEMPOTENCY_REQUEST_TOO_LARGE: ['request-too-large', 'Request is too large'],
+  IDEMPOTENCY_KEY_MISMATCH: ['key-reuse-mismatch', 'Idempotency key was used before'],
+  IDEMPOTENCY_RECORD_UNREADABLE: ['record-unreadable', 'Stored record cannot be read'],
+  IDEMPOTENCY_STORE_UNAVAILABLE: ['store-unavailable', 'Idempotency store is unavailable'],
 };
 
 /** The cause's own message is for the operator: it may name hosts, files or tables. */
@@ -36,7 +36,8 @@ const isProblem = (error) =>
  * @returns {HttpResponse}
  */
 function problemOf({ code, message }, baseUrl) {
-  const [status, name, title] = /** @type {[number, string, string]} */ (PROBLEMS[code]);
+  const [name, title] = /** @type {[string, string]} */ (PROBLEMS[code]);
+  const status = httpStatusOf(code);
   const detail = status === 503 ? STORE_DETAIL : message;
   const type = `${baseUrl}/idempotency/${name}`;
   const headers = {
@@ -49,4 +50,14 @@ function problemOf({ code, message }, baseUrl) {
   return { status, headers, body };
 }
 
-module.exports = { isProblem, problemOf };
+/** @param {number} limit */
+const tooLarge = (limit) =>
+  new IdempotencyError(
+    `The request body is longer than ${limit} bytes`,
+    'IDEMPOTENCY_REQUEST_TOO_LARGE',
+  );
+
+const cutShort = () =>
+  new IdempotencyError('The request body was cut short', 'IDEMPOTENCY_BODY_UNAVAILABLE');
+
+module.exports = { cutShort, isProblem, problemOf, tooLarge };

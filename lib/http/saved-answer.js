@@ -18,7 +18,7 @@ const { decoderOf } = require('./codings');
  * @typedef {object} Route
  * @property {(given: Headers) => Headers} headersWith What the handler has done to the headers so
  *   far, with `given` on top.
- * @property {(value: unknown, status: number) => string | undefined} toJson
+ * @property {(value: unknown, status: number, type: string) => string | undefined} toJson
  * @property {(contentType: string) => string} typeOfText The type that text is sent under.
  */
 
@@ -28,6 +28,8 @@ const PLAIN_ROUTE = {
   toJson: (value) => JSON.stringify(value),
   typeOfText: (type) => (/charset/i.test(type) ? type : `${type}; charset=utf-8`),
 };
+
+const isBodiless = (/** @type {number} */ status) => status === 204 || status === 205 || status === 304;
 
 const RULES = {
   status: rule(
@@ -74,20 +76,21 @@ function savedAnswerOf(method, value, options = {}, route, maxBodyBytes) {
   const { status = 200 } = options;
   const headers = route.headersWith(checkedHeaders(options.headers ?? {}));
   const type = String(headers['content-type'] ?? '');
+  const jsonType = type || 'application/json';
   let body;
-  if (status === 204 || status === 205 || status === 304) {
+  if (isBodiless(status)) {
     body = Buffer.alloc(0);
   } else if (isUint8Array(value)) {
     body = value;
     headers['content-type'] = type || 'application/octet-stream';
   } else {
     try {
-      const text = typeof value === 'string' && type ? value : route.toJson(value, status);
+      const text = typeof value === 'string' && type ? value : route.toJson(value, status, jsonType);
       body = Buffer.from(text ?? '');
     } catch (cause) {
       return { ...UNAVAILABLE, error: resultUnavailable(cause) };
     }
-    headers['content-type'] = route.typeOfText(type || 'application/json');
+    headers['content-type'] = route.typeOfText(jsonType);
   }
   if (body.length > maxBodyBytes) return { ...UNAVAILABLE, status };
   return { body, head: JSON.stringify(headers), status };
@@ -110,4 +113,4 @@ async function differenceOf(sent, saved) {
   return body.equals(Buffer.from(saved.body)) ? undefined : 'body';
 }
 
-module.exports = { PLAIN_ROUTE, differenceOf, savedAnswerOf };
+module.exports = { PLAIN_ROUTE, differenceOf, isBodiless, savedAnswerOf };

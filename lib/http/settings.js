@@ -10,6 +10,7 @@ const { isDeepStrictEqual } = require('node:util');
  * @property {string[]} stated The names of the options that the app gave, with `store`.
  * @property {object} store
  * @property {string} header In lower case.
+ * @property {((subject: any) => unknown) | undefined} key Gives the key, in place of the header.
  * @property {boolean} required
  * @property {(method: string) => boolean} covers
  * @property {((subject: any) => unknown) | false | undefined} scope

@@ -2,7 +2,7 @@
 
 const { isUint8Array } = require('node:util').types;
 const { failure } = require('../../base/errors');
-const { bytesIn, callbackIn, isChunk } = require('./body');
+const { bytesIn, callbackIn, isChunk } = require('../body');
 const { watchForEarlyEnd } = require('./early-end');
 const { applyWriteHead } = require('./head');
 const { holdOutput } = require('./hold');
@@ -10,6 +10,8 @@ const { Recording } = require('./recording');
 
 /** @import { IncomingMessage, ServerResponse } from 'node:http' */
 /** @import { Answer } from '../../engine/records' */
+/** @import { Exchange } from '../../http/exchange' */
+/** @import { Head } from './head' */
 /** @import { Hold } from './hold' */
 
 /**
@@ -52,13 +54,13 @@ class Capture {
   /**
    * @param {IncomingMessage} req
    * @param {ServerResponse} res
-   * @param {number} maxBodyBytes
+   * @param {Head} head
+   * @param {Exchange} exchange
    * @param {(answer: Answer) => unknown} settle Gives a promise if it is not done yet.
-   * @param {() => number} onWait As in `Recording`.
    */
-  constructor(req, res, maxBodyBytes, settle, onWait) {
+  constructor(req, res, head, exchange, settle) {
     const onAnswer = (/** @type {Answer} */ answer) => this.#holdUntil(settle(answer));
-    const recording = new Recording(req, res, maxBodyBytes, { onAnswer, onWait });
+    const recording = new Recording(req, res, head, exchange, onAnswer);
     this.#recording = recording;
     this.#req = req;
     this.#res = res;
@@ -93,8 +95,14 @@ class Capture {
     watchForEarlyEnd(res, () => (recording.wasEndedEarly = true));
   }
 
-  get head() {
-    return this.#recording.head;
+  /** Whether anything has begun to write a response. */
+  get isBegun() {
+    return this.#recording.head.isBegun;
+  }
+
+  /** Passes every later call on unrecorded. */
+  stop() {
+    this.#recording.stop();
   }
 
   /**

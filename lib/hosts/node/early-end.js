@@ -1,6 +1,6 @@
 'use strict';
 
-const { isChunk } = require('./body');
+const { isChunk } = require('../body');
 
 /** @import { ServerResponse } from 'node:http' */
 

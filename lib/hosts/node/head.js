@@ -1,22 +1,9 @@
 'use strict';
 
-const { changedSince } = require('./header-changes');
+const { changedSince, snapshot } = require('../../http/header-changes');
 
 /** @import { IncomingMessage, OutgoingHttpHeaders, ServerResponse } from 'node:http' */
 /** @typedef {{ status: number, headers: OutgoingHttpHeaders }} Fields */
-
-/**
- * The headers so far. Lists are copied, since they can be changed in place.
- * @param {ServerResponse} res
- */
-function snapshot(res) {
-  const headers = res.getHeaders();
-  for (const name in headers) {
-    const value = headers[name];
-    if (Array.isArray(value)) headers[name] = value.map(String);
-  }
-  return headers;
-}
 
 /**
  * The headers among the arguments of `writeHead`: an object, a list of pairs or a flat list.
@@ -65,11 +52,12 @@ class Head {
   /**
    * @param {IncomingMessage} req
    * @param {ServerResponse} res
+   * @param {OutgoingHttpHeaders} [before] Those that earlier middleware has set.
    */
-  constructor(req, res) {
+  constructor(req, res, before = snapshot(res)) {
     this.#req = req;
     this.#res = res;
-    this.#before = snapshot(res);
+    this.#before = before;
   }
 
   /** Whether the handler has called a method that sends the head. */

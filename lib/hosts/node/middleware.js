@@ -3,28 +3,14 @@
 // Carries out the decision on Node's own request and response: Express, connect or a bare server.
 
 const { warn } = require('../../base/events');
-const { sendResponse } = require('./replay');
+const { respond } = require('./replay');
 const { requestOf } = require('./request');
 const { watchResponse } = require('./watch');
 
 /** @import { ServerResponse } from 'node:http' */
-/** @import { Guard, HttpResponse } from '../../http/decision' */
+/** @import { Guard } from '../../http/decision' */
 /** @import { Request } from './request' */
 /** @typedef {(error?: unknown) => unknown} Next */
-
-/**
- * @param {ServerResponse} res
- * @param {HttpResponse} response
- */
-function respond(res, response) {
-  try {
-    if (!res.headersSent) return sendResponse(res, response);
-  } catch {
-    // Earlier middleware's wrapper of `res` threw.
-  }
-  // An answer that was begun and will not be finished must not leave the client waiting.
-  if (!res.writableEnded) res.destroy();
-}
 
 /**
  * Calls the rest of the chain. Express catches what that throws. On a bare server it would become
@@ -68,8 +54,10 @@ function middlewareOf(guard) {
       case 'respond':
         return respond(res, decision.response);
       case 'run':
-        req.idempotency = decision.context;
-        watchResponse(req, res, decision.run, guard);
+        req.idempotency = decision.exchange.context;
+        // Nothing tells when the handler ends, so any response is taken for its own.
+        decision.exchange.onReturn();
+        watchResponse(req, res, decision.exchange);
         return proceed(res, next);
     }
   };

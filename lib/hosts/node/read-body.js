@@ -1,19 +1,9 @@
 'use strict';
 
-const { IdempotencyError } = require('../../base/errors');
+const { cutShort, tooLarge } = require('../../http/problems');
 const { http2StreamOf } = require('./departure');
 
 /** @import { IncomingMessage, ServerResponse } from 'node:http' */
-
-/** @param {number} limit */
-const tooLarge = (limit) =>
-  new IdempotencyError(
-    `The request body is longer than ${limit} bytes`,
-    'IDEMPOTENCY_REQUEST_TOO_LARGE',
-  );
-
-const cutShort = () =>
-  new IdempotencyError('The request body was cut short', 'IDEMPOTENCY_BODY_UNAVAILABLE');
 
 /**
  * Under a `checkContinue` listener the client holds its body back until it gets a 100. The app's

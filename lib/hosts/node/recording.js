@@ -1,19 +1,12 @@
 'use strict';
 
-const { Body } = require('./body');
+const { Body } = require('../body');
 const { Departure, isDisconnected, onRefusedPipeline, wasCutByServer } = require('./departure');
-const { Head } = require('./head');
 
 /** @import { IncomingMessage, ServerResponse } from 'node:http' */
 /** @import { Answer } from '../../engine/records' */
-/** @import { Fields } from './head' */
-
-/**
- * @typedef {object} Listener
- * @property {(answer: Answer) => void} onAnswer Called once. A lost answer has no body.
- * @property {() => number} onWait The client has left a begun response, and the rest is awaited.
- *   Gives the longest wait that is safe, in milliseconds.
- */
+/** @import { Exchange } from '../../http/exchange' */
+/** @import { Fields, Head } from './head' */
 
 /**
  * Decides what a response's answer is, and when it is known. While the client is there, the answer
@@ -34,20 +27,23 @@ class Recording {
   #body;
   #req;
   #res;
-  #listener;
+  #exchange;
+  #onAnswer;
 
   /**
    * @param {IncomingMessage} req
    * @param {ServerResponse} res
-   * @param {number} maxBodyBytes
-   * @param {Listener} listener
+   * @param {Head} head
+   * @param {Exchange} exchange
+   * @param {(answer: Answer) => void} onAnswer Called once. A lost answer has no body.
    */
-  constructor(req, res, maxBodyBytes, listener) {
-    this.head = new Head(req, res);
-    this.#body = new Body(maxBodyBytes);
+  constructor(req, res, head, exchange, onAnswer) {
+    this.head = head;
+    this.#body = new Body(exchange.maxBodyBytes);
     this.#req = req;
     this.#res = res;
-    this.#listener = listener;
+    this.#exchange = exchange;
+    this.#onAnswer = onAnswer;
   }
 
   /** @param {Fields | undefined} fields From `head.read`. */
@@ -146,7 +142,7 @@ class Recording {
   }
 
   #expectMore() {
-    if (!this.isSettled) this.departure?.expectMore(this.#listener.onWait());
+    if (!this.isSettled) this.departure?.expectMore(this.#exchange.awaitRest());
   }
 
   /** The answer is lost. Its status still decides whether the key is freed. */
@@ -154,17 +150,21 @@ class Recording {
     this.#settle(false);
   }
 
+  stop() {
+    this.isSettled = true;
+    this.departure?.end();
+  }
+
   /** @param {boolean} isWhole */
   #settle(isWhole) {
     if (this.isSettled) return;
     // Later middleware has sent what it had of an unfinished body.
     if (this.wasEndedEarly && this.#body.size > 0) isWhole = false;
-    this.isSettled = true;
-    this.departure?.end();
+    this.stop();
     const { head } = this;
     const body = this.#body.take();
     const status = head.status || this.#streamStatus || this.#res.statusCode;
-    this.#listener.onAnswer({ body: isWhole ? body : undefined, head: head.changes, status });
+    this.#onAnswer({ body: isWhole ? body : undefined, head: head.changes, status });
   }
 }
 

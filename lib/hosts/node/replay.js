@@ -1,6 +1,6 @@
 'use strict';
 
-const { applyChanges } = require('./header-changes');
+const { applyHeaders } = require('../../http/header-changes');
 
 /** @import { ServerResponse } from 'node:http' */
 /** @import { HttpResponse } from '../../http/decision' */
@@ -10,8 +10,9 @@ const { applyChanges } = require('./header-changes');
  * @param {ServerResponse} res
  * @param {HttpResponse} response
  */
-function sendResponse(res, { status, headers, body }) {
-  applyChanges(res, headers);
+function sendResponse(res, response) {
+  const { status, headers, body } = response;
+  applyHeaders(res, response);
   res.statusCode = status;
   if (body.length === 0) return void res.end();
   // Earlier middleware that has wrapped `end` may change the body, and Node then counts the bytes.
@@ -35,4 +36,19 @@ function protectFileName(res) {
   };
 }
 
-module.exports = { sendResponse };
+/**
+ * The same, for a caller that has nobody to pass an error to.
+ * @param {ServerResponse} res
+ * @param {HttpResponse} response
+ */
+function respond(res, response) {
+  try {
+    if (!res.headersSent) return sendResponse(res, response);
+  } catch {
+    // Earlier middleware's wrapper of `res` threw.
+  }
+  // An answer that was begun and will not be finished must not leave the client waiting.
+  if (!res.writableEnded) res.destroy();
+}
+
+module.exports = { respond };

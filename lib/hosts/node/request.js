@@ -54,7 +54,7 @@ function isPlaceholder(req) {
 
 /**
  * What a parser made of the body, or undefined if no parser left it here.
- * @param {Request} req
+ * @param {Request} req Or a framework's own request, which its parsers fill in the same way.
  * @returns {Body | undefined}
  */
 function parsedBody(req) {
@@ -83,9 +83,10 @@ function rawBodyAlone(req) {
  * @param {Request} req
  * @param {ServerResponse} res
  * @param {number | undefined} maxBytes Undefined if an unread stream is to be left alone.
+ * @param {any} [holder] Where parsers leave their results.
  * @returns {FoundBody | Promise<FoundBody>}
  */
-function findBody(req, res, maxBytes) {
+function findBody(req, res, maxBytes, holder = req) {
   if (req._rawBody !== undefined && req._rawBody !== null) {
     const kept = chunkOf(req._rawBody);
     return kept === undefined ? { given: req._rawBody } : { sent: [kept], isKept: true };
@@ -93,7 +94,7 @@ function findBody(req, res, maxBytes) {
   if (!hasBody(req)) return undefined;
   if (req.readableEnded) {
     const wasEmpty = !req.readableDidRead && req.headers['content-length'] === undefined;
-    return wasEmpty ? EMPTY : (parsedBody(req) ?? rawBodyAlone(req));
+    return wasEmpty ? EMPTY : (parsedBody(holder) ?? rawBodyAlone(holder));
   }
   // A middleware that is still reading has not finished `rawBody` either.
   if (req.readableDidRead || req.readableFlowing) return undefined;
@@ -108,11 +109,12 @@ function findBody(req, res, maxBytes) {
  * placeholder.
  * @param {Request} req
  * @param {unknown} given What the function gave.
+ * @param {any} holder
  * @returns {FoundBody}
  */
-function bodyGiven(req, given) {
-  if (given !== req.body || typeof given !== 'object' || !hasBody(req)) return { given };
-  return req.readableEnded || !isPlaceholder(req) ? parsedBody(req) : undefined;
+function bodyGiven(req, given, holder) {
+  if (given !== holder.body || typeof given !== 'object' || !hasBody(req)) return { given };
+  return req.readableEnded || !isPlaceholder(holder) ? parsedBody(holder) : undefined;
 }
 
 /**
@@ -122,33 +124,39 @@ function bodyGiven(req, given) {
  */
 const isOver = (req, res) => res.writableEnded || res.destroyed || isDisconnected(req);
 
-/** @param {ServerResponse} res */
-function closeSignal(res) {
+/**
+ * Aborts once nothing more can be sent.
+ * @param {Request} req
+ * @param {ServerResponse} res
+ */
+function departureOf(req, res) {
   const controller = new AbortController();
-  res.once('close', () => controller.abort());
+  if (isOver(req, res)) controller.abort();
+  else res.once('close', () => controller.abort());
   return controller.signal;
 }
 
 /**
  * @param {Request} req
  * @param {ServerResponse} res
+ * @param {any} [holder] A framework's own request, if parsers and authentication fill in that.
  * @returns {HttpRequest}
  */
-const requestOf = (req, res) => ({
+const requestOf = (req, res, holder = req) => ({
   method: req.method ?? '',
-  url: req.originalUrl ?? req.url ?? '',
+  url: holder.originalUrl ?? req.url ?? '',
   header(name) {
     const value = req.headers[name];
     return Array.isArray(value) ? value.join(', ') : value?.toString();
   },
   hasBody: () => hasBody(req),
-  body: (maxBytes) => findBody(req, res, maxBytes),
-  bodyGiven: (given) => bodyGiven(req, given),
-  credentials: req,
-  subject: req,
-  context: req.idempotency,
+  body: (maxBytes) => findBody(req, res, maxBytes, holder),
+  bodyGiven: (given) => bodyGiven(req, given, holder),
+  credentials: holder,
+  subject: holder,
+  context: holder.idempotency,
   isOver: () => isOver(req, res),
-  signal: () => closeSignal(res),
+  signal: () => departureOf(req, res),
 });
 
-module.exports = { requestOf };
+module.exports = { departureOf, isOver, requestOf };

@@ -1,38 +1,43 @@
 'use strict';
 
-const { allowSaveIn, settle } = require('../../http/settle');
+const { headOf } = require('../../http/forms');
 const { Capture } = require('./capture');
+const { Head } = require('./head');
 const { routeOf } = require('./route');
 
-/** @import { IncomingMessage, ServerResponse } from 'node:http' */
+/** @import { IncomingMessage, OutgoingHttpHeaders, ServerResponse } from 'node:http' */
 /** @import { Answer } from '../../engine/records' */
-/** @import { Run } from '../../engine/run' */
-/** @import { Guard } from '../../http/decision' */
+/** @import { Exchange } from '../../http/exchange' */
 
 /**
- * Settles `run` with the response that the handler is about to write.
+ * Settles the key with the response that an Express handler is about to write.
  * @param {IncomingMessage} req
  * @param {ServerResponse} res
- * @param {Run} run
- * @param {Guard} guard
+ * @param {Exchange} exchange
+ * @param {boolean} [mayBeOwn] As in `Exchange.answer`.
  */
-function watchResponse(req, res, run, guard) {
-  /** @param {Answer} answer */
-  function onAnswer(answer) {
+function watchResponse(req, res, exchange, mayBeOwn) {
+  const head = new Head(req, res);
+  exchange.allowSaveIn(() => routeOf(res, head));
+  return new Capture(req, res, head, exchange, (answer) => {
     // connect-timeout has answered in place of a handler that may still be working.
-    if (run.choice === undefined && Object(req).timedout) run.abandon();
-    return settle(guard, run, answer);
-  }
-
-  // A begun response means that the work is done. If the lease ended while the rest of it is
-  // awaited, a retry would do that work again.
-  function onWait() {
-    run.holdLease();
-    return run.canRenew ? Infinity : run.leaseLeftMs / 2;
-  }
-
-  const capture = new Capture(req, res, guard.settings.maxBodyBytes, onAnswer, onWait);
-  allowSaveIn(guard, run, () => routeOf(res, capture.head));
+    if (Object(req).timedout) exchange.doubt();
+    return exchange.answer(answer, mayBeOwn);
+  });
 }
 
-module.exports = { watchResponse };
+/**
+ * The same for a response that is written past a framework. Stop it when the framework sends one.
+ * @param {IncomingMessage} req
+ * @param {ServerResponse} res
+ * @param {Exchange} exchange
+ * @param {OutgoingHttpHeaders} before The headers from outside the guard.
+ */
+function watchRawWrites(req, res, exchange, before) {
+  const marked = (/** @type {Answer} */ { head = '{}' }) => headOf(JSON.parse(head), 'raw');
+  return new Capture(req, res, new Head(req, res, before), exchange, (answer) =>
+    exchange.answer({ ...answer, head: marked(answer) }, true),
+  );
+}
+
+module.exports = { watchRawWrites, watchResponse };

@@ -1,0 +1,151 @@
+'use strict';
+
+// The guard's `onSend` hook runs before all others. So it stores what the route made, and a replay
+// goes through the other hooks once, as the first response did.
+
+const { Readable } = require('node:stream');
+const { formOf, headOf, isJsonType } = require('../../http/forms');
+const { applyHeaders, changedSince, snapshot } = require('../../http/header-changes');
+const { PLAIN_ROUTE, isBodiless } = require('../../http/saved-answer');
+const { isResponse, settleResponse } = require('../fetch/response');
+const { respond } = require('../node/replay');
+const { departureOf } = require('../node/request');
+const { watchRawWrites } = require('../node/watch');
+const { isStream, relayStream } = require('../streams');
+const { routeOf } = require('./route');
+
+/** @import { OutgoingHttpHeaders } from 'node:http' */
+/** @import { FastifyReply } from 'fastify' */
+/** @import { HttpResponse } from '../../http/decision' */
+/** @import { Exchange } from '../../http/exchange' */
+
+/** @type {WeakMap<FastifyReply, (payload: any) => unknown>} */
+const replacers = new WeakMap();
+
+/** @type {(request: unknown, reply: FastifyReply, payload: unknown, done: Function) => unknown} */
+function onSend(_request, reply, payload, done) {
+  const replace = replacers.get(reply);
+  if (!replace) return void done();
+  // If a later hook fails, the error's response comes by too.
+  replacers.delete(reply);
+  const replaced = replace(payload);
+  if (replaced instanceof Promise) return replaced;
+  return void (reply.sent || done(null, replaced));
+}
+
+/**
+ * @param {FastifyReply} reply
+ * @param {(payload: any) => unknown} replace Gives the payload to send in place of the first one.
+ */
+function replaceFirstPayload(reply, replace) {
+  const route = routeOf(reply.request);
+  if (route.onSend?.[0] !== onSend) route.onSend = [onSend, ...(route.onSend ?? [])];
+  replacers.set(reply, replace);
+}
+
+/**
+ * Makes a replay or a refusal of whatever the reply sends next.
+ * @param {FastifyReply} reply
+ * @param {() => HttpResponse} responseOf
+ */
+function answerWith(reply, responseOf) {
+  const type = reply.getHeader('content-type');
+  replaceFirstPayload(reply, () => {
+    const response = responseOf();
+    const { status, body } = response;
+    if (type === undefined) reply.removeHeader('content-type');
+    if (formOf(response) === 'raw') {
+      const { raw } = reply.hijack();
+      for (const [name, value = ''] of Object.entries(reply.getHeaders())) raw.setHeader(name, value);
+      return respond(raw, response);
+    }
+    const headers = {
+      getHeader: reply.getHeader.bind(reply),
+      setHeader: reply.header.bind(reply),
+      removeHeader: reply.removeHeader.bind(reply),
+    };
+    applyHeaders(Object(headers), response);
+    const form = formOf(response, reply.code(status).getHeader('content-type'));
+    if (form === 'stream') return Readable.from([body], { objectMode: false });
+    if (body.length === 0 && form !== 'text') return null;
+    return form === 'text' || form === 'json' ? body.toString() : body;
+  });
+}
+
+/**
+ * JSON as the route's response schema makes it.
+ * @param {any} reply
+ * @param {unknown} value
+ * @param {number} status
+ * @param {string} type
+ */
+function serialize(reply, value, status, type) {
+  // `reply.serialize` overlooks a schema that is given for each content type.
+  const schema = [status, `${String(status)[0]}xx`, 'default']
+    .map((name) => reply.getSerializationFunction(name))
+    .find(Boolean);
+  const ofType = schema?.[type.split(';')[0].trim().toLowerCase()] ?? schema?.['*/*'];
+  if (ofType) return ofType(value);
+  const { statusCode } = reply.raw;
+  reply.raw.statusCode = status;
+  try {
+    return reply.serialize(value);
+  } finally {
+    reply.raw.statusCode = statusCode;
+  }
+}
+
+/**
+ * Gives the payload to send, or a promise of it if the key is not settled yet.
+ * @param {FastifyReply} reply
+ * @param {any} payload
+ * @param {Exchange} exchange
+ * @param {(headers?: object) => OutgoingHttpHeaders} changesWith
+ * @param {boolean} mayBeOwn
+ */
+function settle(reply, payload, exchange, changesWith, mayBeOwn) {
+  const { statusCode: status } = reply;
+  const departure = () => departureOf(reply.request.raw, reply.raw);
+  if (isResponse(payload)) return settleResponse(exchange, payload, changesWith, departure);
+  const isEmpty = payload === undefined || payload === null || isBodiless(status);
+  if (!isEmpty && isStream(payload)) {
+    const [head, length] = [headOf(changesWith(), 'stream'), reply.getHeader('content-length')];
+    return relayStream(payload, exchange, { status, head, length, departure: departure() });
+  }
+  const isText = typeof payload === 'string';
+  const isJson = isText && isJsonType(reply.getHeader('content-type'));
+  const head = headOf(changesWith(), isEmpty || isJson ? undefined : isText ? 'text' : 'bytes');
+  const body = isEmpty ? '' : isText || Buffer.isBuffer(payload) ? payload : undefined;
+  const settling = exchange.answerWith(status, head, body, mayBeOwn);
+  return settling instanceof Promise ? settling.then(() => payload) : payload;
+}
+
+/**
+ * Settles the key with the reply's response, however that is sent.
+ * @param {FastifyReply} reply
+ * @param {Exchange} exchange
+ * @param {boolean} [mayBeOwn] As in `Exchange.answer`.
+ */
+function watchReply(reply, exchange, mayBeOwn = false) {
+  const headers = () => snapshot(Object(reply));
+  const before = headers();
+  const changesWith = (given = {}) => changedSince(Object.assign(headers(), given), before);
+  const raw = watchRawWrites(reply.request.raw, reply.raw, exchange, before);
+  exchange.allowSaveIn(() => ({
+    headersWith: changesWith,
+    toJson: (value, status, type) => serialize(reply, value, status, type),
+    typeOfText: PLAIN_ROUTE.typeOfText,
+  }));
+  replaceFirstPayload(reply, (payload) => {
+    if (raw.isBegun) return payload;
+    raw.stop();
+    const settled = settle(reply, payload, exchange, changesWith, mayBeOwn);
+    if (!(settled instanceof Promise)) return settled;
+    // With no guard it would have left by now, and Fastify sends again a reply that has not.
+    Object.defineProperty(reply, 'sent', { value: true, configurable: true });
+    return settled.finally(() => delete Object(reply).sent);
+  });
+  return raw;
+}
+
+module.exports = { answerWith, watchReply };

@@ -1,0 +1,59 @@
+'use strict';
+
+const { PLAIN_ROUTE } = require('../../http/saved-answer');
+const { decide, requestOf } = require('./request');
+const { isResponse, responseOf, settleResponse, unsent } = require('./response');
+
+/** @import { Guard } from '../../http/decision' */
+/** @import { Exchange } from '../../http/exchange' */
+/** @import { Route } from '../../http/saved-answer' */
+
+/** @type {Route} As `Response.json` would make it. */
+const WEB_ROUTE = { ...PLAIN_ROUTE, typeOfText: (type) => type };
+
+/**
+ * @param {Exchange} exchange
+ * @param {Request} request
+ * @param {() => unknown} handle
+ */
+async function run(exchange, request, handle) {
+  Object(request).idempotency = exchange.context;
+  exchange.allowSaveIn(() => WEB_ROUTE);
+  /** @type {any} */
+  let response;
+  try {
+    response = await handle();
+  } catch (error) {
+    throw await exchange.fail(error);
+  }
+  if (!isResponse(response)) return (await exchange.loseResult(), response);
+  exchange.onReturn();
+  return settleResponse(exchange, response, (headers) => headers, () => request.signal);
+}
+
+/**
+ * @param {Guard} guard
+ * @param {Function} handler
+ */
+const guardHandler = (guard, handler) =>
+  /**
+   * @this {unknown}
+   * @param {Request} request
+   * @param {unknown[]} rest
+   */
+  async function guarded(request, ...rest) {
+    const decision = await decide(guard, request, requestOf(request));
+    const handle = () => handler.call(this, request, ...rest);
+    switch (decision.action) {
+      case 'pass':
+        return handle();
+      case 'drop':
+        return unsent();
+      case 'respond':
+        return responseOf(decision.response, request);
+      case 'run':
+        return run(decision.exchange, request, handle);
+    }
+  };
+
+module.exports = { WEB_ROUTE, guardHandler };

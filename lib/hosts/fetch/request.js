@@ -1,0 +1,105 @@
+'use strict';
+
+// Describes a web `Request` for the decision. Its body can be read once, and that read is the
+// handler's, so everyone else reads a clone.
+
+const { ignore } = require('../../base/events');
+const { cutShort, tooLarge } = require('../../http/problems');
+
+/** @import { FoundBody } from '../../http/body' */
+/** @import { Decision, Guard, HttpRequest } from '../../http/decision' */
+
+/** @type {WeakMap<Request, Request[]>} Node cancels a body when a clone of it is collected. */
+const clones = new WeakMap();
+
+/** @param {Request} request */
+function cloneOf(request) {
+  const clone = request.clone();
+  clones.set(request, [...(clones.get(request) ?? []), clone]);
+  return clone;
+}
+
+/** @type {PropertyDescriptorMap} Members that hide a request's own, and read a clone. */
+const CLONE_READERS = {
+  body: {
+    configurable: true,
+    /** @this {Request} */
+    get() {
+      return cloneOf(this).body;
+    },
+  },
+};
+for (const name of ['arrayBuffer', 'blob', 'bytes', 'formData', 'json', 'text']) {
+  CLONE_READERS[name] = {
+    configurable: true,
+    /** @this {Request} */
+    async value() {
+      return Object(cloneOf(this))[name]();
+    },
+  };
+}
+
+/** @param {Request} request */
+function hasBody(request) {
+  const length = request.headers.get('content-length');
+  return length === null ? request.bodyUsed || request.body !== null : Number(length) > 0;
+}
+
+/**
+ * @param {Request} request
+ * @param {number | undefined} limit
+ * @returns {Promise<FoundBody>}
+ */
+async function readBody(request, limit) {
+  if (limit === undefined || request.bodyUsed) return undefined;
+  if (Number(request.headers.get('content-length')) > limit) throw tooLarge(limit);
+  const reader = cloneOf(request).body?.getReader();
+  const sent = [];
+  for (let size = 0; reader; ) {
+    const { done, value } = await reader.read().catch(() => Promise.reject(cutShort()));
+    if (done) break;
+    size += value.length;
+    if (size > limit) {
+      // This settles only once the original is cancelled too.
+      reader.cancel().catch(ignore);
+      throw tooLarge(limit);
+    }
+    if (value.length > 0) sent.push(value);
+  }
+  return sent.length > 0 ? { sent } : { given: '' };
+}
+
+/**
+ * @param {Request & { idempotency?: unknown }} request
+ * @returns {HttpRequest}
+ */
+const requestOf = (request) => ({
+  method: request.method,
+  url: request.url.replace(/^[^/]*\/\/[^/]*|#.*/g, ''),
+  header: (name) => request.headers.get(name) ?? undefined,
+  hasBody: () => hasBody(request),
+  body: (maxBytes) => readBody(request, maxBytes),
+  credentials: Object(request),
+  subject: request,
+  context: request.idempotency,
+  isOver: () => request.signal.aborted,
+  signal: () => request.signal,
+});
+
+/**
+ * Decides, and meanwhile lets functions such as `scope` read the body without using it up.
+ * @param {Guard} guard
+ * @param {Request} request
+ * @param {HttpRequest} described
+ * @returns {Promise<Decision>}
+ */
+async function decide(guard, request, described) {
+  Object.defineProperties(request, CLONE_READERS);
+  try {
+    return await guard.decide(described);
+  } finally {
+    for (const name in CLONE_READERS) delete Object(request)[name];
+  }
+}
+
+module.exports = { decide, requestOf };

@@ -1,0 +1,103 @@
+'use strict';
+
+// Stores a web `Response`, and makes one of a replay.
+
+const { clearImmediate, setImmediate } = require('node:timers');
+const { ignore } = require('../../base/events');
+const { headOf } = require('../../http/forms');
+const { applyHeaders } = require('../../http/header-changes');
+const { isBodiless } = require('../../http/saved-answer');
+const { relay } = require('../streams');
+
+/** @import { HttpResponse } from '../../http/decision' */
+/** @import { Exchange } from '../../http/exchange' */
+/** @import { Reader } from '../streams' */
+
+/** For a client that has left. The status is nginx's for that. */
+const unsent = () => new Response(null, { status: 499 });
+
+/**
+ * @param {HttpResponse} response
+ * @param {Request} request
+ * @param {Headers} [headers] Those that outer middleware has set.
+ */
+function responseOf(response, request, headers = new Headers()) {
+  const { status, body } = response;
+  const store = {
+    getHeader: (/** @type {string} */ name) => headers.get(name) ?? undefined,
+    /** @type {(name: string, value: unknown) => void} */
+    setHeader: (name, value) => headers.set(name, [value].flat().join(', ')),
+    removeHeader: (/** @type {string} */ name) => headers.delete(name),
+  };
+  // Whatever allows the origin may do so after the guard has returned.
+  applyHeaders(store, response, request.headers.has('origin'));
+  return new Response(body.length === 0 || isBodiless(status) ? null : Object(body), { status, headers });
+}
+
+/**
+ * Gives the bytes of a body that is all there, as one made of a string is. For any other it gives a
+ * reader that starts from the first byte.
+ * @param {Reader} reader
+ * @param {number} limit
+ * @returns {Promise<Buffer | Reader>}
+ */
+async function readAtOnce(reader, limit) {
+  /** @type {NodeJS.Immediate | undefined} */
+  let turn;
+  const late = new Promise((resolve) => (turn = setImmediate(resolve)));
+  /** @type {Array<ReturnType<Reader['read']>>} */
+  const reads = [];
+  const chunks = [];
+  try {
+    for (let size = 0; size <= limit && chunks.length < 16; size += chunks[chunks.length - 1].length) {
+      reads.push(reader.read());
+      const result = await Promise.race([reads.at(-1), late]).catch(ignore);
+      if (!result) break;
+      if (result.done) return Buffer.concat(chunks);
+      chunks.push(Buffer.from(result.value));
+    }
+  } catch {
+    // A chunk that is not bytes. The relay meets it again, and fails the response.
+  } finally {
+    clearImmediate(turn);
+  }
+  return { read: () => reads.shift() ?? reader.read(), cancel: () => reader.cancel() };
+}
+
+/**
+ * Settles the key with `response`, and gives the one to send in its place.
+ * @param {Exchange} exchange
+ * @param {Response} response
+ * @param {(headers: Record<string, string>) => object} changesIn Those that the handler made.
+ * @param {() => AbortSignal} departure
+ * @returns {Promise<Response>}
+ */
+async function settleResponse(exchange, response, changesIn, departure) {
+  const { status, statusText, body } = response;
+  let { headers } = response;
+  // `fetch` has decoded the bytes, and kept the headers that describe them as they came.
+  if (response.url && headers.has('content-encoding')) {
+    headers = new Headers(headers);
+    for (const name of ['content-encoding', 'content-length']) headers.delete(name);
+  }
+  const changes = changesIn(Object.fromEntries(headers));
+  if (!body || body.locked || response.bodyUsed) {
+    await exchange.answerWith(status, headOf(changes), body ? undefined : '');
+    return response;
+  }
+  const read = await readAtOnce(body.getReader(), exchange.maxBodyBytes);
+  const init = { status, statusText, headers };
+  if (Buffer.isBuffer(read)) {
+    // An empty stream may be a handler that gave up on a client that had left.
+    const isLost = read.length === 0 && headers.has('content-type') && departure().aborted;
+    await exchange.answerWith(status, headOf(changes), isLost ? undefined : read);
+    return new Response(Object(read), init);
+  }
+  const [head, length] = [headOf(changes, 'stream'), headers.get('content-length')];
+  return new Response(relay(read, exchange, { status, head, length, departure: departure() }), init);
+}
+
+/** By its tag, since `@hono/node-server` and Next.js each have a class of their own. */
+const isResponse = (/** @type {any} */ it) => it?.[Symbol.toStringTag] === 'Response';
+
+module.exports = { isResponse, responseOf, settleResponse, unsent };

@@ -1,0 +1,177 @@
+'use strict';
+
+// Records a streamed body on its way from the handler to the framework. It reads ahead of the
+// client, since nobody pulls a stream whose client has left, and the retry needs all of it.
+
+const { PassThrough, Readable } = require('node:stream');
+const { clearTimeout, setTimeout } = require('node:timers');
+const { setImmediate: nextTurn } = require('node:timers/promises');
+const { ignore } = require('../base/events');
+const { Body } = require('./body');
+
+/** @import { Exchange } from '../http/exchange' */
+
+/**
+ * @typedef {object} Reader
+ * @property {() => Promise<{ done?: boolean, value?: any }>} read
+ * @property {() => unknown} cancel
+ */
+
+/**
+ * @typedef {object} Streamed All of a response but its body.
+ * @property {number} status
+ * @property {string} head
+ * @property {unknown} length Its Content-Length, after which the client takes it for whole.
+ * @property {AbortSignal} departure Aborts when the client leaves.
+ */
+
+/** How long a stream may go on once its client has left. It is then cancelled, and counts as lost. */
+const GRACE_MS = 2000;
+/** A stream that never waits would otherwise hold up the event loop. */
+const CHUNKS_PER_TURN = 1024;
+
+/** The source of the stream that the framework gets. */
+class Relay {
+  /** @type {Buffer[]} Read, and not yet pulled. */
+  #ahead = [];
+  /** @type {number | undefined} */
+  #sizeAtDeparture;
+  /** @type {NodeJS.Timeout | undefined} */
+  #grace;
+  /** @type {ReadableStreamDefaultController | undefined} Unset once the stream is cancelled. */
+  #output;
+  #onPull = ignore;
+  #body;
+  #exchange;
+  #reader;
+  #streamed;
+
+  /**
+   * @param {Reader} reader
+   * @param {Exchange} exchange
+   * @param {Streamed} streamed
+   */
+  constructor(reader, exchange, streamed) {
+    this.#body = new Body(exchange.maxBodyBytes);
+    this.#exchange = exchange;
+    this.#reader = reader;
+    this.#streamed = streamed;
+  }
+
+  /** @param {ReadableStreamDefaultController} output */
+  start(output) {
+    const { departure } = this.#streamed;
+    const onDeparture = () => this.#onDeparture();
+    this.#output = output;
+    if (departure.aborted) onDeparture();
+    else departure.addEventListener('abort', onDeparture);
+    this.#pump()
+      .catch(async (error) => {
+        await this.#giveUp();
+        this.#output?.error(error);
+      })
+      .finally(() => {
+        clearTimeout(this.#grace);
+        departure.removeEventListener('abort', onDeparture);
+      });
+  }
+
+  pull() {
+    this.#passOn();
+    this.#onPull();
+  }
+
+  cancel() {
+    this.#output = undefined;
+    this.#onDeparture();
+  }
+
+  async #pump() {
+    const [body, exchange] = [this.#body, this.#exchange];
+    const length = Number(this.#streamed.length ?? Infinity);
+    for (let count = 1; ; count++) {
+      const { done, value } = await this.#reader.read();
+      if (done) break;
+      const bytes = Buffer.from(value);
+      body.add(bytes);
+      if (body.isTooLong || body.size >= length) await this.#settle(body.size === length);
+      if (this.#output) this.#ahead.push(bytes);
+      if (Number(this.#output?.desiredSize) > 0) this.#passOn();
+      if (exchange.isAnswered && this.#sizeAtDeparture !== undefined) return this.#stopReading();
+      if (exchange.isAnswered && this.#ahead.length > 0) {
+        await new Promise((resolve) => (this.#onPull = () => resolve(undefined)));
+      } else if (count % CHUNKS_PER_TURN === 0) await nextTurn();
+    }
+    // A handler that ends with nothing more written has given up on a client that left.
+    await this.#settle(length === Infinity && body.size !== this.#sizeAtDeparture);
+    this.#passOn();
+    this.#output?.close();
+  }
+
+  #passOn() {
+    const ahead = this.#ahead.splice(0);
+    if (ahead.length > 0) this.#output?.enqueue(Buffer.concat(ahead));
+  }
+
+  #onDeparture() {
+    if (this.#sizeAtDeparture !== undefined) return;
+    this.#sizeAtDeparture = this.#body.size;
+    if (this.#exchange.isAnswered) return this.#stopReading();
+    const waitMs = Math.min(GRACE_MS, this.#exchange.awaitRest());
+    this.#grace = setTimeout(() => this.#giveUp(), waitMs).unref();
+  }
+
+  #stopReading() {
+    Promise.resolve(this.#reader.cancel()).catch(ignore);
+    this.#onPull();
+  }
+
+  async #giveUp() {
+    const settling = this.#settle(false);
+    this.#stopReading();
+    await Promise.resolve(settling).catch(ignore);
+  }
+
+  /** @param {boolean} isWhole */
+  #settle(isWhole) {
+    if (this.#exchange.isAnswered) return undefined;
+    const { status, head } = this.#streamed;
+    const body = this.#body.take();
+    return this.#exchange.answer({ status, head, body: isWhole ? body : undefined });
+  }
+}
+
+/**
+ * Gives a stream of the same bytes, which ends only once the key is settled.
+ * @param {Reader} reader
+ * @param {Exchange} exchange
+ * @param {Streamed} streamed
+ * @returns {ReadableStream}
+ */
+const relay = (reader, exchange, streamed) =>
+  new ReadableStream(new Relay(reader, exchange, streamed));
+
+/** Whether it is a stream of Node's or of the web's. */
+const isStream = (/** @type {any} */ it) =>
+  typeof it?.pipe === 'function' || typeof it?.getReader === 'function';
+
+/**
+ * As `relay`, for either kind of stream. The result is of the same kind.
+ * @param {any} source
+ * @param {Exchange} exchange
+ * @param {Streamed} streamed
+ */
+function relayStream(source, exchange, streamed) {
+  if (source.getReader) return relay(source.getReader(), exchange, streamed);
+  // Older streams can only be piped.
+  const readable = source[Symbol.asyncIterator] ? source : new PassThrough();
+  if (readable !== source) {
+    source.on('error', (/** @type {Error} */ error) => readable.destroy(error)).pipe(readable);
+  }
+  const chunks = readable[Symbol.asyncIterator]();
+  const reader = { read: () => chunks.next(), cancel: () => (source.destroy?.(), readable.destroy()) };
+  // The framework may start to listen only after the source has failed.
+  return Readable.fromWeb(Object(relay(reader, exchange, streamed))).on('error', ignore);
+}
+
+module.exports = { isStream, relay, relayStream };

@@ -1,0 +1,85 @@
+'use strict';
+
+// A record holds what the handler did to the headers, not the headers themselves. So what earlier
+// middleware set for the first request, such as its id or its CORS origin, never reaches a retry.
+
+/** @import { OutgoingHttpHeader, OutgoingHttpHeaders } from 'node:http' */
+/** @import { HttpResponse } from './decision' */
+
+/**
+ * The headers of a response, under the names of Node's methods.
+ * @typedef {object} HeaderStore
+ * @property {(name: string) => OutgoingHttpHeader | undefined} getHeader
+ * @property {(name: string, value: OutgoingHttpHeader) => unknown} setHeader
+ * @property {(name: string) => unknown} removeHeader
+ */
+
+const EXPOSE = 'Access-Control-Expose-Headers';
+
+/**
+ * What a handler added to a value of earlier middleware, or undefined if it replaced that value.
+ * @param {OutgoingHttpHeader} value
+ * @param {OutgoingHttpHeader} earlier
+ */
+function additionTo(value, earlier) {
+  const [whole, start] = [value, earlier].map((it) => [it].flat().join(', '));
+  return whole.startsWith(`${start}, `) ? whole.slice(start.length + 2) : undefined;
+}
+
+/**
+ * What the handler did to the headers. A removal is `[]`, and text appended to an earlier value is
+ * `['', text]`.
+ * @param {OutgoingHttpHeaders} headers
+ * @param {OutgoingHttpHeaders} before
+ */
+function changedSince(headers, before) {
+  /** @type {OutgoingHttpHeaders} */
+  const changes = {};
+  for (const name in before) if (headers[name] === undefined) changes[name] = [];
+  for (const name in headers) {
+    const [value = '', earlier] = [headers[name], before[name]];
+    if (earlier !== undefined && String(earlier) === String(value)) continue;
+    const addition = earlier === undefined ? undefined : additionTo(value, earlier);
+    changes[name] = addition ? ['', addition] : Array.isArray(value) ? value : String(value);
+  }
+  return changes;
+}
+
+/**
+ * Makes the same changes to the headers of a retry, or sets those of a refusal.
+ * @param {HeaderStore} target
+ * @param {HttpResponse} response
+ * @param {boolean} [mayAllowOrigin] Whether an origin may yet be allowed, out of the host's sight.
+ */
+function applyHeaders(target, { headers, exposed = [] }, mayAllowOrigin = false) {
+  for (const [name, value] of Object.entries(headers)) {
+    if (!Array.isArray(value) || value[0]) target.setHeader(name, value);
+    else if (value.length === 0) target.removeHeader(name);
+    else append(target, name, value.slice(1));
+  }
+  if (!mayAllowOrigin && target.getHeader('access-control-allow-origin') === undefined) return;
+  const listed = String(target.getHeader(EXPOSE)).toLowerCase().split(/\s*,\s*/);
+  const missing = exposed.filter((name) => !listed.includes(name.toLowerCase()));
+  if (missing.length > 0) append(target, EXPOSE, [missing.join(', ')]);
+}
+
+/** @type {(target: HeaderStore, name: string, texts: string[]) => void} */
+function append(target, name, texts) {
+  const values = [target.getHeader(name) ?? [], texts].flat().map(String);
+  target.setHeader(name, values.length === 1 ? values[0] : values);
+}
+
+/**
+ * Lists are copied, since they can be changed in place.
+ * @param {{ getHeaders(): OutgoingHttpHeaders }} source
+ */
+function snapshot(source) {
+  const headers = source.getHeaders();
+  for (const name in headers) {
+    const value = headers[name];
+    if (Array.isArray(value)) headers[name] = value.map(String);
+  }
+  return headers;
+}
+
+module.exports = { applyHeaders, changedSince, snapshot };
