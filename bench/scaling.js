@@ -87,6 +87,16 @@ const SCALING = {
     );
   },
 
+  async instrumentation() {
+    const { offUs, checkUs, onUs } = await trial('memory', { trial: 'instrumentation', contender });
+    const share = `${((100 * checkUs) / offUs).toFixed(2)}%`;
+    printTable(
+      'OpenTelemetry, on a first call in memory',
+      ['Off, µs', 'Of which checking that it is off', 'On, µs'],
+      [[offUs, share, onUs]],
+    );
+  },
+
   async bodies() {
     const rows = [];
     const item = JSON.stringify(resultFor('0'.repeat(36)));

@@ -118,6 +118,8 @@ const TRIALS = {
     };
   },
 
+  instrumentation: (execute) => require('./instrumentation').instrumentation(execute),
+
   async soak(execute, { minutes, callers }) {
     const sizeOf = (file) => fs.statSync(file, { throwIfNoEntry: false })?.size ?? 0;
     const samples = [];
