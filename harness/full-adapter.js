@@ -42,6 +42,12 @@ class FullAdapter {
     return { outcome: 'reserved', token, recovered };
   }
 
+  async cleanup() {
+    const gone = [...this.records.keys()].filter((key) => this.#found(key).state === 'absent');
+    for (const key of gone) this.records.delete(key);
+    return gone.length;
+  }
+
   async complete(key, token, ...answer) {
     return this.#owns(key, token) && this.#setAnswer(key, ...answer);
   }

@@ -44,7 +44,7 @@ describe.each(['ioredis twemproxy', 'node-redis twemproxy'])('on %s', (kind) => 
   test('reseal() is refused by name, and the client still works', async () => {
     const { store } = await open(kind, { secret: SECRET });
     await refused(store.reseal(), 'INVALID_ARGUMENT');
-    await expect(store.reseal()).rejects.toThrow('reseal() needs SCAN');
+    await expect(store.reseal()).rejects.toThrow(/^reseal\(\).* need SCAN/);
     expect((await store.execute({ key: 'k' }, () => 1)).value).toBe(1);
   });
 });

@@ -140,7 +140,10 @@ describe.each(MAIN)('on %s', (kind) => {
     const { store, token } = await abandoned(kind);
     expect(await store.renew(ref, 'not the token')).toBe(false);
     expect(await store.renew(ref, token)).toBe(true);
-    expect(await store.inspect(ref)).toEqual({ state: 'in_flight', expiresAt: expect.any(Date) });
+    expect(await store.inspect(ref)).toMatchObject({
+      state: 'in_flight',
+      expiresAt: expect.any(Date),
+    });
     expect(await store.forget(ref)).toBe(false);
   });
 

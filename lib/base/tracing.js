@@ -83,7 +83,8 @@ function addObserver(observer) {
   };
 }
 
-const outsideAnyCall = new AsyncResource('oncekey');
+/** It only lends its context. Until it is destroyed, Jest reports it as an open handle. */
+const outsideAnyCall = new AsyncResource('oncekey', { requireManualDestroy: true }).emitDestroy();
 
 /**
  * For work that serves many calls, such as a batch or a timer. It would otherwise run in the async
