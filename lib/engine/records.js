@@ -57,6 +57,8 @@ class Records {
   /** How many records every walk so far has passed, to show progress by. */
   scanned = 0;
   #layout;
+  /** @type {{ startedAt: number, scope?: string, record: string }} */
+  #lastBare = { startedAt: -1, scope: undefined, record: '' };
   /** @type {Format | undefined} */
   #otherFormat;
   #reserver;
@@ -127,8 +129,21 @@ class Records {
    */
   encodeReservation(request, rowKey, startedAt) {
     const [note, scope] = [noteOf(request), this.hiddenScopeOf(request, rowKey)];
-    const { format } = this;
-    return native.encodeReservation(format, rowKey, request.fingerprint, startedAt, note, scope);
+    const { fingerprint } = request;
+    // With no seal, those that hold only a start and a scope are the same for every key.
+    const isBare = !fingerprint && !note && !this.#layout.secret;
+    const last = this.#lastBare;
+    if (isBare && last.startedAt === startedAt && last.scope === scope) return last.record;
+    const record = native.encodeReservation(
+      this.format,
+      rowKey,
+      fingerprint,
+      startedAt,
+      note,
+      scope,
+    );
+    if (isBare) this.#lastBare = { startedAt, scope, record };
+    return record;
   }
 
   /** @param {Request} request */

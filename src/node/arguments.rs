@@ -3,6 +3,7 @@
 use napi::bindgen_prelude::{FromNapiValue, Uint8ArraySlice, Unknown, Utf16String};
 use napi::{JsValue, ValueType, sys};
 
+use super::Text;
 use crate::error::{Error, Result};
 use crate::key;
 use crate::record::{Facts, Kind, Record};
@@ -66,7 +67,7 @@ pub fn facts(started_at: Option<f64>, note: Option<&str>) -> Facts<'_> {
 
 /// An answer's content: a value's JSON, a response's bytes, or nothing if the answer is lost.
 pub enum Body<'env> {
-    Json(String),
+    Json(Text),
     Bytes(Uint8ArraySlice<'env>),
     Lost,
 }
@@ -76,7 +77,7 @@ impl FromNapiValue for Body<'_> {
         // SAFETY: the caller's promise about both handles is passed on.
         let value = unsafe { Unknown::from_napi_value(env, value)? };
         match value.get_type()? {
-            ValueType::String => String::from_unknown(value).map(Self::Json),
+            ValueType::String => Text::from_unknown(value).map(Self::Json),
             ValueType::Undefined => Ok(Self::Lost),
             _ => Uint8ArraySlice::from_unknown(value).map(Self::Bytes),
         }

@@ -7,7 +7,7 @@ use napi_derive::napi;
 use serde::Deserialize;
 
 use super::arguments::{self, Body};
-use super::{Finding, Result, finding};
+use super::{Finding, Result, Text, finding};
 use crate::error::Error;
 use crate::key::{self, Naming};
 use crate::record::{Codec, Facts, Kind, Protection, Record, foreign};
@@ -39,8 +39,8 @@ pub fn create_format(options: String, secrets: Vec<Uint8ArraySlice>) -> Result<E
 }
 
 #[napi(catch_unwind)]
-pub fn row_key(format: &External<Format>, scope: Unknown, key: Unknown) -> Result<String> {
-    Ok(format.naming.row_key(arguments::storage_key(scope, key)?))
+pub fn row_key(format: &External<Format>, scope: Unknown, key: Unknown) -> Result<Text> {
+    Ok(Text(format.naming.row_key(arguments::storage_key(scope, key)?)))
 }
 
 #[napi(catch_unwind)]
@@ -52,22 +52,22 @@ pub fn row_key_of_storage_key(format: &External<Format>, storage_key: Unknown) -
 #[napi(catch_unwind)]
 pub fn encode_reservation(
     format: &External<Format>,
-    row_key: String,
+    row_key: Text,
     fingerprint: Option<String>,
     started_at: Option<f64>,
     note: Option<String>,
     scope: Option<String>,
-) -> Result<String> {
+) -> Result<Text> {
     let scope_hash = &scope.as_deref().map(key::scope_hash).unwrap_or_default();
     let facts = Facts { scope_hash, ..arguments::facts(started_at, note.as_deref()) };
     let record = Record::marker(Kind::Pending, fingerprint.as_deref().unwrap_or_default());
-    Ok(format.codec.encode(&row_key, &record.with_facts(facts))?)
+    Ok(Text(format.codec.encode(&row_key, &record.with_facts(facts))?))
 }
 
 #[napi(catch_unwind)]
 pub fn encode_answer(
     format: &External<Format>,
-    row_key: String,
+    row_key: Text,
     fingerprint: Option<String>,
     #[napi(ts_arg_type = "string | Uint8Array | undefined")] body: Body,
     head: Option<String>,
@@ -75,11 +75,11 @@ pub fn encode_answer(
     started_at: Option<f64>,
     note: Option<String>,
     scope: Option<String>,
-) -> Result<String> {
+) -> Result<Text> {
     let scope_hash = &scope.as_deref().map(key::scope_hash).unwrap_or_default();
     let facts = Facts { scope_hash, ..arguments::facts(started_at, note.as_deref()) };
     let record = body.record(fingerprint.as_deref(), head.as_deref(), status);
-    encode_checked(format, &row_key, &record.with_facts(facts))
+    encode_checked(format, &row_key, &record.with_facts(facts)).map(Text)
 }
 
 /// The answer to put in place of `stored`, which was sealed for `bound_key`. Nothing if that is an
@@ -126,12 +126,12 @@ fn check_size(bytes: usize) -> Result<()> {
 #[napi(catch_unwind)]
 pub fn judge(
     format: &External<Format>,
-    row_key: String,
-    stored: String,
+    row_key: Text,
+    stored: Text,
     lapsed: bool,
     fingerprint: Option<String>,
     mode: u32,
-) -> Result<Either<String, Finding>> {
+) -> Result<Either<Text, Finding>> {
     let request = arguments::request(fingerprint.as_deref(), mode);
     let judge = |record: &Record| replay::judge(record, lapsed, request);
     Ok(finding(format.codec.decode(&row_key, &stored, judge)?))

@@ -10,7 +10,7 @@ use napi::bindgen_prelude::{Either, Either3, External, PromiseRaw, Unknown, spaw
 use napi_derive::napi;
 
 use super::arguments::{self, Body, whole};
-use super::{Finding, Result, finding};
+use super::{Finding, Result, Text, finding};
 use crate::error::Error;
 use crate::store::memory::{Acquired, Memory, sweep_in_background};
 use crate::store::{self, Lease, Reply};
@@ -94,7 +94,7 @@ pub fn memory_acquire(
     fingerprint: Option<String>,
     started_at: f64,
     note: Option<String>,
-) -> Result<Either3<bool, String, Finding>> {
+) -> Result<Either3<bool, Text, Finding>> {
     let key = arguments::storage_key(scope, key)?;
     let mut digits = itoa::Buffer::new();
     let lease =

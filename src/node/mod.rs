@@ -9,12 +9,14 @@ mod fingerprint;
 mod memory;
 mod request;
 mod sqlite;
+mod text;
 
 use napi::bindgen_prelude::{Buffer, Either};
 use napi_derive::napi;
 
 use crate::error::Error;
 use crate::replay::Verdict;
+use text::Text;
 
 /// The status of a napi error becomes the `code` of the JavaScript one.
 type Result<T> = napi::Result<T, &'static str>;
@@ -38,10 +40,10 @@ pub struct Finding {
     pub body: Option<Buffer>,
 }
 
-fn finding(verdict: Verdict) -> Either<String, Finding> {
+fn finding(verdict: Verdict) -> Either<Text, Finding> {
     let only = |verdict| Finding { verdict, ..Finding::default() };
     Either::B(match verdict {
-        Verdict::Value { json, metadata } if metadata.is_empty() => return Either::A(json),
+        Verdict::Value { json, metadata } if metadata.is_empty() => return Either::A(Text(json)),
         Verdict::Value { json, metadata } => {
             Finding { json: Some(json), head: Some(metadata), ..only("value") }
         }

@@ -7,7 +7,7 @@ use napi::bindgen_prelude::{External, FnArgs, Function, PromiseRaw};
 use napi_derive::napi;
 use serde::de::DeserializeOwned;
 
-use super::Result;
+use super::{Result, Text};
 use crate::error::{self, Error};
 use crate::store::sqlite::{Cell, Database, Param, Table, Worker};
 use crate::store::{self, Reply};
@@ -24,12 +24,12 @@ pub fn sqlite_apply<'env>(
     env: &'env Env,
     worker: &External<Worker>,
     ops: String,
-) -> napi::Result<PromiseRaw<'env, String>> {
+) -> napi::Result<PromiseRaw<'env, Text>> {
     let submitted = worker.submit(ops);
     env.spawn_future(async {
         let dropped = |_| Error::store("SQLITE_ERROR", "the database's thread dropped the call");
         let replies = async { submitted?.await.map_err(dropped) }.await;
-        Ok(replies.unwrap_or_else(|error| store::to_json(&Reply::from(error))))
+        Ok(Text(replies.unwrap_or_else(|error| store::to_json(&Reply::from(error)))))
     })
 }
 
