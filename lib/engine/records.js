@@ -57,6 +57,8 @@ class Records {
   /** How many records every walk so far has passed, to show progress by. */
   scanned = 0;
   #layout;
+  /** @type {{ startedAt: number, scope?: string, record: string }} */
+  #lastBare = { startedAt: -1, scope: undefined, record: '' };
   /** @type {Format | undefined} */
   #otherFormat;
   #reserver;
@@ -126,8 +128,24 @@ class Records {
    * @param {number} startedAt
    */
   encodeReservation(request, rowKey, startedAt) {
-    const hidden = this.hiddenNamesOf(request, rowKey);
-    return native.encodeReservation(this.format, rowKey, request.fingerprint, startedAt, noteOf(request), hidden?.scope, hidden?.name);
+    const note = noteOf(request);
+    const { scope, name } = this.hiddenNamesOf(request, rowKey) ?? {};
+    const { fingerprint } = request;
+    // With no seal, those that hold only a start and a scope are the same for every key.
+    const isBare = !fingerprint && !note && !name && !this.#layout.secret;
+    const last = this.#lastBare;
+    if (isBare && last.startedAt === startedAt && last.scope === scope) return last.record;
+    const record = native.encodeReservation(
+      this.format,
+      rowKey,
+      fingerprint,
+      startedAt,
+      note,
+      scope,
+      name,
+    );
+    if (isBare) this.#lastBare = { startedAt, scope, record };
+    return record;
   }
 
   /** @param {Request} request */
