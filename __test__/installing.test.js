@@ -5,7 +5,8 @@
 const fs = require('node:fs');
 const os = require('node:os');
 const path = require('node:path');
-const { ROOT, node, outcomeOf, run, tool } = require('./support/commands');
+const { ROOT, node, outcomeOf, tool } = require('./support/commands');
+const { install, pack } = require('./support/package');
 
 jest.setTimeout(180_000);
 
@@ -17,27 +18,15 @@ const bare = { cwd: path.join(directory, 'bare') };
 const full = { cwd: path.join(directory, 'full') };
 let tarball;
 
-async function install({ cwd }, neighbours) {
+async function setUp({ cwd }, neighbours) {
   fs.cpSync(path.join(__dirname, 'consumers'), cwd, { recursive: true });
-  fs.writeFileSync(path.join(cwd, 'package.json'), '{}');
-  await run('npm', ['install', '--ignore-scripts', '--offline', '--no-audit', tarball], { cwd });
-  for (const name of neighbours) {
-    fs.symlinkSync(path.join(ROOT, 'node_modules', name), path.join(cwd, 'node_modules', name));
-  }
-}
-
-// As a release does, without `prepare`: npm 10 would run it even with --ignore-scripts.
-async function pack(cwd) {
-  const filter = (from) => !['.git', 'node_modules', 'target'].includes(path.relative(ROOT, from));
-  fs.cpSync(ROOT, cwd, { recursive: true, dereference: true, filter });
-  await run('npm', ['pkg', 'delete', 'scripts.prepare'], { cwd });
-  return path.join(cwd, await run('npm', ['pack', '--silent'], { cwd }));
+  await install(tarball, cwd, neighbours);
 }
 
 beforeAll(async () => {
   tarball = await pack(path.join(directory, 'source'));
-  await install(bare, []);
-  await install(full, ['@opentelemetry', '@types', 'express', 'ioredis', 'redis', ...SQL_CLIENTS]);
+  await setUp(bare, []);
+  await setUp(full, ['@opentelemetry', '@types', 'express', 'ioredis', 'redis', ...SQL_CLIENTS]);
 });
 
 afterAll(() => fs.rmSync(directory, { recursive: true }));

@@ -1,0 +1,172 @@
+'use strict';
+
+const { once } = require('node:events');
+const { PassThrough, Readable } = require('node:stream');
+const { MemoryAdapter, createIdempotencyStore } = require('../..');
+const { gate, sleep, until, untilState, warnings } = require('../support');
+const { HOSTS, HOST_SETUPS, serveOn } = require('../support/hosts');
+const { outcomes } = require('../support/http');
+
+const KEY = { key: 'key-1' };
+const SHORT_LEASE = { inFlightTtlMs: 300 };
+
+const fail = () => {
+  throw new Error('declined');
+};
+
+/** A handler that does `first` on its first run, and afterwards says whether it is a recovery. */
+function firstThenRecovered(first) {
+  let runs = 0;
+  return (call) => (runs++ === 0 ? first(call) : { json: { recovered: call.context.recovered } });
+}
+
+/** The first answer to a retry that is not "in flight". */
+async function settledAnswer(post) {
+  let answer;
+  await until(async () => (answer = await post()).code !== 'IN_FLIGHT');
+  return answer;
+}
+
+describe.each(HOST_SETUPS)('on %s with %s', (host, _speed, createStore) => {
+  const serve = (first, options, app) =>
+    serveOn(host, { store: createStore(options), handle: firstThenRecovered(first), ...app });
+
+  test.each([
+    ['a throw', fail, 500],
+    ['a refusal', () => ({ status: 402, json: {} }), 402],
+    ['release()', ({ context }) => (context.release(), { json: {} }), 201],
+  ])('%s frees the key', async (_what, first, status) => {
+    const post = await serve(first);
+    expect([(await post()).status, (await post()).text]).toEqual([status, '{"recovered":false}']);
+  });
+
+  test('keep() stores a refusal', async () => {
+    const post = await serve(({ context }) => (context.keep(), { status: 402, json: { why: 'funds' } }));
+    await post();
+    expect(await post()).toMatchObject({ status: 402, text: '{"why":"funds"}', isReplay: true });
+  });
+
+  test('a throw after keep() does not run again', async () => {
+    const post = await serve(({ context }) => (context.keep(), fail()));
+    const expected = host === 'Koa' || host === 'fetch' ? 410 : 'replay';
+    expect([await outcomes(post, [{}, {}]), post.runs()]).toEqual([[500, expected], 1]);
+  });
+
+  test('a throw after abandon() holds the key, and the next run is a recovery', async () => {
+    const post = await serve(({ context }) => (context.abandon(), fail()), SHORT_LEASE);
+    expect([(await post()).status, (await settledAnswer(post)).text]).toEqual([500, '{"recovered":true}']);
+  });
+
+  // Elsewhere the handler itself serialises, and so it throws.
+  if (/Fastify|Nest|Koa/.test(host)) {
+    test('a result that cannot be serialised does not run again', async () => {
+      warnings();
+      const post = await serve(() => ({ json: { amount: 1n } }));
+      const expected = host === 'Koa' ? 410 : 'replay';
+      expect([await outcomes(post, [{}, {}]), post.runs()]).toEqual([[500, expected], 1]);
+    });
+  }
+
+  test.each([
+    ['JSON', () => ({ json: { paid: true } }), '{"paid":true}'],
+    ['nothing', () => ({ status: 204 }), ''],
+    ['a stream', () => ({ stream: Readable.from([Buffer.from('a'), Buffer.from('b')]) }), 'ab'],
+  ])('a client leaves, and a handler that outlasts its lease gives %s', async (_what, answer, text) => {
+    const finish = gate();
+    const post = await serve(() => finish.then(answer), SHORT_LEASE);
+    const first = post();
+    await until(post.runs);
+    first.leave();
+    await sleep(450);
+    expect((await post()).code).toBe('IN_FLIGHT');
+    finish.open();
+    expect([await settledAnswer(post), post.runs()]).toMatchObject([{ isReplay: true, text }, 1]);
+  });
+
+  test('a client leaves, and the handler then fails: the retry runs', async () => {
+    const finish = gate();
+    const post = await serve(() => finish.then(fail));
+    const first = post();
+    await until(post.runs);
+    first.leave();
+    await sleep(20).then(finish.open);
+    expect((await settledAnswer(post)).text).toBe('{"recovered":false}');
+  });
+
+  test('a stream that breaks is never replayed as whole, and does not run again', async () => {
+    const stream = new PassThrough();
+    const post = await serve(() => (stream.write('half'), { stream }));
+    const first = post();
+    await once(first.request, 'response');
+    stream.destroy(new Error('The disk failed'));
+    await first.catch(() => {});
+    expect([(await settledAnswer(post)).status, post.runs()]).toEqual([410, 1]);
+  });
+
+  test('an endless stream is stopped when its client leaves', async () => {
+    const stream = new Readable({ read: () => void setImmediate(() => stream.push('x'.repeat(1000))) });
+    const post = await serve(() => ({ stream }), {}, { options: { maxBodyBytes: 100_000 } });
+    const first = post();
+    await once(first.request, 'response');
+    first.leave();
+    // Nest's Express adapter only pipes, which stops reading but leaves the stream open.
+    await until(() => stream.destroyed || stream.isPaused());
+    expect([(await settledAnswer(post)).status, post.runs()]).toEqual([410, 1]);
+  });
+
+  test('a stream that goes silent after its client has left gives 410', async () => {
+    const stream = new PassThrough();
+    const post = await serve(() => (stream.write('half'), { stream }), SHORT_LEASE);
+    const first = post();
+    await once(first.request, 'response');
+    first.leave();
+    expect([(await settledAnswer(post)).status, post.runs()]).toEqual([410, 1]);
+  });
+
+  test.each([
+    ['succeeds', () => ({ json: { paid: true } })],
+    ['fails', fail],
+  ])('after a timeout, a handler that %s never runs again unflagged', async (how, end) => {
+    const finish = gate();
+    const post = await serve(() => finish.then(end), SHORT_LEASE, { timeoutMs: 100 });
+    expect([408, 503, 504]).toContain((await post()).status);
+    // Express cannot see a handler end, so there the lease runs out.
+    if (host !== 'Express') await sleep(450);
+    expect((await post()).code).toBe('IN_FLIGHT');
+    finish.open();
+    // A timeout around a fetch handler is out of sight, so the handler's own end counts.
+    const own = how === 'fails' ? '{"recovered":false}' : '{"paid":true}';
+    expect((await settledAnswer(post)).text).toBe(host === 'fetch' ? own : '{"recovered":true}');
+  });
+});
+
+describe.each(HOSTS)('on %s', (host) => {
+  test('a store that is down gives 503, and nothing runs', async () => {
+    class DownAdapter extends MemoryAdapter {
+      reserve = async () => fail();
+    }
+    const store = createIdempotencyStore({ adapter: new DownAdapter(), onEvent() {} });
+    const post = await serveOn(host, { store });
+    expect([await post(), post.runs()]).toMatchObject([{ status: 503, code: 'STORE_UNAVAILABLE' }, 0]);
+  });
+
+  test('a client that leaves in the middle of its body reserves nothing', async () => {
+    const post = await serveOn(host, { options: { scope: () => sleep(10, '') } });
+    const first = post({ body: '{"amount', isOpen: true });
+    await sleep(40).then(first.leave);
+    await untilState(post.store, KEY, 'absent');
+    expect([(await post()).text, post.runs()]).toEqual(['{"run":1}', 1]);
+  });
+
+  test('a client that leaves while the key is being reserved gives it back', async () => {
+    const [reached, finish] = [gate(), gate()];
+    class LateAdapter extends MemoryAdapter {
+      reserve = (...args) => (reached.open(), finish.then(() => super.reserve(...args)));
+    }
+    const post = await serveOn(host, { store: createIdempotencyStore({ adapter: new LateAdapter() }) });
+    const first = post();
+    await reached.then(first.leave);
+    await sleep(100).then(finish.open);
+    expect([(await settledAnswer(post)).text, post.runs()]).toEqual(['{"run":1}', 1]);
+  });
+});

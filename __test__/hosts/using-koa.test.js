@@ -1,0 +1,45 @@
+'use strict';
+
+const { bodyParser } = require('@koa/bodyparser');
+const Koa = require('koa');
+const { idempotency } = require('../../koa');
+const { SPEEDS, outcomes, serve } = require('../support/http');
+
+describe.each(SPEEDS)('with %s', (_speed, createStore) => {
+  const guard = () => idempotency(createStore(), { scope: false });
+  const listen = (...chain) => serve(chain.reduce((app, it) => app.use(it), new Koa()).callback());
+
+  test('outer middleware meets an object again, and wraps it once', async () => {
+    const envelope = async (ctx, next) => (await next(), (ctx.body = { id: ctx.body.id, wrapped: true }));
+    const post = await listen(envelope, guard(), (ctx) => (ctx.body = { id: 1 }));
+    const text = '{"id":1,"wrapped":true}';
+    expect([await post(), await post()]).toMatchObject([{ text }, { text, isReplay: true }]);
+  });
+
+  test.each([
+    ['a status alone', (ctx) => (ctx.status = 201), 'Created'],
+    ['a Response', (ctx) => (ctx.body = new Response('a', { status: 201 })), 'a'],
+    ['a Blob', (ctx) => ((ctx.body = new Blob(['a'])), (ctx.status = 201)), 'a'],
+    ['a web stream', (ctx) => ((ctx.body = new Blob(['a']).stream()), (ctx.status = 201)), 'a'],
+    ['the raw response', (ctx) => ((ctx.respond = false), void setTimeout(() => ctx.res.writeHead(201).end('a'), 5)), 'a'],
+  ])('an answer by %s is replayed', async (_how, handler, text) => {
+    const post = await listen(guard(), handler);
+    const answer = { status: 201, text };
+    expect([await post(), await post()]).toMatchObject([answer, { ...answer, isReplay: true }]);
+  });
+
+  test('a path with no route leaves its key free', async () => {
+    expect(await outcomes(await listen(guard()), [{}, {}])).toEqual([404, 404]);
+  });
+
+  test('before the parser, it leaves the body to be parsed', async () => {
+    const post = await listen(guard(), bodyParser(), (ctx) => (ctx.body = ctx.request.body));
+    expect((await post()).text).toBe('{"amount":1}');
+    expect(await outcomes(post, [{}, { json: {} }])).toEqual(['replay', 422]);
+  });
+
+  test('two guards act as one', async () => {
+    const once = guard();
+    expect(await outcomes(await listen(once, once, (ctx) => (ctx.body = 'a')), [{}, {}])).toEqual([200, 'replay']);
+  });
+});

@@ -1,0 +1,107 @@
+'use strict';
+
+// Hono and `withIdempotency`, called as Bun or a test calls them: with no Node server in between.
+
+const zlib = require('node:zlib');
+const { Hono } = require('hono');
+const { stream } = require('hono/streaming');
+const { timeout } = require('hono/timeout');
+const { withIdempotency } = require('../../fetch');
+const { idempotency } = require('../../hono');
+const { gate, untilState } = require('../support');
+const { SPEEDS, serve } = require('../support/http');
+
+const SHARED = { scope: false };
+
+const requestOf = (body = '{"amount":1}') =>
+  new Request('http://shop.example/pay', {
+    method: 'POST',
+    headers: { 'Idempotency-Key': 'key-1', 'Content-Type': 'application/json' },
+    body,
+  });
+
+async function shown(handler, body) {
+  const response = await handler(requestOf(body));
+  return [response.status, await response.text(), response.headers.has('Idempotency-Replayed')];
+}
+
+describe.each(SPEEDS)('with %s', (_speed, createStore) => {
+  describe('withIdempotency', () => {
+    test('passes on `this` and the other arguments', async () => {
+      const handler = jest.fn(() => new Response());
+      const [self, request] = [{}, requestOf()];
+      await withIdempotency(createStore(), handler, SHARED).call(self, request, 1, 2);
+      expect([handler.mock.contexts, handler.mock.calls]).toEqual([[self], [[request, 1, 2]]]);
+    });
+
+    test('replays a response whose headers cannot be changed', async () => {
+      const options = { ...SHARED, storeResponse: () => true };
+      const handler = withIdempotency(createStore(), () => Response.redirect('http://shop.example/done', 303), options);
+      await handler(requestOf());
+      const { status, headers } = await handler(requestOf());
+      expect([status, headers.get('Location')]).toEqual([303, 'http://shop.example/done']);
+    });
+
+    test('replays a proxied response as the bytes that fetch decoded', async () => {
+      const { port } = await serve((_req, res) => res.setHeader('Content-Encoding', 'gzip').end(zlib.gzipSync('paid')));
+      const handler = withIdempotency(createStore(), () => fetch(`http://127.0.0.1:${port}`), SHARED);
+      expect(await shown(handler)).toEqual([200, 'paid', false]);
+      const retry = await handler(requestOf());
+      expect([await retry.text(), retry.headers.get('Content-Encoding')]).toEqual(['paid', null]);
+    });
+
+    test('stores a stream that nobody reads', async () => {
+      const [store, finish] = [createStore(), gate()];
+      const start = async (output) => (output.enqueue(await finish), output.close());
+      const handler = withIdempotency(store, () => new Response(new ReadableStream({ start })), SHARED);
+      await handler(requestOf());
+      finish.open(Buffer.from('paid'));
+      await untilState(store, { key: 'key-1' }, 'completed');
+      expect(await shown(handler)).toEqual([200, 'paid', true]);
+    });
+
+    test('does not run again a handler that returned no response', async () => {
+      const handler = withIdempotency(createStore(), () => {}, SHARED);
+      expect([await handler(requestOf()), (await handler(requestOf())).status]).toEqual([undefined, 410]);
+    });
+
+    test('refuses a body that was read before it', async () => {
+      const request = requestOf();
+      await request.text();
+      const response = await withIdempotency(createStore(), () => new Response(), SHARED)(request);
+      expect((await response.json()).code).toBe('IDEMPOTENCY_BODY_UNAVAILABLE');
+    });
+  });
+
+  describe('Hono', () => {
+    const appOf = (...chain) => new Hono().post('/pay', ...chain).fetch;
+    const guard = (store = createStore()) => idempotency(store, SHARED);
+    const echo = async (c) => c.json(await c.req.json());
+
+    test.each(['json', 'text', 'arrayBuffer', 'blob'])('compares a body that middleware read as %s', async (how) => {
+      const app = appOf(async (c, next) => (await c.req[how](), next()), guard(), echo);
+      expect(await shown(app)).toEqual([200, '{"amount":1}', false]);
+      expect([(await shown(app, '{ "amount": 1 }'))[2], (await shown(app, '{}'))[0]]).toEqual([true, 422]);
+    });
+
+    test('leaves the raw request for the handler to read', async () => {
+      const app = appOf(guard(), async (c) => c.text(await c.req.raw.text()));
+      expect(await shown(app)).toEqual([200, '{"amount":1}', false]);
+    });
+
+    test('replays stream()', async () => {
+      const app = appOf(guard(), (c) =>
+        stream(c, async (output) => {
+          for (const part of ['a', 'b']) await output.sleep(5).then(() => output.write(part));
+        }),
+      );
+      expect([await shown(app), await shown(app)]).toEqual([[200, 'ab', false], [200, 'ab', true]]);
+    });
+
+    test('abandons the key if a timeout inside the guard answers', async () => {
+      const store = createStore({ inFlightTtlMs: 100 });
+      expect((await shown(appOf(guard(store), timeout(10), gate)))[0]).toBe(504);
+      await untilState(store, { key: 'key-1' }, 'abandoned');
+    });
+  });
+});
