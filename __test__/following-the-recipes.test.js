@@ -10,7 +10,7 @@ const path = require('node:path');
 const { Queue } = require('bullmq');
 const Stripe = require('stripe');
 const { createIdempotencyStore, httpIdempotency } = require('..');
-const { freePort } = require('../harness/processes');
+const { freePorts } = require('../harness/processes');
 const { defer, open, sleep, until } = require('./support');
 const { ROOT, node, outcomeOf, tool } = require('./support/commands');
 const { app, send, serve } = require('./support/http');
@@ -56,7 +56,7 @@ function launch(args, env) {
 }
 
 async function launchServer(args, env) {
-  const port = await freePort();
+  const [port] = await freePorts(1);
   const output = launch(args, { ...env, PORT: port });
   const ping = { method: 'OPTIONS', body: null };
   await until(() => (output(), send(port, ping).catch(() => sleep(50))));

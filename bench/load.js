@@ -7,7 +7,7 @@ const { HOST } = require('../harness/servers');
 const { newKey, quantile } = require('./work');
 
 /** Sends `count` requests with fresh keys over kept connections, and checks every answer. */
-async function load(port, { count, connections, body }) {
+async function load(port, { count, connections, body, answerText }) {
   const latencies = [];
   const head = `POST /pay HTTP/1.1\r\nHost: bench\r\nContent-Type: application/json\r\nContent-Length: ${body.length}`;
   let left = count;
@@ -26,7 +26,7 @@ async function load(port, { count, connections, body }) {
     socket.on('data', (text) => {
       answer += text;
       if (!answer.endsWith('}')) return;
-      if (!answer.startsWith('HTTP/1.1 201') || !answer.includes(key))
+      if (!answer.startsWith('HTTP/1.1 201') || !answer.includes(answerText ?? key))
         return reject(new Error(answer));
       latencies.push(performance.now() - sentAt);
       send();

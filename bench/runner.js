@@ -40,8 +40,8 @@ async function trial(kind, settings, inspect) {
   }
 }
 
-async function expressTrial(settings, work) {
-  const child = new Child(require.resolve('./express-server'), settings);
+async function serverTrial(program, settings, work) {
+  const child = new Child(require.resolve(program), settings);
   try {
     const port = await child.next();
     await load(port, work);
@@ -51,6 +51,9 @@ async function expressTrial(settings, work) {
     await child.kill();
   }
 }
+
+const expressTrial = (settings, work) => serverTrial('./express-server', settings, work);
+const hostTrial = (settings, work) => serverTrial('./host-server', settings, work);
 
 /** The median of each figure. */
 function medians(runs) {
@@ -79,4 +82,4 @@ function printTable(title, head, rows) {
 /** A figure, and how it compares with the baseline's. */
 const against = (value, base) => `${shown(value)} (${(value / base).toFixed(2)}x)`;
 
-module.exports = { ROUNDS, against, alternate, expressTrial, medians, printTable, trial };
+module.exports = { ROUNDS, against, alternate, expressTrial, hostTrial, medians, printTable, trial };

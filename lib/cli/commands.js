@@ -116,6 +116,7 @@ const COMMANDS = {
             EXPIRES: (it) => it.expiresAt,
             REQUEST: (it) => it.request,
             SCOPE: (it) => it.scope,
+            FUNCTION: (it) => it.name,
             KEY: (it) => it.key,
             ID: (it) => it.id,
             METADATA: (it) => it.metadata,
