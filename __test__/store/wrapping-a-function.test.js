@@ -59,7 +59,7 @@ describe.each([...MAIN.map((kind) => [kind, {}]), ['sqlite', { hashKeys: true }]
       for (const tenant of ['acme', 'acme/eu', 'acme2']) await charge({ ...ORDER, tenant });
       const [entry, ...others] = await listed(store, { scope: 'acme' });
       expect([entry.name, others, (await store.inspect(entry)).state]).toEqual(['charge', [], 'completed']);
-      expect(await store.forgetScope('acme')).toMatchObject({ deleted: 1 });
+      expect(await store.forgetScope('acme')).toMatchObject({ forgotten: 1 });
       expect(await listed(store)).toHaveLength(2);
     });
 
