@@ -2,6 +2,7 @@
 
 const {
   MemoryAdapter,
+  MysqlAdapter,
   PostgresAdapter,
   RedisAdapter,
   SqliteAdapter,
@@ -25,6 +26,7 @@ module.exports = {
   SqliteAdapter,
   RedisAdapter,
   PostgresAdapter,
+  MysqlAdapter,
   IdempotencyError,
   IdempotencyInFlightError,
   InvalidIdempotencyKeyError,

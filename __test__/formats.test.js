@@ -43,6 +43,13 @@ const LOADERS = {
     await client.query(insert, [JSON.stringify(fixture(`postgres-${form}`))]);
     return new oncekey.PostgresAdapter(client, { table: form });
   },
+  async mysql(form) {
+    const { client } = await open('mysql');
+    await client.query(`DROP TABLE IF EXISTS ${form}`);
+    const dump = fs.readFileSync(path.join(FIXTURES, '..', 'format-1-mysql', `${form}.sql`), 'utf8');
+    for (const statement of dump.trim().split(/;\n/)) await client.query(statement);
+    return new oncekey.MysqlAdapter(client, { table: form });
+  },
   adapter(form) {
     const adapter = new MapAdapter();
     for (const [key, entry] of Object.entries(fixture(`adapter-${form}`))) {

@@ -11,7 +11,7 @@ const { install, pack } = require('./support/package');
 jest.setTimeout(180_000);
 
 const SQL_CLIENTS =
-  '@prisma better-sqlite3 drizzle-orm knex kysely pg postgres sequelize typeorm'.split(' ');
+  '@prisma better-sqlite3 drizzle-orm knex kysely mysql2 pg postgres sequelize typeorm'.split(' ');
 
 const directory = fs.mkdtempSync(path.join(os.tmpdir(), 'oncekey-package-'));
 const bare = { cwd: path.join(directory, 'bare') };
@@ -36,7 +36,7 @@ test('it brings no other package, and exports only what is documented', async ()
   expect(installed.filter((name) => !name.startsWith('.'))).toEqual(['oncekey']);
   const names = await node(['-p', 'Object.keys(require("oncekey")).sort().join(" ")'], bare);
   expect(names).toBe(
-    'IdempotencyError IdempotencyInFlightError InvalidIdempotencyKeyError MemoryAdapter ' +
+    'IdempotencyError IdempotencyInFlightError InvalidIdempotencyKeyError MemoryAdapter MysqlAdapter ' +
       'PostgresAdapter RedisAdapter SqliteAdapter createIdempotencyStore httpIdempotency ' +
       'idempotencyKey vault',
   );

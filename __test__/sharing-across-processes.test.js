@@ -29,7 +29,7 @@ describe.each(SHARED)('on %s', (kind) => {
   });
 });
 
-describe.each(['ioredis', 'postgres'])('on %s', (kind) => {
+describe.each(['ioredis', 'postgres', 'mysql'])('on %s', (kind) => {
   async function relayedFleet(options) {
     const { place, server, runs } = await fleet(kind);
     const relay = await Relay.to(place.port);

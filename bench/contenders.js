@@ -2,7 +2,7 @@
 
 // Each gives `execute(key, handler)` on a place, with its package's defaults.
 
-const { ioredis, openPlace, postgresPool } = require('../harness/backends');
+const { ioredis, mysqlPool, openPlace, postgresPool } = require('../harness/backends');
 const { lastRelease } = require('../harness/last-release');
 const { HOST } = require('../harness/servers');
 
@@ -34,6 +34,11 @@ const CONTENDERS = {
 
   'plain better-sqlite3'({ file }) {
     const adapter = require('./plain-sqlite').plainSqliteAdapter(file);
+    return viaStore(require('tenant-idempotency').createIdempotencyStore({ adapter }));
+  },
+
+  async 'plain mysql2'({ port, name }) {
+    const adapter = await require('./plain-mysql').plainMysqlAdapter(mysqlPool(port), name);
     return viaStore(require('tenant-idempotency').createIdempotencyStore({ adapter }));
   },
 

@@ -5,7 +5,7 @@
 const fs = require('node:fs');
 const os = require('node:os');
 const path = require('node:path');
-const { createPlace, ioredis, postgresPool } = require('../harness/backends');
+const { createPlace, ioredis, sqlOf } = require('../harness/backends');
 const { Child } = require('../harness/child');
 const { load } = require('./load');
 const { quantile } = require('./work');
@@ -17,8 +17,8 @@ async function clear({ kind, port, name }) {
   if (kind === 'ioredis') {
     const client = ioredis(port);
     await client.flushall().finally(() => client.disconnect());
-  } else if (kind === 'postgres') {
-    const pool = postgresPool(port);
+  } else if (kind === 'postgres' || kind === 'mysql') {
+    const { pool } = sqlOf({ kind, port });
     await pool.query(`DROP TABLE ${name}`).finally(() => pool.end());
   }
 }

@@ -5,8 +5,11 @@
 const { randomUUID } = require('node:crypto');
 const path = require('node:path');
 const { FullAdapter } = require('./full-adapter');
+const { mysqlConnection } = require('./mysql');
 const { PLAIN_COMMANDS } = require('./redis');
 const { HOST, ports } = require('./servers');
+
+const SQL_SERVERS = ['postgres', 'pgbouncer', 'mysql'];
 
 const ignore = () => {};
 
@@ -16,6 +19,16 @@ const oncekeyOf = ({ library = '..' }) => require(library);
 function postgresPool(port, options) {
   const { Pool } = require('pg');
   return new Pool({ host: HOST, port, user: 'oncekey', database: 'postgres', ...options });
+}
+
+const mysqlPool = (port, options) => require('mysql2/promise').createPool({ ...mysqlConnection(port), ...options });
+
+/** The pool of a place in an SQL server, and the class of its adapter. */
+function sqlOf(place, poolOptions) {
+  const { MysqlAdapter, PostgresAdapter } = oncekeyOf(place);
+  return place.kind === 'mysql'
+    ? { pool: mysqlPool(place.port, poolOptions), Adapter: MysqlAdapter }
+    : { pool: postgresPool(place.port, poolOptions), Adapter: PostgresAdapter };
 }
 
 function ioredis(port, options) {
@@ -45,11 +58,11 @@ async function onNodeRedis(place, options) {
   return onRedis(client, place, () => client.destroy());
 }
 
-function onPostgres(place) {
-  const { PostgresAdapter } = oncekeyOf(place);
-  const client = postgresPool(place.port);
-  const adapter = new PostgresAdapter(client, { table: place.name, hashKeys: place.hashKeys });
-  return { client, adapter, close: () => client.end() };
+function onSql(place) {
+  const { pool, Adapter } = sqlOf(place);
+  const adapter = new Adapter(pool, { table: place.name, hashKeys: place.hashKeys });
+  // mysql2 rejects if one of its connections broke as it ended.
+  return { client: pool, adapter, close: () => pool.end().catch(ignore) };
 }
 
 function onHandle(client, place) {
@@ -99,15 +112,16 @@ const OPENERS = {
     const client = await require('redis').createCluster({ rootNodes }).connect();
     return onRedis(client, place, () => client.destroy());
   },
-  postgres: onPostgres,
-  pgbouncer: onPostgres,
+  postgres: onSql,
+  pgbouncer: onSql,
+  mysql: onSql,
 };
 
 function portOf(kind) {
   if (kind.endsWith('cluster')) return ports().cluster[0];
   if (kind.endsWith('twemproxy')) return ports().twemproxy;
   if (kind.endsWith('redis')) return ports().redis;
-  return kind === 'postgres' || kind === 'pgbouncer' ? ports()[kind] : undefined;
+  return SQL_SERVERS.includes(kind) ? ports()[kind] : undefined;
 }
 
 /** `settings` are the adapter's `hashKeys` and `seal`. */
@@ -120,9 +134,9 @@ async function createPlace(kind, directory, settings) {
     port: portOf(kind),
     ...settings,
   };
-  if (kind === 'postgres' || kind === 'pgbouncer') {
-    const pool = postgresPool(place.port);
-    await pool.query(oncekeyOf(place).PostgresAdapter.schemaSql(name)).finally(() => pool.end());
+  if (SQL_SERVERS.includes(kind)) {
+    const { pool, Adapter } = sqlOf(place);
+    await pool.query(Adapter.schemaSql(name)).finally(() => pool.end());
   }
   if (kind === 'better-sqlite3' || kind === 'node:sqlite') {
     const { client, close } = await openPlace(place);
@@ -135,4 +149,4 @@ async function createPlace(kind, directory, settings) {
 /** Gives `{ adapter, client, close }`. */
 const openPlace = async (place) => OPENERS[place.kind](place);
 
-module.exports = { createPlace, ioredis, openPlace, postgresPool };
+module.exports = { createPlace, ioredis, mysqlPool, openPlace, postgresPool, sqlOf };

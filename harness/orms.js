@@ -1,6 +1,6 @@
 'use strict';
 
-// The eight Postgres clients that `saveIn` knows, behind one shape:
+// The clients that `saveIn` knows, behind one shape:
 //
 //   db                            the pool or database object, which is no transaction
 //   transaction(work, isolation)  runs `work(tx)` as that client's users would
@@ -9,7 +9,8 @@
 //   close()
 
 const vm = require('node:vm');
-const { postgresPool } = require('./backends');
+const { mysqlPool, postgresPool } = require('./backends');
+const { mysqlConnection } = require('./mysql');
 const { HOST } = require('./servers');
 
 /** Node's own `require`, which unlike Jest's can load an ES module. */
@@ -17,11 +18,15 @@ const requireEsm = (name) =>
   vm.runInThisContext('process').getBuiltinModule('module').createRequire(__filename)(name);
 
 const ignore = () => {};
-const connectionTo = (port) => ({ host: HOST, port, user: 'oncekey', database: 'postgres' });
-const quietPool = (port, max) =>
-  postgresPool(port, { max })
-    .on('error', ignore)
-    .on('connect', (client) => client.on('error', ignore));
+const isMysql = ({ kind }) => kind === 'mysql';
+const connectionTo = (place) =>
+  isMysql(place) ? mysqlConnection(place.port) : { host: HOST, port: place.port, user: 'oncekey', database: 'postgres' };
+const quietPool = (place, max) =>
+  isMysql(place)
+    ? mysqlPool(place.port, { connectionLimit: max })
+    : postgresPool(place.port, { max })
+        .on('error', ignore)
+        .on('connect', (client) => client.on('error', ignore));
 
 /** For the clients that have no savepoints of their own. */
 const savepointBy = (run) => async (tx, work) => {
@@ -34,32 +39,50 @@ const savepointBy = (run) => async (tx, work) => {
   }
 };
 
-/** Each takes a port and a pool size. An isolation level is given as in SQL, in lower case. */
-const ORMS = {
-  pg(port, max) {
-    const db = quietPool(port, max);
-    const run = (tx, text) => tx.query(text);
-    async function transaction(work, isolation) {
-      const client = await db.connect();
-      try {
-        await client.query(isolation ? `BEGIN ISOLATION LEVEL ${isolation}` : 'BEGIN');
-        const result = await work(client);
-        await client.query('COMMIT');
-        return result;
-      } catch (error) {
-        await client.query('ROLLBACK').catch(ignore);
-        throw error;
-      } finally {
-        client.release();
-      }
-    }
-    return { db, transaction, savepoint: savepointBy(run), run, close: () => db.end() };
-  },
+function prismaOnPostgres(place, max, schema) {
+  const { PrismaPg } = require('@prisma/adapter-pg');
+  const { PrismaClient } = require('@prisma/client');
+  return new PrismaClient({ adapter: new PrismaPg({ ...connectionTo(place), max }, { schema }) });
+}
 
-  'postgres.js'(port, max) {
+/** A Prisma client is generated for one database. This one is from `mysql.prisma`. */
+function prismaOnMysql(place, connectionLimit) {
+  const { PrismaMariaDb } = require('@prisma/adapter-mariadb');
+  const { PrismaClient } = require('.prisma/mysql');
+  return new PrismaClient({ adapter: new PrismaMariaDb({ ...connectionTo(place), connectionLimit }) });
+}
+
+/** pg or mysql2, with no ORM. */
+function bareClient(place, max) {
+  const db = quietPool(place, max);
+  const run = (tx, text) => tx.query(text);
+  async function transaction(work, isolation) {
+    const client = await (isMysql(place) ? db.getConnection() : db.connect());
+    try {
+      if (isolation && isMysql(place)) await client.query(`SET TRANSACTION ISOLATION LEVEL ${isolation}`);
+      await client.query(isolation && !isMysql(place) ? `BEGIN ISOLATION LEVEL ${isolation}` : 'BEGIN');
+      const result = await work(client);
+      await client.query('COMMIT');
+      return result;
+    } catch (error) {
+      await client.query('ROLLBACK').catch(ignore);
+      throw error;
+    } finally {
+      client.release();
+    }
+  }
+  return { db, transaction, savepoint: savepointBy(run), run, close: () => db.end() };
+}
+
+/** Each takes a place and a pool size. An isolation level is given as in SQL, in lower case. */
+const ORMS = {
+  pg: bareClient,
+  mysql2: bareClient,
+
+  'postgres.js'(place, max) {
     // PgBouncer before 1.21 cannot follow named statements.
     const db = requireEsm('postgres').default({
-      ...connectionTo(port),
+      ...connectionTo(place),
       max,
       prepare: false,
       onnotice: ignore,
@@ -74,9 +97,10 @@ const ORMS = {
     };
   },
 
-  kysely(port, max) {
-    const { CamelCasePlugin, Kysely, PostgresDialect, sql } = require('kysely');
-    const dialect = new PostgresDialect({ pool: quietPool(port, max) });
+  kysely(place, max) {
+    const { CamelCasePlugin, Kysely, MysqlDialect, PostgresDialect, sql } = require('kysely');
+    const pool = quietPool(place, max);
+    const dialect = isMysql(place) ? new MysqlDialect({ pool: pool.pool }) : new PostgresDialect({ pool });
     const db = new Kysely({ dialect, plugins: [new CamelCasePlugin()] });
     const run = (tx, text) => sql.raw(text).execute(tx);
     return {
@@ -91,10 +115,10 @@ const ORMS = {
     };
   },
 
-  drizzle(port, max) {
+  drizzle(place, max) {
     const { sql } = require('drizzle-orm');
-    const pool = quietPool(port, max);
-    const db = require('drizzle-orm/node-postgres').drizzle(pool);
+    const pool = quietPool(place, max);
+    const db = require(`drizzle-orm/${isMysql(place) ? 'mysql2' : 'node-postgres'}`).drizzle(pool);
     return {
       db,
       transaction: (work, isolationLevel) =>
@@ -105,10 +129,10 @@ const ORMS = {
     };
   },
 
-  knex(port, max) {
+  knex(place, max) {
     const db = require('knex')({
-      client: 'pg',
-      connection: connectionTo(port),
+      client: isMysql(place) ? 'mysql2' : 'pg',
+      connection: connectionTo(place),
       pool: { min: 0, max },
       log: { warn: ignore, error: ignore },
     });
@@ -122,11 +146,8 @@ const ORMS = {
     };
   },
 
-  prisma(port, max, schema) {
-    const { PrismaPg } = require('@prisma/adapter-pg');
-    const { PrismaClient } = require('@prisma/client');
-    const adapter = new PrismaPg({ ...connectionTo(port), max }, { schema });
-    const db = new PrismaClient({ adapter });
+  prisma(place, max, schema) {
+    const db = isMysql(place) ? prismaOnMysql(place, max) : prismaOnPostgres(place, max, schema);
     const run = async (tx, text) => tx.$executeRawUnsafe(text);
     const LEVELS = { 'repeatable read': 'RepeatableRead', serializable: 'Serializable' };
     const patience = { maxWait: 60_000, timeout: 60_000 };
@@ -140,10 +161,10 @@ const ORMS = {
     };
   },
 
-  async typeorm(port, poolSize) {
+  async typeorm(place, poolSize) {
     const { DataSource } = require('typeorm');
-    const { user: username, ...connection } = connectionTo(port);
-    const db = new DataSource({ type: 'postgres', ...connection, username, poolSize });
+    const { user: username, ...connection } = connectionTo(place);
+    const db = new DataSource({ type: isMysql(place) ? 'mysql' : 'postgres', ...connection, username, poolSize });
     await db.initialize();
     return {
       db,
@@ -155,11 +176,11 @@ const ORMS = {
     };
   },
 
-  sequelize(port, max) {
+  sequelize(place, max) {
     const { Sequelize } = require('sequelize');
-    const { user: username, ...connection } = connectionTo(port);
+    const { user: username, ...connection } = connectionTo(place);
     const db = new Sequelize({
-      dialect: 'postgres',
+      dialect: isMysql(place) ? 'mysql' : 'postgres',
       ...connection,
       username,
       pool: { max },
@@ -176,6 +197,10 @@ const ORMS = {
   },
 };
 
-const openOrm = async (name, port, max = 4, schema = undefined) => ORMS[name](port, max, schema);
+const openOrm = async (name, place, max = 4, schema = undefined) => ORMS[name](place, max, schema);
 
-module.exports = { ORM_NAMES: Object.keys(ORMS), openOrm, requireEsm };
+/** The clients that speak to a kind of place. */
+const ormsOn = (kind) =>
+  Object.keys(ORMS).filter((name) => (isMysql({ kind }) ? !/^(pg|postgres)/.test(name) : name !== 'mysql2'));
+
+module.exports = { ormsOn, openOrm, requireEsm };

@@ -64,6 +64,7 @@ class ProcessGroup {
     fs.closeSync(log);
     this.#children.push(child);
     running.add(child.once('exit', () => running.delete(child)));
+    return child;
   }
 
   /** Writes a settings file that an unprivileged server can read, and gives its path. */

@@ -6,7 +6,7 @@ const { spawnSync } = require('node:child_process');
 const fs = require('node:fs');
 const path = require('node:path');
 
-const PACKAGES = 'redis-server postgresql pgbouncer nutcracker';
+const PACKAGES = 'redis-server postgresql pgbouncer nutcracker mariadb-server';
 const APT = `apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install -y ${PACKAGES}`;
 const DEBIAN_POSTGRES = '/usr/lib/postgresql';
 
@@ -26,6 +26,8 @@ const findAll = () => ({
   postgres: find('postgres'),
   pgbouncer: find('pgbouncer'),
   twemproxy: find('nutcracker'),
+  mysql: find(process.env.ONCEKEY_MYSQL_SERVER ?? 'mariadbd'),
+  installMariadb: find('mariadb-install-db'),
 });
 
 const areAllThere = () => Object.values(findAll()).every(Boolean);
@@ -39,9 +41,9 @@ function programs() {
   if (areAllThere()) return findAll();
   const line =
     process.platform === 'darwin'
-      ? 'brew install redis postgresql pgbouncer twemproxy'
+      ? 'brew install redis postgresql pgbouncer twemproxy mariadb'
       : `sudo sh -c '${APT}'`;
-  throw new Error(`Redis, twemproxy, PostgreSQL and PgBouncer are needed. Run:\n\n  ${line}\n`);
+  throw new Error(`Redis, twemproxy, PostgreSQL, PgBouncer and MariaDB are needed. Run:\n\n  ${line}\n`);
 }
 
 module.exports = { programs };

@@ -1,26 +1,28 @@
 'use strict';
 
 // The servers that all tests share, on free loopback ports: Redis, a Redis Cluster, twemproxy over
-// two Redis shards, PostgreSQL and PgBouncer.
+// two Redis shards, PostgreSQL, PgBouncer and MariaDB.
 
 const { HOST, ProcessGroup, freePorts } = require('./processes');
+const { launchMysql } = require('./mysql');
 const { launchPostgres } = require('./postgres');
 const { programs } = require('./programs');
 const { launchCluster, launchRedis, launchTwemproxy } = require('./redis');
 
 async function launchAll(group) {
-  const free = await freePorts(13);
-  const [redis, postgres, pgbouncer, twemproxy, statsPort] = free.splice(0, 5);
+  const free = await freePorts(14);
+  const [redis, postgres, pgbouncer, twemproxy, statsPort, mysql] = free.splice(0, 6);
   const [cluster, busPorts, shards] = [free.splice(0, 3), free.splice(0, 3), free];
   const outcomes = await Promise.allSettled([
     launchRedis(group, redis),
     launchCluster(group, cluster, busPorts),
     launchTwemproxy(group, twemproxy, statsPort, shards),
     launchPostgres(group, postgres, pgbouncer),
+    launchMysql(group, mysql),
   ]);
   const failed = outcomes.find(({ status }) => status === 'rejected');
   if (failed) throw failed.reason;
-  return { redis, cluster, twemproxy, shards, postgres, pgbouncer };
+  return { redis, cluster, twemproxy, shards, postgres, pgbouncer, mysql };
 }
 
 /** Starts the servers, and names their ports to this process and its children. */

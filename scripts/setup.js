@@ -25,9 +25,8 @@ async function buildBetterSqlite() {
 }
 
 /** The client is plain JavaScript, so a stand-in spares downloading the engine for migrations. */
-async function generatePrismaClient() {
-  const schema = 'examples/prisma/schema.prisma';
-  if (changedAt('node_modules/.prisma/client/index.js') >= changedAt(schema)) return;
+async function generatePrismaClient(schema, output) {
+  if (changedAt(`node_modules/.prisma/${output}/index.js`) >= changedAt(schema)) return;
   const offline = { PRISMA_SCHEMA_ENGINE_BINARY: process.execPath, CHECKPOINT_DISABLE: '1' };
   await run(`npx prisma generate --no-hints --schema ${schema}`, {
     env: { ...process.env, ...offline },
@@ -36,7 +35,7 @@ async function generatePrismaClient() {
 
 async function setUpPackage() {
   await installPackages();
-  await together(run('npm run --silent build'), buildBetterSqlite(), generatePrismaClient());
+  await together(run('npm run --silent build'), buildBetterSqlite(), generatePrismaClient('examples/prisma/schema.prisma', 'client'), generatePrismaClient('harness/mysql.prisma', 'mysql'));
 }
 
 async function buildForTests() {

@@ -32,7 +32,10 @@ async function charge(
 
 /** The app's own query, on the pool that the adapter has too. Its failure undoes no charge. */
 const usePool = (pool, until) =>
-  pool.query('SELECT pg_sleep_until($1)', [new Date(until)]).catch(() => {});
+  (place.kind === 'mysql'
+    ? pool.query('DO SLEEP(GREATEST(0, ? / 1000 - UNIX_TIMESTAMP(NOW(3))))', [until])
+    : pool.query('SELECT pg_sleep_until($1)', [new Date(until)])
+  ).catch(() => {});
 
 /** A stall excuses nothing, but it tells an overloaded machine from a fault in oncekey. */
 function noteStalls() {

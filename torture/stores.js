@@ -5,6 +5,7 @@
 const { setTimeout: sleep } = require('node:timers/promises');
 const Database = require('better-sqlite3');
 const { createPlace, postgresPool } = require('../harness/backends');
+const { mysqlConnection, startMysql } = require('../harness/mysql');
 const { startReplicated } = require('../harness/redis');
 const { createBank, transfersOf, wrongBalancesOf } = require('./bank');
 const { NETWORK_FAULTS, POOL_FAULTS, PROCESS_FAULTS, longMs } = require('./faults');
@@ -109,6 +110,44 @@ async function postgres(directory) {
   };
 }
 
+async function mysql(directory) {
+  const server = await startMysql();
+  const place = await createPlace('mysql', directory, { port: server.port });
+  let turn = Promise.resolve();
+  /** A crash would end the transaction that locks rows. */
+  const inTurn = (fault) => (fleet, dice) => (turn = turn.then(() => fault(fleet, dice)));
+
+  async function databaseKills(_fleet, dice) {
+    const from = Date.now();
+    await server.crash(sleep(longMs(dice)));
+    return [{ kind: 'break', from, to: Date.now() }];
+  }
+
+  /** As on Postgres. The keys are found first, since a locking search would lock all that it read. */
+  async function rowLocks(_fleet, dice) {
+    const connection = await require('mysql2/promise').createConnection(mysqlConnection(place.port));
+    const [rows] = await connection.query(`SELECT k FROM ${place.name} WHERE retain_ms IS NOT NULL
+      ORDER BY expires_at DESC LIMIT 3`);
+    const from = Date.now();
+    await connection.query('START TRANSACTION');
+    for (const { k } of rows) await connection.query(`SELECT k FROM ${place.name} WHERE k = ? FOR UPDATE`, [k]);
+    await sleep(longMs(dice));
+    await connection.query('ROLLBACK');
+    await connection.end();
+    const to = Date.now();
+    return rows.map(({ k }) => ({ kind: 'delay', key: String(k).replace(/^::/, ''), from, to }));
+  }
+
+  return {
+    ...DEFAULTS,
+    place,
+    hasPool: true,
+    serverFaults: { ...PROCESS_FAULTS, ...NETWORK_FAULTS, ...POOL_FAULTS },
+    storeFaults: { databaseKills: inTurn(databaseKills), rowLocks: inTurn(rowLocks) },
+    close: server.stop,
+  };
+}
+
 /** Postgres again, with `saveIn` in the transactions of two ORMs. */
 async function money(directory) {
   const place = { ...(await createPlace('postgres', directory)), hasBank: true };
@@ -125,4 +164,4 @@ async function money(directory) {
   };
 }
 
-module.exports = { OPEN_STORE: { sqlite, redis, postgres, money } };
+module.exports = { OPEN_STORE: { sqlite, redis, postgres, mysql, money } };

@@ -163,6 +163,25 @@ export class PostgresAdapter extends BuiltInAdapter {
   static schemaSql(table?: string): string;
 }
 
+/** A pool from `createPool` of `mysql2` or `mysql2/promise`, which the app may share. */
+export interface MysqlPool {
+  getConnection(...args: any[]): unknown;
+}
+
+export interface MysqlAdapterOptions {
+  /** With or without a database. Default: `'idempotency_keys'`. */
+  table?: string;
+  /** Stores a SHA3-512 hash in place of the key. Changing it forgets every key. Default: false. */
+  hashKeys?: boolean;
+}
+
+/** For MySQL 8 and MariaDB 10.6, or later. */
+export class MysqlAdapter extends BuiltInAdapter {
+  constructor(pool: MysqlPool, options?: MysqlAdapterOptions);
+  /** The one statement that creates the table, if it is missing. Safe to run at every boot. */
+  static schemaSql(table?: string): string;
+}
+
 /** A finished response, as a `get`/`set`/`delete` store holds it. */
 export interface StoredResponse {
   fingerprint: string;

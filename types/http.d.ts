@@ -37,7 +37,7 @@ export interface RequestIdempotency extends HandlerContext {
    */
   readonly abandon: () => void;
   /**
-   * Writes the response for retries through your open Postgres transaction, so that it commits with
+   * Writes the response for retries through your open SQL transaction, so that it commits with
    * your writes or not at all. `value` is JSON, unless it is bytes, or a string with a content type.
    * End the transaction, and then send the same response.
    */

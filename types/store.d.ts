@@ -92,7 +92,7 @@ type Signal = typeof globalThis extends { AbortSignal: { prototype: infer Global
 type Method = (...args: any[]) => unknown;
 
 /**
- * The open transaction of pg (a client after BEGIN) or TypeORM, postgres.js, Kysely, Drizzle, Knex,
+ * The open transaction of pg or mysql2 (a connection after BEGIN) or TypeORM, postgres.js, Kysely, Drizzle, Knex,
  * Prisma or Sequelize, in that order. Anything with a `query(text, values)` like pg's will do.
  */
 export type UserTransaction =
@@ -117,7 +117,7 @@ export interface HandlerContext {
    */
   readonly abandon: () => void;
   /**
-   * Writes the record through your open Postgres transaction, so that it commits with your writes
+   * Writes the record through your open SQL transaction, so that it commits with your writes
    * or not at all. Await it last, in the outermost transaction, and end that before you return.
    */
   readonly saveIn: <T>(tx: UserTransaction, value: T) => Promise<T>;

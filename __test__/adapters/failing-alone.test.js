@@ -84,7 +84,7 @@ test('a trigger that refuses one key, with a state of its own, fails no other', 
   expect(valuesOf(results)).toEqual(OTHERS);
 });
 
-test.each(['sqlite', 'ioredis', 'node-redis cluster', 'postgres'])(
+test.each(['sqlite', 'ioredis', 'node-redis cluster', 'postgres', 'mysql'])(
   'on %s, small keys do not wait for 66 replays of 8 MB',
   async (kind) => {
     const { store } = await open(kind, { storeTimeoutMs: 50_000 });

@@ -4,7 +4,7 @@ const { never, open, sleep, times } = require('../support');
 
 const ref = { key: 'order-1', fingerprint: 'a' };
 
-describe.each(['sqlite', 'better-sqlite3', 'postgres'])('on %s', (kind) => {
+describe.each(['sqlite', 'better-sqlite3', 'postgres', 'mysql'])('on %s', (kind) => {
   const fill = (store, count) =>
     Promise.all(times(count, (at) => store.execute({ key: `${at}` }, () => at)));
 

@@ -15,7 +15,7 @@ async function onOwnRedis(kind, ...args) {
   return { ...(await open({ ...(await newPlace(kind)), port: server.port })), server };
 }
 
-test.each(['memory', 'custom', 'sqlite', ...HANDLES, 'postgres', 'pgbouncer'])(
+test.each(['memory', 'custom', 'sqlite', ...HANDLES, 'postgres', 'pgbouncer', 'mysql'])(
   'a sound store on %s has no problem, and is left as it was',
   async (kind) => {
     const { store, events } = await open(kind);
@@ -47,7 +47,7 @@ test.each(
   expect(await found(await open('memory', { adapter }))).toEqual([`error ${problem}`]);
 });
 
-describe.each(['ioredis', 'node-redis', 'postgres'])('on %s', (kind) => {
+describe.each(['ioredis', 'node-redis', 'postgres', 'mysql'])('on %s', (kind) => {
   test.each(['down', 'silence'])('a store that is out of reach (%s) is an error', async (fault) => {
     const opened = await openRelayed(kind, { storeTimeoutMs: 500 });
     opened.relay[fault]();

@@ -211,7 +211,7 @@ test('reseal and check report what they found', async () => {
   expect([checked.status, checked.json()]).toMatchObject([1, [{ code: 'TABLE_MISSING' }]]);
 });
 
-test.each(['ioredis', 'node-redis', 'postgres'])('%s out of reach is one line', async (kind) => {
+test.each(['ioredis', 'node-redis', 'postgres', 'mysql'])('%s out of reach is one line', async (kind) => {
   const { place } = await open(kind);
   const relay = await relayTo(place.port);
   relay.down();

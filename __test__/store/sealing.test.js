@@ -43,7 +43,7 @@ describe.each(DURABLE)('on %s', (kind) => {
   });
 });
 
-describe.each(['sqlite', 'ioredis', 'postgres'])('on %s', (kind) => {
+describe.each(['sqlite', 'ioredis', 'postgres', 'mysql'])('on %s', (kind) => {
   test('a plain record still reads, unless requireSealed', async () => {
     const { store, place } = await open(kind);
     await store.execute(ref, () => 1);

@@ -6,7 +6,7 @@ const { defer, gate, open, times, untilState } = require('.');
 const ref = { key: 'order-1' };
 
 /**
- * A store on Postgres, and a table of transfers to write through the client `name`.
+ * A store on Postgres or MySQL, and a table of transfers to write through the client `name`.
  * `rival` is another store on the same records.
  */
 async function openBank(name, kind, options) {
@@ -15,9 +15,12 @@ async function openBank(name, kind, options) {
   const { store: rival } = await open(place, { onAbandoned: options?.onAbandoned });
   const table = `${place.name}_transfers`;
   await client.query(`CREATE TABLE ${table} (id text)`);
-  const orm = await openOrm(name, place.port);
+  const orm = await openOrm(name, place);
   defer(orm.close);
 
+  const select = (text) => client.query(text).then((result) => result.rows ?? result[0]);
+  // Where the transaction is one that oncekey has put in its place, a write fails.
+  const probe = kind === 'mysql' ? `DELETE FROM ${table} WHERE SLEEP(0.01) AND id IS NULL` : 'SELECT pg_sleep(0.01)';
   const insert = (tx, id = 'a') =>
     orm.run(tx, `INSERT INTO ${table} VALUES ('${id}')`).then(() => ({ id }));
   /** The whole job, as the docs show it. */
@@ -30,11 +33,12 @@ async function openBank(name, kind, options) {
     rival,
     table,
     insert,
+    select,
     transfer,
-    rows: async () => (await client.query(`SELECT id FROM ${table}`)).rows.map(({ id }) => id),
+    rows: async () => (await select(`SELECT id FROM ${table}`)).map(({ id }) => id),
     state: async (it = ref) => (await rival.inspect(it)).state,
     /** No connection has gone back to the client's pool in the midst of a transaction. */
-    expectSoundPool: () => Promise.all(times(4, () => orm.run(orm.db, 'SELECT pg_sleep(0.01)'))),
+    expectSoundPool: () => Promise.all(times(4, () => orm.run(orm.db, probe))),
     /** Waits for the lease to end, and has `rival` do the job. */
     async replace() {
       await untilState(rival, ref, 'abandoned');

@@ -7,7 +7,7 @@ const { send } = require('./http');
 const { start } = require('./programs');
 
 /** The stores that several processes can share. */
-const SHARED = [...SQLITES, 'ioredis', 'postgres'];
+const SHARED = [...SQLITES, 'ioredis', 'postgres', 'mysql'];
 
 /** Servers that share a store and a ledger of runs. */
 async function fleet(kind, settings) {

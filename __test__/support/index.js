@@ -15,9 +15,9 @@ const HANDLES = ['better-sqlite3', 'node:sqlite'].filter(
   (kind) => kind !== 'node:sqlite' || process.getBuiltinModule?.(kind),
 );
 const SQLITES = ['sqlite', ...HANDLES];
-const REMOTES = ['ioredis', 'node-redis', 'postgres'];
+const REMOTES = ['ioredis', 'node-redis', 'postgres', 'mysql'];
 const DURABLE = [...SQLITES, ...REMOTES, 'ioredis cluster', 'node-redis cluster', 'pgbouncer'];
-const MAIN = ['memory', ...SQLITES, 'ioredis', 'postgres'];
+const MAIN = ['memory', ...SQLITES, 'ioredis', 'postgres', 'mysql'];
 
 const cleanups = [];
 

@@ -8,7 +8,7 @@ const FORMS = [
   { kind: 'memoryStore' },
   { kind: 'custom' },
   { kind: 'custom', secret: SECRET },
-  ...['sqlite', ...HANDLES, 'ioredis', 'postgres'].flatMap((kind) => [
+  ...['sqlite', ...HANDLES, 'ioredis', 'postgres', 'mysql'].flatMap((kind) => [
     { kind, hashKeys: false },
     { kind, hashKeys: true, secret: SECRET },
   ]),

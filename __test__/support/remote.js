@@ -1,7 +1,6 @@
 'use strict';
 
-const { PostgresAdapter } = require('../..');
-const { postgresPool } = require('../../harness/backends');
+const { sqlOf } = require('../../harness/backends');
 const { Relay } = require('../../harness/relay');
 const { defer, gate, open, until } = require('.');
 
@@ -22,19 +21,20 @@ async function openRelayed(kind, options) {
   return { ...opened, relay, direct };
 }
 
-/** A store on a Postgres place, through a pool with options of its own. */
+/** A store on a Postgres or MySQL place, through a pool with options of its own. */
 async function openOnPool(place, poolOptions, options) {
-  const pool = postgresPool(place.port, poolOptions);
+  const { pool, Adapter } = sqlOf(place, poolOptions);
   defer(() => pool.ending || pool.end());
-  const adapter = new PostgresAdapter(pool, { table: place.name });
+  const adapter = new Adapter(pool, { table: place.name });
   return { ...(await open(place, { adapter, ...options })), pool };
 }
 
 /** Runs `sql` in a transaction that stays open. Gives the function that rolls it back. */
 async function holdTransaction(place, sql) {
-  const pool = postgresPool(place.port);
-  const client = await pool.connect();
-  await client.query(`BEGIN; ${sql}`);
+  const { pool } = sqlOf(place);
+  const client = await (pool.getConnection?.() ?? pool.connect());
+  await client.query('BEGIN');
+  await client.query(sql);
   let ending;
   const end = () =>
     (ending ??= client.query('ROLLBACK').then(() => (client.release(), pool.end())));

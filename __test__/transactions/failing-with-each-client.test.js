@@ -4,7 +4,7 @@
 
 const express = require('express');
 const { httpIdempotency } = require('../..');
-const { ORM_NAMES } = require('../../harness/orms');
+const { ormsOn } = require('../../harness/orms');
 const { never, open, refused, sleep, until } = require('../support');
 const { openBank, ref, safeGate } = require('../support/bank');
 const { app, serve } = require('../support/http');
@@ -12,8 +12,18 @@ const { app, serve } = require('../support/http');
 const swallow = (promise) => promise.catch(() => 'swallowed');
 const fail = () => Promise.reject(new Error('declined'));
 
-describe.each(ORM_NAMES)('on %s', (name) => {
-  const bank = (options) => openBank(name, 'postgres', options);
+const SETUPS = ['postgres', 'mysql'].flatMap((kind) => ormsOn(kind).map((name) => [name, kind]));
+
+/** Has the server end the connection of `tx`, and waits until it has gone. */
+async function kill({ place, table, run, select }, tx) {
+  if (place.kind === 'mysql') return swallow(run(tx, 'KILL CONNECTION_ID()'));
+  const backend = `FROM pg_stat_activity WHERE query LIKE 'INSERT INTO ${table} %'`;
+  await select(`SELECT pg_terminate_backend(pid) ${backend}`);
+  await until(async () => (await select(`SELECT ${backend}`)).length === 0);
+}
+
+describe.each(SETUPS)('%s on %s', (name, kind) => {
+  const bank = (options) => openBank(name, kind, options);
 
   /** Catches the error of `saveIn`, and tries to commit. */
   const stubborn = (it, { saveIn }, value, wait) =>
@@ -87,15 +97,13 @@ describe.each(ORM_NAMES)('on %s', (name) => {
   test('a connection that is lost before the save leaves the key free for a retry', async () => {
     const it = await bank();
     jest.spyOn(console, 'warn').mockImplementation(() => {});
-    const backend = `FROM pg_stat_activity WHERE query LIKE 'INSERT INTO ${it.table} %'`;
     let saving;
     const cutOff = ({ saveIn }) => {
       const tried = safeGate();
       return it
         .transaction(async (tx) => {
           const made = await it.insert(tx, 'lost');
-          await it.client.query(`SELECT pg_terminate_backend(pid) ${backend}`);
-          await until(async () => (await it.client.query(`SELECT ${backend}`)).rowCount === 0);
+          await kill(it, tx);
           await sleep(20);
           tried.open(swallow((saving = saveIn(tx, made))));
           return saving;

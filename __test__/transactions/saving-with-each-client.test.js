@@ -1,16 +1,16 @@
 'use strict';
 
-// One table of cases for `saveIn`, on every client, directly and through PgBouncer.
+// One table of cases for `saveIn`, on every client, on Postgres, PgBouncer and MySQL.
 
 const express = require('express');
-const { PostgresAdapter, httpIdempotency } = require('../..');
-const { ORM_NAMES } = require('../../harness/orms');
+const { httpIdempotency } = require('../..');
+const { ormsOn } = require('../../harness/orms');
 const { SECRET, never, open, refused, sleep, times, until, warnings } = require('../support');
 const { openBank, ref, safeGate } = require('../support/bank');
 const { app, serve } = require('../support/http');
 const { relayTo, untilRenewedPastLease } = require('../support/remote');
 
-const SETUPS = ORM_NAMES.flatMap((name) => ['postgres', 'pgbouncer'].map((kind) => [name, kind]));
+const SETUPS = ['postgres', 'pgbouncer', 'mysql'].flatMap((kind) => ormsOn(kind).map((name) => [name, kind]));
 const SHORT_LEASE = { inFlightTtlMs: 50 };
 
 const swallow = (promise) => promise.catch(() => 'swallowed');
@@ -23,6 +23,7 @@ const stateOf = (error) =>
 
 describe.each(SETUPS)('%s on %s', (name, kind) => {
   const bank = (options) => openBank(name, kind, options);
+  const isMysql = kind === 'mysql';
 
   /** Ways for a transaction to end without the save, none of which reaches the handler as a throw. */
   const UNDOINGS = [
@@ -32,10 +33,11 @@ describe.each(SETUPS)('%s on %s', (name, kind) => {
       (it, save) =>
         it.transaction((tx) => swallow(it.savepoint(tx, (inner) => save(inner).then(fail)))),
     ],
+    // On MySQL only an error such as a deadlock ends a transaction, and it does so as ROLLBACK does.
     [
       'a swallowed SQL error',
       (it, save) =>
-        swallow(it.transaction((tx) => save(tx).then(() => swallow(it.run(tx, 'SELECT 1 / 0'))))),
+        swallow(it.transaction((tx) => save(tx).then(() => swallow(it.run(tx, isMysql ? 'ROLLBACK' : 'SELECT 1 / 0'))))),
     ],
   ];
   const undone = (it, undo, { saveIn }) => undo(it, async (tx) => saveIn(tx, await it.insert(tx)));
@@ -51,11 +53,11 @@ describe.each(SETUPS)('%s on %s', (name, kind) => {
     });
 
     test('keeps any key and value as text, sealed and under a hashed key', async () => {
-      const { place, client, transaction } = await bank();
+      const { place, client, transaction, adapter: plain } = await bank();
       const odd = { key: `'$1?\\"é`, scope: ':name $$' };
       const value = { text: `\u0000 \ud800 ' " \\ ? $1 :a €`, list: [null, 1.5] };
       for (const [hashKeys, secret] of [[false], [true, SECRET]]) {
-        const adapter = new PostgresAdapter(client, { table: place.name, hashKeys });
+        const adapter = new plain.constructor(client, { table: place.name, hashKeys });
         const { store } = await open(place, { adapter, secret, requireSealed: hashKeys });
         // It has written nothing else, so Postgres has yet to give it an id.
         await store.execute(odd, ({ saveIn }) => transaction((tx) => saveIn(tx, value)));
@@ -241,7 +243,19 @@ describe.each(SETUPS)('%s on %s', (name, kind) => {
     },
   );
 
-  test.each(['repeatable read', 'serializable'])(
+  // InnoDB's locking reads see past a snapshot, so there a renewal is no conflict.
+  if (isMysql) test.each(['repeatable read', 'serializable'])('at %s, a renewal fails nothing', async (isolation) => {
+    const it = await bank({ inFlightTtlMs: 300, maxRunMs: 60_000 });
+    const slow = ({ saveIn }) =>
+      it.transaction(async (tx) => {
+        await it.run(tx, `SELECT * FROM ${it.table}`);
+        await untilRenewedPastLease(it.rival, ref);
+        return saveIn(tx, await it.insert(tx));
+      }, isolation);
+    expect([(await it.store.execute(ref, slow)).value, await it.rows()]).toEqual([{ id: 'a' }, ['a']]);
+  });
+
+  if (!isMysql) test.each(['repeatable read', 'serializable'])(
     'at %s, a renewal fails one attempt with its own error, and not the next',
     async (isolation) => {
       const it = await bank({ inFlightTtlMs: 300, maxRunMs: 60_000 });
@@ -332,7 +346,7 @@ describe.each(SETUPS)('%s on %s', (name, kind) => {
       expect(await rows()).toEqual(['a']);
     });
 
-    test('a transaction whose snapshot is older than the key', async () => {
+    if (!isMysql) test('a transaction whose snapshot is older than the key', async () => {
       const { store, transaction, insert, rows, state } = await bank();
       const outer = transaction(async (tx) => {
         await insert(tx);

@@ -4,21 +4,27 @@
 
 const { checkArgument, checkOptions, is, oneOf, rule, withMethods } = require('../base/options');
 const { MemoryDriver } = require('../drivers/memory/driver');
+const { MysqlDriver } = require('../drivers/mysql/driver');
+const { corePoolOf } = require('../drivers/mysql/pool-view');
+const mysql = require('../drivers/mysql/sql');
 const { PostgresDriver } = require('../drivers/postgres/driver');
-const { schemaSql } = require('../drivers/postgres/sql');
+const postgres = require('../drivers/postgres/sql');
 const { RedisDriver } = require('../drivers/redis/driver');
 const { SqliteDriver } = require('../drivers/sqlite/driver');
 const { BuiltInAdapter, driverOf } = require('./adapter-methods');
 
 /** @import { MemoryAdapterOptions, PostgresAdapterOptions, PostgresLikeClient } from '../../index' */
+/** @import { MysqlAdapterOptions, MysqlPool } from '../../index' */
 /** @import { RedisAdapterOptions, SqliteAdapterOptions } from '../../index' */
 
-const DEFAULT_POSTGRES_TABLE = 'idempotency_keys';
+const DEFAULT_SQL_TABLE = 'idempotency_keys';
 
-const POSTGRES_TABLE = rule(
+const SQL_TABLE = rule(
   'an SQL identifier, with or without a schema',
   (value) => typeof value === 'string' && /^[A-Za-z_]\w*(\.[A-Za-z_]\w*)?$/.test(value),
 );
+
+const MYSQL_POOL = rule('a pool from createPool of mysql2 or mysql2/promise', (it) => corePoolOf(it) !== undefined);
 
 const SQLITE_FILE = rule(
   'the path of a file (for memory, use MemoryAdapter)',
@@ -89,19 +95,38 @@ class PostgresAdapter extends BuiltInAdapter {
    */
   constructor(pool, options = {}) {
     checkArgument('PostgresAdapter: the pool', pool, withMethods('query'));
-    checkOptions('PostgresAdapter', options, { table: POSTGRES_TABLE, hashKeys: is.boolean });
-    const { table = DEFAULT_POSTGRES_TABLE, hashKeys = false } = options;
+    checkOptions('PostgresAdapter', options, { table: SQL_TABLE, hashKeys: is.boolean });
+    const { table = DEFAULT_SQL_TABLE, hashKeys = false } = options;
     super(new PostgresDriver(pool, { table, hashKeys }));
   }
 
-  static schemaSql(table = DEFAULT_POSTGRES_TABLE) {
-    checkArgument('PostgresAdapter.schemaSql: the table', table, POSTGRES_TABLE);
-    return schemaSql(table);
+  static schemaSql(table = DEFAULT_SQL_TABLE) {
+    checkArgument('PostgresAdapter.schemaSql: the table', table, SQL_TABLE);
+    return postgres.schemaSql(table);
+  }
+}
+
+class MysqlAdapter extends BuiltInAdapter {
+  /**
+   * @param {MysqlPool} pool
+   * @param {MysqlAdapterOptions} [options]
+   */
+  constructor(pool, options = {}) {
+    checkArgument('MysqlAdapter: the pool', pool, MYSQL_POOL);
+    checkOptions('MysqlAdapter', options, { table: SQL_TABLE, hashKeys: is.boolean });
+    const { table = DEFAULT_SQL_TABLE, hashKeys = false } = options;
+    super(new MysqlDriver(corePoolOf(pool), { table, hashKeys }));
+  }
+
+  static schemaSql(table = DEFAULT_SQL_TABLE) {
+    checkArgument('MysqlAdapter.schemaSql: the table', table, SQL_TABLE);
+    return mysql.schemaSql(table);
   }
 }
 
 module.exports = {
   MemoryAdapter,
+  MysqlAdapter,
   PostgresAdapter,
   RedisAdapter,
   SQLITE_TABLE_RULES,

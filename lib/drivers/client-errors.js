@@ -4,7 +4,7 @@ const { reasonOf } = require('../base/errors');
 const { ignore } = require('../base/events');
 
 const OUT_OF_REACH =
-  /^(TIMEOUT|E(?!RR)[A-Z_]{3,}|08\w{3}|57P0\d|CLUSTERDOWN|LOADING|SQLITE_CANTOPEN)$/;
+  /^(TIMEOUT|E(?!RR)[A-Z_]{3,}|08\w{3}|57P0\d|CLUSTERDOWN|LOADING|SQLITE_CANTOPEN|PROTOCOL_CONNECTION_LOST)$/;
 /** ioredis, node-redis and pg give these with no code. */
 const CUT_OFF = [
   /max retries|connection (is closed|terminated|error)|client is (closed|offline)/i,

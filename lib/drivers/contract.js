@@ -96,6 +96,7 @@ const { isUnreadable } = require('../base/format');
  * @property {'saveIn' | 'saveInSync'} method With `saveInSync`, a `Joined` gives no promises.
  * @property {(tx: unknown) => Joined} join Throws if `tx` is nothing that it knows.
  * @property {(owner: Owner, saves: Complete[]) => Promise<Fate>} fateOf Waits for no lock.
+ * @property {(call: Complete) => boolean} [isTooLarge] Whether the database would refuse this save.
  * @property {Sessions} [sessions]
  */
 

@@ -11,8 +11,8 @@ const IS_HELD = 'Writes made so far may have committed, so the key is held as re
 /** @type {Misuse} */
 const noTransactions = (method) =>
   misuse(
-    `${method}() needs a store whose records are in the same database: a PostgresAdapter for ` +
-      'saveIn, or a dbStore for saveInSync, with no method overridden. On this store, just ' +
+    `${method}() needs a store whose records are in the same database: a PostgresAdapter or ` +
+      'MysqlAdapter for saveIn, or a dbStore for saveInSync, with no method overridden. On this store, just ' +
       'return the value or send the response',
   );
 

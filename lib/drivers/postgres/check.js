@@ -3,7 +3,7 @@
 const { problem } = require('../contract');
 
 /** @import { CheckProblem } from '../../../index' */
-/** @import { Table } from './table' */
+/** @import { PostgresTable } from './table' */
 
 /** Gives one row, all text. Those of its columns that are about the table are null if it is missing. */
 const SQL = `SELECT c.oid::text AS found, c.relpersistence::text AS persistence,
@@ -16,13 +16,13 @@ const SQL = `SELECT c.oid::text AS found, c.relpersistence::text AS persistence,
   FROM (SELECT to_regclass($1) AS oid) named LEFT JOIN pg_class c ON c.oid = named.oid`;
 
 /**
- * @param {Table} table
+ * @param {PostgresTable['query']} query
  * @param {string} name
  * @param {number | undefined} timeoutMs
  * @returns {Promise<CheckProblem[]>}
  */
-async function checkPostgres(table, name, timeoutMs) {
-  const [row] = await table.query({ text: SQL, values: [name], timeoutMs });
+async function checkPostgres(query, name, timeoutMs) {
+  const [row] = await query({ text: SQL, values: [name], timeoutMs });
   const create = `Run PostgresAdapter.schemaSql('${name}')`;
   const problems = [];
   if (row.found === null) {

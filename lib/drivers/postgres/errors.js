@@ -2,9 +2,6 @@
 
 // What a Postgres error says about the statement that met it, by its SQLSTATE.
 
-const { failure } = require('../../base/errors');
-const { noEffect } = require('../contract');
-
 /** @param {RegExp} states */
 const hasState = (states) => (/** @type {any} */ error) =>
   /^[\dA-Z]{5}$/.test(error?.code) && 'severity' in error && states.test(error.code);
@@ -22,31 +19,23 @@ const isRowFault = hasState(/^(?!08|25|28|3D|3F|42P01|42703|53|57|58)/);
 const isValueRefused = hasState(/^(22021|22P05|54000)$/);
 
 const isSerializationFailure = hasState(/^40001$/);
-const isLockTimeout = hasState(/^55P03$/);
+/** Only an insert has a limit on its wait for a lock. */
+const isBeingInserted = hasState(/^55P03$/);
 const isCancelled = hasState(/^57014$/);
 const isConflict = hasState(/^(40001|40P01)$/);
-
-const rowLocked = () => noEffect(failure('another transaction has locked its row', 'ROW_LOCKED'));
-
-/** @param {any} error */
-const isLocked = (error) => error?.code === 'ROW_LOCKED' || isConflict(error);
-
-const LOCK_POLICY = { isLocked, longestPauseMs: 100 };
 
 /** @param {any} error */
 const hadNoEffect = (error) =>
   isStatementError(error) || error?.syscall === 'connect' || error?.syscall === 'getaddrinfo';
 
 module.exports = {
-  LOCK_POLICY,
   hadNoEffect,
+  isBeingInserted,
   isCancelled,
-  isLockTimeout,
-  isLocked,
+  isConflict,
   isRejection,
   isRowFault,
   isSerializationFailure,
   isStatementError,
   isValueRefused,
-  rowLocked,
 };

@@ -1,27 +1,14 @@
 'use strict';
 
 const { ignore } = require('../../base/events');
-const { retryWhileLocked } = require('../retry');
-const { isAlreadyEnded, savepointsOf } = require('./clients');
-const { LOCK_POLICY, rowLocked } = require('./errors');
-const { MARK, READ_MARK, doomStatements } = require('./sql');
+const { isAlreadyEnded, savepointsOf } = require('../sql/clients');
+const { rowLocked, saveOnceUnlocked } = require('../sql/locks');
+const { MARK, READ_MARK, doomStatements, isAmong } = require('./sql');
 
 /** @import { Complete, Joined, SaveOutcome } from '../contract' */
-/** @import { Query } from './clients' */
 /** @import { Statements } from './sql' */
 
-/** Only the lock that a save skipped. After a conflict of Postgres's own, the transaction is lost. */
-const SKIPPED_LOCK = {
-  ...LOCK_POLICY,
-  isLocked: (/** @type {any} */ error) => error?.code === 'ROW_LOCKED',
-};
-
-/**
- * Whether a list that `oncekey.saved` gave holds `receipt`.
- * @param {string | null} saved
- * @param {string | null} receipt
- */
-const isAmong = (saved, receipt) => Boolean(receipt) && `${saved} `.includes(` ${receipt} `);
+/** @typedef {(text: string, values: string[]) => Promise<string[][]>} Query */
 
 /**
  * A transaction that the user's own client began.
@@ -58,9 +45,7 @@ class JoinedTransaction {
       if (await this.write(call)) return 'saved';
       throw rowLocked();
     };
-    return retryWhileLocked(attempt, SKIPPED_LOCK, call.timeoutMs).catch((error) =>
-      SKIPPED_LOCK.isLocked(error) ? 'locked' : Promise.reject(error),
-    );
+    return saveOnceUnlocked(attempt, call.timeoutMs);
   }
 
   /**
@@ -98,4 +83,4 @@ class JoinedTransaction {
   }
 }
 
-module.exports = { JoinedTransaction, isAmong };
+module.exports = { JoinedTransaction };

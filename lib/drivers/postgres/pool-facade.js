@@ -3,7 +3,7 @@
 /** pg's default. */
 const ASSUMED_SIZE = 10;
 
-/** Stands in for `SharedPool` on an object that forwards to a pg Pool and hides its state. */
+/** Stands in for `PostgresPool` on an object that forwards to a pg Pool and hides its state. */
 class PoolFacade {
   #pool;
 
@@ -28,7 +28,7 @@ class PoolFacade {
   /**
    * @param {string} text
    * @param {unknown[]} values
-   * @returns {Promise<import('./shared-pool').Result>}
+   * @returns {Promise<import('./pool').Result>}
    */
   query(text, values) {
     return this.#pool.query(text, values);

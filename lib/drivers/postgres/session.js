@@ -10,8 +10,8 @@ const { BEGIN, READ_MARK } = require('./sql');
 
 /** @import { Transaction } from '../../../index' */
 /** @import { Complete, Session } from '../contract' */
-/** @import { Query } from './clients' */
-/** @import { Pool } from './shared-pool' */
+/** @import { Query } from './joined' */
+/** @import { Pool } from './pool' */
 /** @import { Statements } from './sql' */
 
 const COMMENTS = /--.*|\/\*[^]*?\*\//g;

@@ -35,6 +35,13 @@ const IS_MARKED = `current_setting('oncekey.open', true) = 'yes'`;
 const SAVED = `current_setting('oncekey.saved', true)`;
 
 /**
+ * Whether a list that `oncekey.saved` gave holds `receipt`.
+ * @param {string | null} saved
+ * @param {string | null} receipt
+ */
+const isAmong = (saved, receipt) => Boolean(receipt) && `${saved} `.includes(` ${receipt} `);
+
+/**
  * `IF NOT EXISTS` alone fails when two processes race, and for an index it first takes a lock that
  * waits for VACUUM and stops every write meanwhile.
  * @param {string} table A checked identifier.
@@ -269,6 +276,7 @@ module.exports = {
   SHOW_ISOLATION,
   beginGuarded,
   doomStatements,
+  isAmong,
   schemaSql,
   statements,
 };

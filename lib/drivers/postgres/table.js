@@ -1,15 +1,18 @@
 'use strict';
 
 const { Batcher, SendAlone } = require('../batcher');
-const { noEffect } = require('../contract');
-const { DEFAULT_PATIENCE_MS } = require('../retry');
-const { hadNoEffect, isRowFault } = require('./errors');
-const { statements } = require('./sql');
+const { heldReservation, noEffect } = require('../contract');
+const { rowLocked } = require('../sql/locks');
+const { byKey, firstOfEachKey, timeoutOf } = require('../sql/table');
+const { checkPostgres } = require('./check');
+const errors = require('./errors');
+const { isAmong, statements } = require('./sql');
 
 /** @import { PostgresLikeClient } from '../../../index' */
 /** @import { Call } from '../batcher' */
-/** @import { Complete, Keyed, Op, Owner, Release, Renew, Reserve, Timed } from '../contract' */
-/** @import { Pool, Result } from './shared-pool' */
+/** @import { Held, Keyed, Op, Owner, Timed } from '../contract' */
+/** @import { Stored, Table } from '../sql/table' */
+/** @import { Pool, Result } from './pool' */
 
 /**
  * A row as text. `value` is null if the row has expired.
@@ -17,8 +20,7 @@ const { statements } = require('./sql');
  *   seconds: string }} TextRow
  */
 
-/** @typedef {{ state: string, token: string, saved: string | null }} OwnerRow */
-
+const SWEEP_BYTES = 16 << 20;
 /** Postgres gives a value's size as compressed, and JSON often shrinks this much. */
 const COMPRESSION = 4;
 const LARGEST_INTEGER = 2 ** 31 - 1;
@@ -30,16 +32,39 @@ const LARGEST_INTEGER = 2 ** 31 - 1;
 const columns = (calls, fields) => fields.map((field) => calls.map(({ args }) => args[field]));
 
 /**
- * A statement cannot write a row twice, so only the first call for each key is sent.
- * @param {Call[]} calls
+ * Null if the row has expired.
+ * @param {TextRow} row
+ * @returns {Held | null}
  */
-function firstOfEachKey(calls) {
-  const seen = new Set();
-  return calls.filter(({ args }) => !seen.has(args.key) && seen.add(args.key));
+function heldOf(row) {
+  const remainingMs = Math.ceil(Number(row.seconds) * 1000);
+  if (remainingMs <= 0) return null;
+  const { state } = row;
+  const token = /** @type {string} */ (row.token);
+  const [value, metadata] = [JSON.parse(row.value ?? 'null'), JSON.parse(row.metadata ?? 'null')];
+  const isOurs = token !== null && row.value !== null;
+  const record = isOurs ? String(value) : JSON.stringify({ state, value, metadata });
+  if (state === 'completed') return { state, record, remainingMs, receipt: token };
+  return heldReservation(record, token, metadata?.retainMs ?? 0, remainingMs);
 }
 
-/** The statements on one table. Each method is one statement, shared with the calls of its turn. */
-class Table {
+/** @type {(row: TextRow) => Stored} */
+const storedOf = (row) => ({
+  key: row.key,
+  token: row.token,
+  isRecovered: Boolean(row.metadata?.includes('recovered')),
+  held: heldOf(row),
+});
+
+/**
+ * The statements on one table. Each call shares its statement with the others of its turn.
+ * @implements {Table}
+ */
+class PostgresTable {
+  errors = errors;
+  #name;
+  /** @type {(call: Owner) => Promise<object | undefined>} */
+  #forget;
   #client;
   #pool;
 
@@ -53,33 +78,62 @@ class Table {
     this.#pool = pool;
     this.sql = statements(name, pool !== undefined);
 
-    /** @type {(call: Reserve) => Promise<boolean>} Inserts the key, unless it has a row. */
-    this.insert = this.#batched('reserve', (calls) => this.#insert(calls));
-    /** @type {(call: Keyed) => Promise<TextRow | undefined>} */
-    this.read = this.#batched('read', (calls, largest) => this.#read(calls, largest));
-    /** @type {(call: Keyed) => Promise<OwnerRow | undefined>} */
-    this.owner = this.#batched('read', (calls) => this.#byKey(calls, this.sql.owners, []));
+    this.#name = name;
 
-    // These skip a locked row, and give undefined for it as for one that does not match.
-    /** @type {(call: Keyed) => Promise<OwnerRow | undefined>} */
-    this.unlocked = this.#batched('read', (calls) =>
-      this.#byKey(calls, this.sql.unlockedOwners, []),
-    );
-    /** @type {(call: Reserve) => Promise<{ recovered: string | null } | undefined>} */
+    this.insert = this.#batched('reserve', (calls) => this.#insert(calls));
+    this.read = this.#batched('read', (calls, largest) => this.#read(calls, largest));
+    this.owner = this.#batched('read', (calls) => this.#owners(calls, this.sql.owners));
+    this.unlocked = this.#batched('read', (calls) => this.#owners(calls, this.sql.unlockedOwners));
     this.takeOver = this.#batched('reserve', (calls) => this.#takeOver(calls));
-    /** @type {(call: Complete) => Promise<object | undefined>} */
     this.complete = this.#batched('complete', (calls) => this.#complete(calls));
-    /** @type {(call: Renew) => Promise<object | undefined>} */
-    this.renew = this.#batched('renew', (calls) =>
-      this.#update(calls, this.sql.renew, ['leaseMs']),
-    );
-    /** @type {(call: Release) => Promise<object | undefined>} */
+    this.renew = this.#batched('renew', (calls) => this.#update(calls, this.sql.renew, ['leaseMs']));
     this.release = this.#batched('release', (calls) => this.#update(calls, this.sql.release, []));
-    /** @type {(call: Owner) => Promise<object | undefined>} */
-    this.forget = this.#batched('forget', (calls) => this.#update(calls, this.sql.forget, []));
+    this.#forget = this.#batched('forget', (calls) => this.#update(calls, this.sql.forget, []));
 
     /** @type {(call: Timed & { text: string, values: unknown[] }) => Promise<any[]>} Unbatched. */
     this.query = this.#batched('scan', (calls) => this.#queryAlone(calls), 1);
+  }
+
+  /** @type {Table['forget']} */
+  async forget(call) {
+    return Boolean(await this.#forget(call)) || this.#change(this.sql.forgetOne, call, call.token);
+  }
+
+  /** @type {Table['resolve']} */
+  resolve({ from, receipt, record, ttlMs, ...call }) {
+    return this.#change(this.sql.resolve, call, from, receipt, record, String(ttlMs));
+  }
+
+  /** @type {Table['replace']} */
+  replace({ from, to, ...call }) {
+    return this.#change(this.sql.replace, call, from, to);
+  }
+
+  /** @type {Table['scan']} */
+  async scan({ after, limit, timeoutMs }) {
+    return (await this.query({ text: this.sql.scan, values: [after, limit], timeoutMs })).map(storedOf);
+  }
+
+  /** @type {Table['sweep']} */
+  async sweep({ timeoutMs }, rows) {
+    const [count] = await this.query({ text: this.sql.sweep, values: [rows, SWEEP_BYTES], timeoutMs });
+    return { removed: Number(count.removed), found: Number(count.found) };
+  }
+
+  /** @type {Table['check']} */
+  check({ timeoutMs }) {
+    return checkPostgres(this.query, this.#name, timeoutMs);
+  }
+
+  /**
+   * @param {string} text
+   * @param {Keyed} call
+   * @param {string[]} values After the key.
+   */
+  async #change(text, { key, timeoutMs }, ...values) {
+    const [count] = await this.query({ text, values: [key, ...values], timeoutMs });
+    if (count.changed === '0' && count.matched !== '0') throw rowLocked();
+    return count.changed !== '0';
   }
 
   /**
@@ -89,7 +143,7 @@ class Table {
    */
   #batched(op, send, maxCalls) {
     const whenReady = this.#pool?.whenReady;
-    const batcher = new Batcher({ send, whenReady, isCallFault: isRowFault, maxCalls });
+    const batcher = new Batcher({ send, whenReady, isCallFault: errors.isRowFault, maxCalls });
     return (/** @type {Timed} */ call) => batcher.add(op, call);
   }
 
@@ -100,11 +154,11 @@ class Table {
    * @returns {Promise<Result>}
    */
   async #execute(calls, text, values) {
-    const timeoutMs = Math.max(...calls.map(({ args }) => args.timeoutMs ?? DEFAULT_PATIENCE_MS));
+    const timeoutMs = timeoutOf(calls);
     try {
       return await (this.#pool?.query(text, values, timeoutMs) ?? this.#client.query(text, values));
     } catch (error) {
-      throw hadNoEffect(error) ? noEffect(error) : error;
+      throw errors.hadNoEffect(error) ? noEffect(error) : error;
     }
   }
 
@@ -141,8 +195,17 @@ class Table {
    */
   async #byKey(calls, text, moreValues) {
     const { rows } = await this.#execute(calls, text, [...columns(calls, ['key']), ...moreValues]);
-    const byKey = new Map(rows.map((row) => [row.key, row]));
-    return calls.map(({ args }) => byKey.get(args.key));
+    return byKey(calls, rows);
+  }
+
+  /**
+   * @param {Call[]} calls
+   * @param {string} text
+   */
+  async #owners(calls, text) {
+    const rows = await this.#byKey(calls, text, []);
+    // An adapter on a transaction's own connection sees what has yet to commit.
+    return rows.map((row) => row && { ...row, isUncommitted: isAmong(row.saved, row.token) });
   }
 
   /**
@@ -153,7 +216,7 @@ class Table {
     const limit = largest === undefined ? LARGEST_INTEGER : Math.ceil(largest / COMPRESSION);
     const rows = await this.#byKey(calls, this.sql.read, [limit]);
     const isLeftOut = (/** @type {any} */ row) => row?.bytes > limit && row.seconds > 0;
-    return rows.map((row) => (isLeftOut(row) ? new SendAlone(row.bytes * COMPRESSION) : row));
+    return rows.map((row) => (isLeftOut(row) ? new SendAlone(row.bytes * COMPRESSION) : row && storedOf(row)));
   }
 
   /** @param {Call[]} calls */
@@ -161,7 +224,8 @@ class Table {
     const firsts = firstOfEachKey(calls);
     const fields = ['record', 'leaseMs', 'retainMs', 'replacing'];
     const rows = await this.#update(firsts, this.sql.takeOver, fields);
-    return calls.map((call) => rows[firsts.indexOf(call)]);
+    const taken = rows.map((row) => row && { isRecovered: row.recovered !== null });
+    return calls.map((call) => taken[firsts.indexOf(call)]);
   }
 
   /** @param {Call[]} calls */
@@ -181,10 +245,11 @@ class Table {
    */
   async #update(calls, text, fields) {
     const { rows } = await this.#execute(calls, text, columns(calls, ['key', 'token', ...fields]));
+    /** @type {any[]} */
     const replies = calls.map(() => undefined);
     for (const row of rows) replies[row.at - 1] = row;
     return replies;
   }
 }
 
-module.exports = { Table };
+module.exports = { PostgresTable };

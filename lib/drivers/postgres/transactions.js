@@ -1,14 +1,15 @@
 'use strict';
 
-const { misuse } = require('../../base/errors');
-const { queryIn } = require('./clients');
+const { senderOf } = require('../sql/clients');
+const { fateOf } = require('../sql/fate');
 const { isRejection } = require('./errors');
-const { JoinedTransaction, isAmong } = require('./joined');
+const { JoinedTransaction } = require('./joined');
 const { openSession } = require('./session');
 
 /** @import { Transactions } from '../contract' */
-/** @import { Pool } from './shared-pool' */
-/** @import { Table } from './table' */
+/** @import { Query } from './joined' */
+/** @import { Pool } from './pool' */
+/** @import { PostgresTable } from './table' */
 
 /** @implements {Transactions} */
 class PostgresTransactions {
@@ -17,7 +18,7 @@ class PostgresTransactions {
   #table;
 
   /**
-   * @param {Table} table
+   * @param {PostgresTable} table
    * @param {Pool | undefined} pool
    */
   constructor(table, pool) {
@@ -32,26 +33,18 @@ class PostgresTransactions {
 
   /** @param {unknown} tx */
   join(tx) {
-    const query = queryIn(tx);
-    if (query) return new JoinedTransaction(query, this.#table.sql, tx);
-    throw misuse(
-      'saveIn(tx, value) needs the transaction of pg, postgres.js, Kysely, Drizzle, Knex, Prisma, ' +
-        'TypeORM or Sequelize. For another client, pass { query: (text, values) => ... }',
-    );
+    const send = senderOf(tx, 'pg, postgres.js');
+    /** @type {Query} Rows come as lists, since a client may be set to rename columns. */
+    const query = async (text, values) => {
+      const result = await send(text, values);
+      return Array.from(result.rows ?? result, (row) => Object.values(row));
+    };
+    return new JoinedTransaction(query, this.#table.sql, tx);
   }
 
   /** @type {Transactions['fateOf']} */
-  async fateOf(owner, saves) {
-    let row = await this.#table.owner(owner);
-    // An open transaction's save does not show yet, but its lock does.
-    if (row?.token === owner.token) {
-      row = await this.#table.unlocked(owner);
-      if (!row) return 'open';
-    }
-    if (row?.token === owner.token) return 'unsaved';
-    // An adapter on the transaction's own connection sees what has yet to commit.
-    if (row && isAmong(row.saved, row.token)) return 'open';
-    return saves.find(({ receipt }) => receipt === row?.token) ?? 'gone';
+  fateOf(owner, saves) {
+    return fateOf(this.#table, owner, saves);
   }
 }
 

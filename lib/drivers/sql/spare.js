@@ -4,31 +4,12 @@ const { performance } = require('node:perf_hooks');
 const { clearInterval, setInterval } = require('node:timers');
 const { ignore } = require('../../base/events');
 
+/** @import { PoolView } from './shared-pool' */
+
 const IDLE_MS = 1000;
 const CHECK_MS = 50;
 /** An attempt may hang for as long as the network is away, so a new one does not wait for it. */
 const ATTEMPT_PAUSE_MS = 1000;
-const CONNECT_TIMEOUT_MS = 5000;
-
-/**
- * Runs `action` with other pool options, which pg reads as `connect` or `query` is called.
- * @template T
- * @param {any} pool
- * @param {Record<string, number>} options
- * @param {() => T} action
- */
-function withPoolOptions(pool, options, action) {
-  const before = Object.keys(options).map((name) => [name, pool.options[name]]);
-  Object.assign(pool.options, options);
-  try {
-    return action();
-  } finally {
-    for (const [name, value] of before) {
-      if (value === undefined) delete pool.options[name];
-      else pool.options[name] = value;
-    }
-  }
-}
 
 /**
  * One connection beyond the size of a pool that the app has used up, so that leases are still
@@ -50,7 +31,7 @@ class Spare {
   #onChange;
 
   /**
-   * @param {any} pool
+   * @param {PoolView} pool
    * @param {() => void} onChange
    */
   constructor(pool, onChange) {
@@ -64,18 +45,14 @@ class Spare {
 
   async open() {
     const pool = this.#pool;
-    if (this.#client || pool.idleCount > 0 || performance.now() < this.#nextAttemptAt) return;
+    if (this.#client || pool.idle > 0 || performance.now() < this.#nextAttemptAt) return;
     this.#nextAttemptAt = performance.now() + ATTEMPT_PAUSE_MS;
-    const options = {
-      max: pool.totalCount + 1,
-      connectionTimeoutMillis: pool.options.connectionTimeoutMillis || CONNECT_TIMEOUT_MS,
-    };
     try {
-      this.#adopt(await withPoolOptions(pool, options, () => pool.connect()));
+      this.#adopt(await pool.connectBeyond());
       this.#nextAttemptAt = 0;
     } catch (error) {
-      // Only Postgres or a pooler gives a severity. A failing network is no reason to queue.
-      if (Object(error).severity) this.#refusedUntil = performance.now() + ATTEMPT_PAUSE_MS;
+      // A failing network is no reason to queue.
+      if (pool.isRefusal(error)) this.#refusedUntil = performance.now() + ATTEMPT_PAUSE_MS;
     }
     this.#onChange();
   }
@@ -99,8 +76,8 @@ class Spare {
 
   /** @param {any} client */
   #adopt(client) {
-    const { totalCount, options } = this.#pool;
-    if (this.#client) return void client.on('error', ignore).release(totalCount > options.max);
+    const pool = this.#pool;
+    if (this.#client) return pool.release(client.on('error', ignore), pool.total > pool.size);
     this.#client = client.on('error', this.#onBroken);
     this.#lastUsedAt = performance.now();
     this.#timer = setInterval(this.#closeIfUnneeded, CHECK_MS).unref();
@@ -127,8 +104,8 @@ class Spare {
     if (!this.isFree) return;
     const pool = this.#pool;
     // Once another connection has gone, this one fills a place that the app may be waiting for.
-    if (pool.totalCount <= pool.options.max) this.#close(false);
-    else if (pool.ending || performance.now() - this.#lastUsedAt >= IDLE_MS) this.#close(true);
+    if (pool.total <= pool.size) this.#close(false);
+    else if (pool.isEnding || performance.now() - this.#lastUsedAt >= IDLE_MS) this.#close(true);
   };
 
   /** @param {boolean} isDestroyed Otherwise the pool keeps it. */
@@ -138,8 +115,8 @@ class Spare {
     this.#isBusy = false;
     clearInterval(this.#timer);
     client.off('error', this.#onBroken);
-    client.release(isDestroyed);
+    this.#pool.release(client, isDestroyed);
   }
 }
 
-module.exports = { Spare, withPoolOptions };
+module.exports = { Spare };

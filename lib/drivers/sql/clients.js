@@ -1,21 +1,22 @@
 'use strict';
 
-// How to run one statement in the transaction object of each Postgres client and ORM. They are
-// known by their methods, so none of them is imported. What all of them take is a `SELECT`, with
-// each parameter once and in order, and text in and out.
+// How to run one statement in the transaction object of each client and ORM. They are known by their
+// methods, so none of them is imported. What all of them take on Postgres is a `SELECT`, with each
+// parameter once and in order, and text in and out. On MySQL no parameter is used.
 
-/** @typedef {(text: string, values: string[]) => Promise<string[][]>} Query */
+const { misuse } = require('../../base/errors');
 
 /**
  * @typedef {object} Client
  * @property {(tx: any) => unknown} matches
- * @property {(tx: any, text: string, values: string[]) => any} send Gives rows, or `{ rows }`.
+ * @property {(tx: any, text: string, values: string[]) => any} send
  */
 
 const has = (/** @type {string} */ method) => (/** @type {any} */ tx) =>
   typeof tx[method] === 'function';
 
-const SEQUELIZE_SELECT = { type: 'SELECT', useMaster: true };
+/** @type {(text: string, bind: string[]) => object} */
+const sequelizeOptions = (text, bind) => ({ type: /^(SELECT|WITH)/.test(text) ? 'SELECT' : 'RAW', useMaster: true, bind });
 
 /** @type {Record<string, Client>} Tried in order, since several of them have `query` too. */
 const CLIENTS = {
@@ -26,12 +27,12 @@ const CLIENTS = {
   sequelize: {
     matches: (tx) => has('afterCommit')(tx) && tx.sequelize,
     send: (transaction, text, bind) =>
-      transaction.sequelize.query(text, { ...SEQUELIZE_SELECT, bind, transaction }),
+      transaction.sequelize.query(text, { ...sequelizeOptions(text, bind), transaction }),
   },
   // With CLS, the instance itself sends a query to the current transaction.
   sequelizeInstance: {
     matches: has('getQueryInterface'),
-    send: (sequelize, text, bind) => sequelize.query(text, { ...SEQUELIZE_SELECT, bind }),
+    send: (sequelize, text, bind) => sequelize.query(text, sequelizeOptions(text, bind)),
   },
   kysely: {
     matches: has('executeQuery'),
@@ -55,7 +56,11 @@ const CLIENTS = {
     matches: (tx) => has('execute')(tx) && tx.dialect,
     send: (tx, sql, params) => tx.execute({ getSQL: () => ({ toQuery: () => ({ sql, params }) }) }),
   },
-  pgOrTypeOrm: {
+  mysql2WithCallbacks: {
+    matches: has('promise'),
+    send: (connection, text) => connection.promise().query(text),
+  },
+  pgOrMysql2OrTypeOrm: {
     matches: has('query'),
     send: (tx, text, values) => tx.query(text, values),
   },
@@ -66,17 +71,17 @@ const ALREADY_ENDED =
   /already (complete|committed|released)|on a committed transaction|commit has been called|has ended$/i;
 
 /**
- * Rows come as lists, since a client may be set to rename columns.
  * @param {unknown} tx
- * @returns {Query | undefined} Undefined if `tx` is of no known client.
+ * @param {string} drivers The names of the database's own clients, for a message.
+ * @returns {(text: string, values: string[]) => Promise<any>} Gives the client's own kind of result.
  */
-function queryIn(tx) {
+function senderOf(tx, drivers) {
   const client = Object.values(CLIENTS).find(({ matches }) => matches(Object(tx)));
-  if (!client) return undefined;
-  return async (text, values) => {
-    const result = await client.send(tx, text, values);
-    return Array.from(result.rows ?? result, (row) => Object.values(row));
-  };
+  if (client) return async (text, values) => client.send(tx, text, values);
+  throw misuse(
+    `saveIn(tx, value) needs the transaction of ${drivers}, Kysely, Drizzle, Knex, Prisma, ` +
+      'TypeORM or Sequelize. For another client, pass { query: (text, values) => ... }',
+  );
 }
 
 /**
@@ -99,4 +104,4 @@ function savepointsOf(tx) {
   return Array.from({ length: depth - 1 }, (_, at) => `typeorm_${at + 1}`);
 }
 
-module.exports = { isAlreadyEnded, queryIn, savepointsOf };
+module.exports = { isAlreadyEnded, savepointsOf, senderOf };

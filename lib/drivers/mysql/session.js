@@ -1,0 +1,123 @@
+'use strict';
+
+const { failure } = require('../../base/errors');
+const { noEffect } = require('../contract');
+const { tooLarge } = require('./errors');
+
+/** @typedef {Record<string, string>} Settings Session variables, and SQL for their values. */
+/** @typedef {{ maxBytes: number, corrections: Settings }} Habits */
+
+const IN_TRANSACTION = 1;
+/** What the packet holds beside its statement. */
+const PACKET_OVERHEAD = 64;
+
+const SHOW_HABITS = `SHOW SESSION VARIABLES WHERE Variable_name IN
+  ('max_allowed_packet', 'autocommit', 'tx_isolation', 'transaction_isolation')`;
+
+/** Lists of text, whatever the pool's own options and character set are. */
+const AS_TEXT = {
+  rowsAsArray: true,
+  nestTables: false,
+  namedPlaceholders: false,
+  typeCast: (/** @type {any} */ field) => field.string('utf8'),
+};
+
+/** @type {WeakMap<object, Habits>} */
+const habitsOf = new WeakMap();
+
+/**
+ * @param {Record<string, string>} variables
+ * @returns {Habits}
+ */
+function habitsFrom(variables) {
+  /** @type {Settings} */
+  const corrections = {};
+  for (const [name, value] of Object.entries(variables)) {
+    if (name === 'autocommit' && value === 'OFF') corrections[name] = '1';
+    // It would replay a save that is then rolled back.
+    if (value === 'READ-UNCOMMITTED') corrections[name] = `'READ-COMMITTED'`;
+  }
+  return { maxBytes: Number(variables.max_allowed_packet) - PACKET_OVERHEAD, corrections };
+}
+
+/** One connection of the app's pool while it is checked out. It is given back as it was found. */
+class Session {
+  /** The length of the longest statement that the server takes. */
+  maxBytes = Infinity;
+  /** @type {string[]} */
+  #changed = [];
+  #connection;
+
+  /** @param {any} connection */
+  constructor(connection) {
+    this.#connection = connection;
+  }
+
+  async open() {
+    let habits = habitsOf.get(this.#connection);
+    if (!habits) {
+      habits = habitsFrom(Object.fromEntries(await this.read(SHOW_HABITS)));
+      habitsOf.set(this.#connection, habits);
+    }
+    this.maxBytes = habits.maxBytes;
+    await this.set(habits.corrections);
+  }
+
+  /** @param {Settings} settings They hold until `restore`. */
+  async set(settings) {
+    const names = Object.keys(settings);
+    if (names.length === 0) return;
+    await this.#send(`SET ${names.map((it) => `@oncekey_${it} = @@${it}, SESSION ${it} = ${settings[it]}`)}`);
+    this.#changed.push(...names);
+  }
+
+  async restore() {
+    const names = this.#changed.splice(0);
+    if (names.length > 0) await this.#send(`SET ${names.map((it) => `SESSION ${it} = @oncekey_${it}`)}`);
+  }
+
+  get isChanged() {
+    return this.#changed.length > 0;
+  }
+
+  /**
+   * @param {string} sql
+   * @returns {Promise<string[][]>}
+   */
+  read(sql) {
+    return this.#send(sql);
+  }
+
+  /**
+   * Gives the number of rows that changed. With `FOUND_ROWS`, one that was already so counts too.
+   * @param {string} sql
+   * @returns {Promise<number>}
+   */
+  async write(sql) {
+    const { affectedRows, serverStatus } = await this.#send(sql);
+    if (!(serverStatus & IN_TRANSACTION)) return affectedRows;
+    // The connection is then closed, which rolls this write back.
+    throw noEffect(failure('the pool gave a connection with a transaction left open', 'TRANSACTION_LEFT_OPEN'));
+  }
+
+  /**
+   * @param {string} sql
+   * @returns {Promise<any>}
+   */
+  #send(sql) {
+    return new Promise((resolve, reject) => {
+      // The server would close the connection, and the client may then see no more than that.
+      if (sql.length > this.maxBytes) throw tooLarge();
+      /** @type {(error: any, result: unknown) => void} */
+      const settle = (error, result) => {
+        if (!error) return resolve(result);
+        // It holds keys and records, and errors get logged.
+        delete error.sql;
+        reject(error);
+      };
+      this.#connection.query({ sql, ...AS_TEXT }, settle);
+    });
+  }
+}
+
+module.exports = { Session };

@@ -1,0 +1,157 @@
+'use strict';
+
+// Text goes into a statement as hex or base64, so it is the same bytes under any character set,
+// `sql_mode` or client's way with parameters. Times are Unix milliseconds by the server's clock, which
+// no time zone changes. A row is a reservation if it has `retain_ms`.
+
+const { createHash } = require('node:crypto');
+
+/** @import { Complete, Owner, Renew, Replace, Reserve, Resolve } from '../contract' */
+
+const NOW = `(TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) DIV 1000)`;
+/** MariaDB runs only the first comment, and MySQL only the second. */
+const FOR_SHARE = '/*M! LOCK IN SHARE MODE */ /*!80001 FOR SHARE */';
+/** No wait on MariaDB, and one second on MySQL, which takes no less. */
+const SHORTEST_LOCK_WAIT = { innodb_lock_wait_timeout: '1 /*M! - 1 */' };
+
+const hex = (/** @type {string} */ text) => `X'${Buffer.from(text).toString('hex')}'`;
+const blob = (/** @type {string} */ text) => `FROM_BASE64('${Buffer.from(text).toString('base64')}')`;
+const whole = (/** @type {number} */ ms) => String(Math.ceil(ms));
+const quoted = (/** @type {string} */ table) => `\`${table.replace('.', '`.`')}\``;
+
+const IS_LIVE = `expires_at > ${NOW}`;
+const HAS_LAPSED = `expires_at - retain_ms <= ${NOW}`;
+const IS_SETTLED = `${IS_LIVE} AND (retain_ms IS NULL OR ${HAS_LAPSED})`;
+
+const isKey = (/** @type {string} */ key) => `k = ${hex(key)}`;
+const isAmong = (/** @type {string[]} */ keys) => `k IN (${keys.map(hex)})`;
+const hasToken = (/** @type {Owner} */ { key, token }) => `${isKey(key)} AND token = ${hex(token)}`;
+const isOwnedBy = (/** @type {Owner[]} */ calls) => `(${calls.map(hasToken).join(' OR ')}) AND retain_ms IS NOT NULL`;
+/** By its hash, or the statement would hold two records. */
+const hasRecord = (/** @type {string} */ record) =>
+  `UNHEX(SHA2(record, 256)) = X'${createHash('sha256').update(record).digest('hex')}'`;
+
+/**
+ * SQL for a value that depends on the row.
+ * @template {{ key: string }} Call
+ * @param {Call[]} calls
+ * @param {(call: Call) => string} valueOf
+ */
+function each(calls, valueOf) {
+  const values = calls.map(valueOf);
+  if (values.every((value) => value === values[0])) return values[0];
+  return `CASE t.k ${calls.map(({ key }, at) => `WHEN ${hex(key)} THEN ${values[at]}`).join(' ')} END`;
+}
+
+/** @param {Array<Omit<Complete, 'token'>>} calls */
+const saving = (calls) => `t.token = ${each(calls, (it) => hex(it.receipt))},
+  t.record = ${each(calls, (it) => blob(it.record))}, t.retain_ms = NULL, t.recovered = 0,
+  t.expires_at = ${NOW} + ${each(calls, (it) => whole(it.ttlMs))}`;
+
+/** @param {string} table A checked identifier. */
+const schemaSql = (table) => `CREATE TABLE IF NOT EXISTS ${quoted(table)} (
+  k VARBINARY(2600) NOT NULL PRIMARY KEY,
+  token VARBINARY(255) NOT NULL,
+  record LONGBLOB NOT NULL,
+  retain_ms BIGINT NULL,
+  recovered TINYINT NOT NULL DEFAULT 0,
+  expires_at BIGINT NOT NULL,
+  INDEX expires_at_idx (expires_at)
+) ENGINE = InnoDB ROW_FORMAT = DYNAMIC`;
+
+/** @param {string} name A checked identifier. */
+function statements(name) {
+  const table = quoted(name);
+  // By any other way InnoDB would lock each row that it passed.
+  const byKey = `${table} t FORCE INDEX (PRIMARY)`;
+  /**
+   * The rows that meet `condition` and that nobody has locked, as `t`, and as they were, as `was`.
+   * @param {string} condition
+   * @param {number} [limit]
+   */
+  const free = (condition, limit = 1) => `(SELECT k, retain_ms, expires_at FROM ${byKey}
+    WHERE ${condition} LIMIT ${limit} FOR UPDATE SKIP LOCKED) was STRAIGHT_JOIN ${byKey} ON t.k = was.k`;
+  /** @type {(columns: string, keys: string[]) => string} The limit overrules `sql_select_limit`. */
+  const select = (columns, keys) => `SELECT k, ${columns} FROM ${byKey} WHERE ${isAmong(keys)} LIMIT ${keys.length}`;
+  const ROW = `token, retain_ms, recovered, expires_at - ${NOW}`;
+
+  return {
+    table,
+
+    /** @param {string[]} keys */
+    rows: (keys) => select(ROW, keys),
+    /** @param {string[]} keys */
+    unlockedRows: (keys) => `${select(ROW, keys)} ${FOR_SHARE} SKIP LOCKED`,
+    /** @type {(keys: string[], largest: number) => string} An expired row comes with no record. */
+    records: (keys, largest) =>
+      select(`${ROW}, IF(${IS_LIVE} AND LENGTH(record) <= ${largest}, record, NULL), LENGTH(record)`, keys),
+    /** @type {(after: string, limit: number) => string} */
+    scan: (after, limit) => `SELECT k, ${ROW}, record FROM ${byKey}
+      WHERE ${after && `k > ${hex(after)} AND`} ${IS_LIVE} ORDER BY k LIMIT ${limit}`,
+    /** @param {number} limit */
+    expired: (limit) => `SELECT k FROM ${table} WHERE expires_at <= ${NOW} ORDER BY expires_at LIMIT ${limit}`,
+
+    /** @param {Reserve[]} calls */
+    insert: (calls) => `INSERT IGNORE INTO ${table} (k, token, record, retain_ms, expires_at) VALUES ${calls.map(
+      (it) => `(${hex(it.key)}, ${hex(it.token)}, ${blob(it.record)}, ${whole(it.retainMs)}, ${NOW} + ${whole(it.leaseMs + it.retainMs)})`,
+    )}`,
+
+    /** @param {Reserve[]} calls */
+    takeOver(calls) {
+      const mayTake = (/** @type {Reserve} */ { key, replacing: token }) =>
+        `${isKey(key)} AND (NOT (${IS_LIVE})${token ? ` OR token = ${hex(token)} AND ${HAS_LAPSED}` : ''})`;
+      return `UPDATE ${free(calls.map(mayTake).join(' OR '), calls.length)}
+        SET t.token = ${each(calls, (it) => hex(it.token))}, t.record = ${each(calls, (it) => blob(it.record))},
+          t.retain_ms = ${each(calls, (it) => whole(it.retainMs))}, t.recovered = was.${IS_LIVE},
+          t.expires_at = ${NOW} + ${each(calls, (it) => whole(it.leaseMs + it.retainMs))}`;
+    },
+
+    /** @param {Complete[]} calls */
+    complete: (calls) => `UPDATE ${free(isOwnedBy(calls), calls.length)} SET ${saving(calls)}`,
+
+    /** @param {Renew[]} calls */
+    renew: (calls) => `UPDATE ${free(isOwnedBy(calls), calls.length)}
+      SET t.expires_at = ${NOW} + was.retain_ms + ${each(calls, (it) => whole(it.leaseMs))}`,
+
+    /** @param {Owner} call */
+    release: (call) => `DELETE t FROM ${free(isOwnedBy([call]))}`,
+
+    /** @param {Owner} call A recovered key goes back to being abandoned, and to nobody's token. */
+    abandon: (call) => `UPDATE ${free(isOwnedBy([call]))}
+      SET t.token = ${hex(`~${call.token}`)}, t.expires_at = ${NOW} + was.retain_ms`,
+
+    /** @param {string[]} keys */
+    sweep: (keys) => `DELETE t FROM ${free(`${isAmong(keys)} AND NOT (${IS_LIVE})`, keys.length)}`,
+
+    /** @param {Owner} call */
+    forget: (call) => change(`${hasToken(call)} AND ${IS_SETTLED}`),
+
+    /** @param {Resolve} call */
+    resolve: (call) => change(`${isKey(call.key)} AND ${IS_SETTLED} AND ${hasRecord(call.from)}`, saving([call])),
+
+    /** @param {Replace} call */
+    replace: ({ key, from, to }) => change(`${isKey(key)} AND ${hasRecord(from)}`, `t.record = ${blob(to)}`),
+
+    /** @param {string} key Inside the user's transaction, as is the next. */
+    lock: (key) => `SELECT HEX(token) AS token FROM ${byKey} WHERE ${isKey(key)} FOR UPDATE SKIP LOCKED`,
+
+    /** @param {Complete} call */
+    saveLocked: (call) => `UPDATE ${byKey} SET ${saving([call])} WHERE ${hasToken(call)}`,
+  };
+
+  /**
+   * A statement that updates or deletes one row, and one that tells a locked row from a missing one.
+   * @param {string} condition
+   * @param {string} [assignments]
+   */
+  function change(condition, assignments) {
+    return {
+      write: assignments ? `UPDATE ${free(condition)} SET ${assignments}` : `DELETE t FROM ${free(condition)}`,
+      matches: `SELECT 1 FROM ${byKey} WHERE ${condition} LIMIT 1`,
+    };
+  }
+}
+
+/** @typedef {ReturnType<typeof statements>} Statements */
+
+module.exports = { SHORTEST_LOCK_WAIT, schemaSql, statements };

@@ -1,0 +1,230 @@
+'use strict';
+
+// MySQL has no RETURNING. A batch that changed as many rows as it has calls changed them all. After
+// any other count, the rows are read to see which.
+
+const { performance } = require('node:perf_hooks');
+const { Batcher, SendAlone } = require('../batcher');
+const { heldReservation, noEffect } = require('../contract');
+const { rowLocked } = require('../sql/locks');
+const { byKey, firstOfEachKey, timeoutOf } = require('../sql/table');
+const { checkMysql } = require('./check');
+const errors = require('./errors');
+const { SHORTEST_LOCK_WAIT, statements } = require('./sql');
+
+/** @import { Call } from '../batcher' */
+/** @import { Op, Owner, Timed } from '../contract' */
+/** @import { Stored, Table } from '../sql/table' */
+/** @import { MysqlPool } from './pool' */
+/** @import { Session } from './session' */
+
+const LARGEST_BLOB = 2 ** 32;
+
+const argsOf = (/** @type {Call[]} */ calls) => calls.map(({ args }) => args);
+const keysOf = (/** @type {Call[]} */ calls) => calls.map(({ args }) => args.key);
+
+/** @param {string[]} cells */
+const rowOf = ([key, token, retain, recovered, remaining, record, bytes]) => ({
+  key,
+  token,
+  state: retain === null ? 'completed' : 'in_flight',
+  isRecovered: recovered === '1',
+  retainMs: Number(retain),
+  remainingMs: Number(remaining),
+  record,
+  bytes: Number(bytes),
+});
+
+/** @type {(row: ReturnType<typeof rowOf>) => Stored} */
+function storedOf({ key, token, state, isRecovered, retainMs, remainingMs, record }) {
+  if (remainingMs <= 0) return { key, token, isRecovered, held: null };
+  const held =
+    state === 'completed'
+      ? /** @type {const} */ ({ state, record, remainingMs, receipt: token })
+      : heldReservation(record, token, retainMs, remainingMs);
+  return { key, token, isRecovered, held };
+}
+
+/**
+ * @param {Session} session
+ * @param {Call[]} calls
+ * @param {string} sql
+ */
+const rowsFor = async (session, calls, sql) => byKey(calls, (await session.read(sql)).map(rowOf));
+
+/**
+ * For the one write of a call.
+ * @param {Session} session
+ * @param {string} sql
+ */
+const write = (session, sql) =>
+  session.write(sql).catch((error) => Promise.reject(errors.isRejection(error) ? noEffect(error) : error));
+
+/** @implements {Table} */
+class MysqlTable {
+  errors = errors;
+  #pool;
+  #name;
+  /** @type {(call: Timed & { work: (session: Session) => Promise<unknown> }) => Promise<any>} */
+  #alone;
+  /** @type {(call: Timed & { key: string }) => Promise<boolean>} */
+  #deleteExpired;
+
+  /**
+   * @param {MysqlPool} pool
+   * @param {string} name
+   */
+  constructor(pool, name) {
+    const sql = (this.sql = statements(name));
+    this.#pool = pool;
+    this.#name = name;
+    this.insert = this.#batched('reserve', (session, calls) => this.#insert(session, calls));
+    this.read = this.#batched('read', (session, calls, largest) => this.#read(session, calls, largest));
+    this.owner = this.#batched('read', (session, calls) => rowsFor(session, calls, sql.rows(keysOf(calls))));
+    this.unlocked = this.#batched('read', (session, calls) => rowsFor(session, calls, sql.unlockedRows(keysOf(calls))));
+    this.takeOver = this.#batched('reserve', (session, calls) => this.#takeOver(session, calls));
+    this.renew = this.#batched('renew', (session, calls) => this.#renew(session, calls));
+    this.complete = this.#batched('complete', async (session, calls) => {
+      const count = await write(session, sql.complete(argsOf(firstOfEachKey(calls))));
+      return calls.map(() => count === calls.length);
+    });
+    // Only the number of those that went matters.
+    this.#deleteExpired = this.#batched('sweep', async (session, calls) => {
+      const count = await write(session, sql.sweep(keysOf(calls)));
+      return calls.map((_, at) => at < count);
+    });
+    this.#alone = this.#batched('scan', async (session, [{ args }]) => [await args.work(session)], 1);
+  }
+
+  /**
+   * @param {Op} op
+   * @param {(session: Session, calls: Call[], largest: number | undefined) => Promise<unknown[]>} work
+   * @param {number} [maxCalls]
+   */
+  #batched(op, work, maxCalls) {
+    const pool = this.#pool;
+    const batcher = new Batcher({
+      send: (calls, largest) => pool.use(timeoutOf(calls), (session) => work(session, calls, largest)),
+      whenReady: pool.whenReady,
+      isCallFault: errors.isRowFault,
+      maxCalls,
+    });
+    return (/** @type {Timed} */ call) => batcher.add(op, call);
+  }
+
+  /**
+   * An insert cannot skip a lock. So it leaves out the keys that have a row, and barely waits for a
+   * locked gap. It goes in the order of the keys, so that batches do not deadlock.
+   * @param {Session} session
+   * @param {Call[]} calls
+   */
+  async #insert(session, calls) {
+    const firsts = firstOfEachKey(calls);
+    const rows = await rowsFor(session, firsts, this.sql.rows(keysOf(firsts))).catch((error) => Promise.reject(noEffect(error)));
+    const fresh = firsts.filter((_, at) => !rows[at]).sort((a, b) => (a.args.key < b.args.key ? -1 : 1));
+    if (fresh.length === 0) return calls.map(() => false);
+    await session.set(SHORTEST_LOCK_WAIT);
+    const count = await write(session, this.sql.insert(argsOf(fresh)));
+    const inserted = new Set(count === fresh.length ? fresh : []);
+    return calls.map((call) => inserted.has(call));
+  }
+
+  /**
+   * @param {Session} session
+   * @param {Call[]} calls
+   * @param {number} largest
+   */
+  async #read(session, calls, largest = LARGEST_BLOB) {
+    const rows = await rowsFor(session, calls, this.sql.records(keysOf(calls), largest));
+    return rows.map((row) =>
+      row?.record === null && row.remainingMs > 0 ? new SendAlone(row.bytes) : row && storedOf(row),
+    );
+  }
+
+  /**
+   * @param {Session} session
+   * @param {Call[]} calls
+   */
+  async #takeOver(session, calls) {
+    const count = await write(session, this.sql.takeOver(argsOf(firstOfEachKey(calls))));
+    const rows = count > 0 ? await rowsFor(session, calls, this.sql.rows(keysOf(calls))) : [];
+    return calls.map(({ args }, at) => (rows[at]?.token === args.token ? rows[at] : undefined));
+  }
+
+  /**
+   * @param {Session} session
+   * @param {Call[]} calls
+   */
+  async #renew(session, calls) {
+    const sentAt = performance.now();
+    const count = await write(session, this.sql.renew(argsOf(firstOfEachKey(calls))));
+    if (count === calls.length) return calls.map(() => true);
+    const rows = await rowsFor(session, calls, this.sql.rows(keysOf(calls)));
+    const tookMs = Math.ceil(performance.now() - sentAt) + 1;
+    // A lease that ends where this renewal would have put it is as good as renewed.
+    return rows.map((row, at) => {
+      const { token, leaseMs } = calls[at].args;
+      if (row?.state !== 'in_flight' || row.token !== token) return false;
+      const usedMs = Math.ceil(leaseMs) - (row.remainingMs - row.retainMs);
+      return usedMs >= 0 && usedMs <= tookMs;
+    });
+  }
+
+  /** @param {Owner} call It goes alone, since only a count of one says whether it was deleted. */
+  release = async (call) => {
+    const row = await this.owner(call);
+    if (row?.token !== call.token) return false;
+    const sql = row.isRecovered ? this.sql.abandon(call) : this.sql.release(call);
+    return this.#alone({ timeoutMs: call.timeoutMs, work: (session) => write(session, sql) });
+  };
+
+  /** @type {Table['forget']} */
+  forget(call) {
+    return this.#change(this.sql.forget(call), call);
+  }
+
+  /** @type {Table['resolve']} */
+  resolve(call) {
+    return this.#change(this.sql.resolve(call), call);
+  }
+
+  /** @type {Table['replace']} */
+  replace(call) {
+    return this.#change(this.sql.replace(call), call);
+  }
+
+  /**
+   * @param {{ write: string, matches: string }} sql
+   * @param {Timed} call
+   */
+  async #change(sql, { timeoutMs }) {
+    if (await this.#alone({ timeoutMs, work: (session) => write(session, sql.write) })) return true;
+    if ((await this.#query(sql.matches, timeoutMs)).length > 0) throw rowLocked();
+    return false;
+  }
+
+  /** @type {(sql: string, timeoutMs: number | undefined) => Promise<string[][]>} */
+  #query = (sql, timeoutMs) => this.#alone({ timeoutMs, work: (session) => session.read(sql) });
+
+  /** @type {Table['scan']} */
+  async scan({ after, limit, timeoutMs }) {
+    return (await this.#query(this.sql.scan(after, limit), timeoutMs)).map((it) => storedOf(rowOf(it)));
+  }
+
+  /**
+   * It finds the keys first: deleting through the index of expiries would lock the gaps in that.
+   * @type {Table['sweep']}
+   */
+  async sweep({ timeoutMs }, rows) {
+    const found = await this.#query(this.sql.expired(rows), timeoutMs);
+    const removals = await Promise.all(found.map(([key]) => this.#deleteExpired({ key, timeoutMs })));
+    return { removed: removals.filter(Boolean).length, found: found.length };
+  }
+
+  /** @type {Table['check']} */
+  check({ timeoutMs }) {
+    return checkMysql((sql) => this.#query(sql, timeoutMs), this.#name, this.sql.table);
+  }
+}
+
+module.exports = { MysqlTable };

@@ -1,0 +1,24 @@
+'use strict';
+
+/** @import { Complete, Fate, Owner } from '../contract' */
+/** @import { Table } from './table' */
+
+/**
+ * @param {Table} table
+ * @param {Owner} owner
+ * @param {Complete[]} saves
+ * @returns {Promise<Fate>}
+ */
+async function fateOf(table, owner, saves) {
+  let row = await table.owner(owner);
+  // An open transaction's save does not show yet, but its lock does.
+  if (row?.token === owner.token) {
+    row = await table.unlocked(owner);
+    if (!row) return 'open';
+  }
+  if (row?.token === owner.token) return 'unsaved';
+  if (row?.isUncommitted) return 'open';
+  return saves.find(({ receipt }) => receipt === row?.token) ?? 'gone';
+}
+
+module.exports = { fateOf };

@@ -1,0 +1,78 @@
+'use strict';
+
+// What `SqlDriver` needs of a database. No statement waits for a row that someone else has locked,
+// since its whole batch would wait too.
+
+const { DEFAULT_PATIENCE_MS } = require('../retry');
+
+/** @import { CheckProblem } from '../../../index' */
+/** @import { Call } from '../batcher' */
+/** @import { Complete, Held, Keyed, Owner, Renew, Replace, Reserve, Resolve, Timed } from '../contract' */
+
+/**
+ * `token` is the owner's, or the receipt of the save. `held` is null if the row has expired.
+ * @typedef {{ key: string, token: string | null, isRecovered: boolean, held: Held | null }} Stored
+ */
+
+/**
+ * A row, expired or not, since a late owner may still save. `isUncommitted` is true if it is seen
+ * from inside the transaction that saved it.
+ * @typedef {{ state: string, token: string, isUncommitted?: boolean }} OwnerRow
+ */
+
+/**
+ * @typedef {object} Table
+ * @property {Errors} errors
+ * @property {(call: Reserve) => Promise<boolean>} insert True only if it inserted the key.
+ * @property {(call: Keyed) => Promise<Stored | undefined>} read
+ * @property {(call: Keyed) => Promise<OwnerRow | undefined>} owner
+ * @property {(call: Timed & { after: string, limit: number }) => Promise<Stored[]>} scan Live rows.
+ * @property {(call: Timed, rows: number) => Promise<{ removed: number, found: number }>} sweep
+ * @property {(call: Timed) => Promise<CheckProblem[]>} check
+ *
+ * These treat a locked row as one that does not match:
+ * @property {(call: Keyed) => Promise<OwnerRow | undefined>} unlocked
+ * @property {(call: Reserve) => Promise<{ isRecovered: boolean } | undefined>} takeOver
+ * @property {(call: Complete) => Promise<unknown>} complete Truthy only if it saved.
+ * @property {(call: Renew) => Promise<unknown>} renew
+ * @property {(call: Owner) => Promise<unknown>} release
+ *
+ * These reject with `rowLocked` for one:
+ * @property {(call: Owner) => Promise<boolean>} forget
+ * @property {(call: Resolve) => Promise<boolean>} resolve
+ * @property {(call: Replace) => Promise<boolean>} replace
+ */
+
+/**
+ * What the database's errors mean.
+ * @typedef {object} Errors
+ * @property {(error: unknown) => boolean} isConflict The statement was undone, and may be sent again.
+ * @property {(error: unknown) => boolean} isRejection It was turned down, not out of reach.
+ * @property {(error: unknown) => boolean} isValueRefused
+ * @property {(error: unknown) => boolean} [isBeingInserted] An insert met another, uncommitted one.
+ */
+
+/**
+ * A statement cannot write a row twice, so only the first call for each key is sent.
+ * @param {Call[]} calls
+ */
+function firstOfEachKey(calls) {
+  const seen = new Set();
+  return calls.filter(({ args }) => !seen.has(args.key) && seen.add(args.key));
+}
+
+/** @param {Call[]} calls */
+const timeoutOf = (calls) => Math.max(...calls.map(({ args }) => args.timeoutMs ?? DEFAULT_PATIENCE_MS));
+
+/**
+ * Gives for each call the row of its key.
+ * @template {{ key: string }} Row
+ * @param {Call[]} calls
+ * @param {Row[]} rows
+ */
+function byKey(calls, rows) {
+  const found = new Map(rows.map((row) => [row.key, row]));
+  return calls.map(({ args }) => found.get(args.key));
+}
+
+module.exports = { byKey, firstOfEachKey, timeoutOf };
