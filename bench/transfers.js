@@ -22,7 +22,7 @@ const WORKLOADS = {
 /** Gives `execute(key, handler)`, which runs the transaction. */
 async function transfers(place, { client, workload, isGuarded }) {
   const { name, port } = place;
-  const orm = await openOrm(client, port, POOL_SIZE);
+  const orm = await openOrm(client, { port }, POOL_SIZE);
   const { adapter, client: pool } = await openPlace(place);
   await pool.query(`CREATE TABLE ${name}_transfers (id text PRIMARY KEY, amount int);
     CREATE TABLE ${name}_accounts (id int PRIMARY KEY, balance int);

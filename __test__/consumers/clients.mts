@@ -2,16 +2,19 @@
 
 import { PrismaClient } from '@prisma/client';
 import Database from 'better-sqlite3';
+import { drizzle as drizzleOnMysql } from 'drizzle-orm/mysql2';
 import { drizzle } from 'drizzle-orm/node-postgres';
 import { drizzle as drizzleOnPostgresJs } from 'drizzle-orm/postgres-js';
 import express from 'express';
 import type { Knex } from 'knex';
 import type { Kysely } from 'kysely';
+import { createPool as createCallbackPool } from 'mysql2';
+import { createPool } from 'mysql2/promise';
 import { Pool } from 'pg';
 import postgres from 'postgres';
 import type { Sequelize } from 'sequelize';
 import type { DataSource } from 'typeorm';
-import { createIdempotencyStore, httpIdempotency, idempotencyKey } from 'oncekey';
+import { MysqlAdapter, createIdempotencyStore, httpIdempotency, idempotencyKey } from 'oncekey';
 
 declare const knex: Knex;
 declare const kysely: Kysely<{ transfers: { id: number } }>;
@@ -21,11 +24,15 @@ declare const typeorm: DataSource;
 
 const [pool, sql, sqlite] = [new Pool(), postgres(), new Database()];
 const store = createIdempotencyStore({ adapter: idempotencyKey.dbStore({ db: sqlite }) });
+const mysql = createPool({});
+for (const it of [mysql, createCallbackPool({})]) new MysqlAdapter(it, { hashKeys: true });
 const transfer = { id: 1 };
 
 const { value } = await store.execute({ key: 'k' }, async ({ saveIn, saveInSync }) => {
   const saved: Array<{ id: number }> = [
     await saveIn(await pool.connect(), transfer),
+    await saveIn(await mysql.getConnection(), transfer),
+    await drizzleOnMysql(mysql).transaction((tx) => saveIn(tx, transfer)),
     await sql.begin((tx) => saveIn(tx, transfer)),
     await kysely.transaction().execute((tx) => saveIn(tx, transfer)),
     await saveIn(await kysely.startTransaction().execute(), transfer),

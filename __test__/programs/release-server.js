@@ -41,7 +41,7 @@ async function payInTransaction({ idempotency }, res) {
   if (db) {
     db.transaction(() => idempotency.saveInSync(db, ...saved))();
   } else {
-    const { transaction } = await openOrm('pg', place.port);
+    const { transaction } = await openOrm('pg', place);
     await transaction((tx) => idempotency.saveIn(tx, ...saved));
   }
   res.status(201).json(saved[0]);

@@ -74,7 +74,7 @@ test.each([undefined, null, 'tx', {}])('%p is misuse, and the retry is told', as
 
 test('a pool of one, which the adapter shares, is enough', async () => {
   const { place, insert, ...it } = await bank();
-  const orm = await openOrm('pg', place.port, 1);
+  const orm = await openOrm('pg', place, 1);
   defer(orm.close);
   const { store } = await open(place, {
     adapter: new PostgresAdapter(orm.db, { table: place.name }),
@@ -161,7 +161,7 @@ test("a row that someone else keeps locked fails the transaction, even if that's
 test("a retry loop that repeats a transaction whose COMMIT's reply was lost writes one row", async () => {
   const it = await bank();
   const relay = await relayTo(it.place.port);
-  const { transaction, close } = await openOrm('pg', relay.port);
+  const { transaction, close } = await openOrm('pg', relay);
   defer(close);
   relay.cutOn(/COMMIT/, 'reply');
   const attempt = ({ saveIn }) => transaction(async (tx) => saveIn(tx, await it.insert(tx)));

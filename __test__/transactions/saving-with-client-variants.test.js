@@ -123,7 +123,7 @@ test.each(['before', 'after'])("Prisma's timeout %s the save frees the key", asy
 describe('on a pool that the adapter shares', () => {
   async function shared(size, options, clientOf = (pool) => pool) {
     const it = await openBank('pg', 'postgres');
-    const { db, transaction, close } = await openOrm('pg', it.place.port, size);
+    const { db, transaction, close } = await openOrm('pg', it.place, size);
     defer(close);
     const adapter = new PostgresAdapter(clientOf(db), { table: it.place.name });
     const { store } = await open(it.place, { adapter, ...options });
