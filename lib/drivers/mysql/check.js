@@ -32,7 +32,8 @@ async function accessProblem(query, name, table) {
       if (isTableMissing(error)) {
         return problem('error', 'TABLE_MISSING', `There is no table ${name}. Run MysqlAdapter.schemaSql('${name}')`);
       }
-      if (isReadOnly(error)) return problem('error', 'READ_ONLY', 'The server is read-only. Connect to the primary');
+      // The trial reservation reports this.
+      if (isReadOnly(error)) return undefined;
       if (!isDenied(error)) throw error;
       denied.push(privilege);
     }
