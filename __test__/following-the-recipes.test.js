@@ -36,7 +36,8 @@ beforeAll(async () => {
   await install(await pack(path.join(directory, 'source')), project.cwd, NEIGHBOURS);
   for (const page of PAGES) {
     const text = fs.readFileSync(path.join(ROOT, 'docs', `${page}.md`), 'utf8');
-    for (const [, name, code] of text.matchAll(/```[jt]s\n\/\/ (\S+)\n(.*?)```/gs)) write(name, code);
+    for (const [, name, code] of text.matchAll(/```[jt]s\n\/\/ (\S+)\n(.*?)```/gs))
+      write(name, code);
   }
 });
 
@@ -65,7 +66,8 @@ async function launchServer(args, env) {
 
 async function expectReplay(args, env) {
   const post = await launchServer(args, env);
-  const pay = (tenant, amount = 42) => post({ path: '/payments', json: { amount }, headers: { 'X-Tenant': tenant } });
+  const pay = (tenant, amount = 42) =>
+    post({ path: '/payments', json: { amount }, headers: { 'X-Tenant': tenant } });
   const first = await pay('acme');
   expect([first.status, JSON.parse(first.text).amount]).toEqual([201, 42]);
   expect(await pay('acme')).toMatchObject({ status: 201, text: first.text, isReplay: true });
@@ -93,16 +95,19 @@ test.each([
   ['hono', 'idempotency', ''],
   ['koa', 'idempotency', ''],
   ['fetch', 'withIdempotency', ''],
-])('oncekey/%s loads by require and import, with no other framework', async (entry, names, framework) => {
-  const program = `
+])(
+  'oncekey/%s loads by require and import, with no other framework',
+  async (entry, names, framework) => {
+    const program = `
     const required = require('oncekey/${entry}');
     const loaded = Object.keys(require.cache).join().match(/(?<=node_modules.)(@nestjs|fastify|hono|koa|express)\\b/g);
     import('oncekey/${entry}').then((imported) => {
       const names = Object.keys(required).filter((name) => imported[name] === required[name]);
       console.log(names + '|' + [...new Set(loaded)]);
     });`;
-  expect(await node(['-e', program], project)).toBe(`${names}|${framework}`);
-});
+    expect(await node(['-e', program], project)).toBe(`${names}|${framework}`);
+  },
+);
 
 describe('a bundle', () => {
   test('replays if oncekey is external', async () => {
@@ -111,7 +116,11 @@ describe('a bundle', () => {
   });
 
   test('otherwise says which setting to add', async () => {
-    await tool('esbuild', ['hono.mjs', '--bundle', '--platform=node', '--outfile=whole.cjs'], project);
+    await tool(
+      'esbuild',
+      ['hono.mjs', '--bundle', '--platform=node', '--outfile=whole.cjs'],
+      project,
+    );
     await expect(node(['whole.cjs'], project)).rejects.toThrow('"external" in esbuild');
   });
 });
@@ -122,8 +131,14 @@ describe('Next.js', () => {
 
   /** A folder with the route. Turbopack follows links only within its root. */
   function appWith(name, config) {
-    write(`${name}/app/payments/route.js`, fs.readFileSync(path.join(project.cwd, 'app/payments/route.js')));
-    write(`${name}/next.config.mjs`, `${config}; export default { ...config, turbopack: { root: '/' } };`);
+    write(
+      `${name}/app/payments/route.js`,
+      fs.readFileSync(path.join(project.cwd, 'app/payments/route.js')),
+    );
+    write(
+      `${name}/next.config.mjs`,
+      `${config}; export default { ...config, turbopack: { root: '/' } };`,
+    );
     return name;
   }
 
@@ -144,11 +159,22 @@ test('the webhook ships once, and a forged event uses up no id', async () => {
   const post = await launchServer(['webhook.mjs'], { WEBHOOK_SECRET: 'whsec_real' });
   async function deliver(secret, attempt) {
     const payload = JSON.stringify({ id: 'evt_1', object: 'event', attempt });
-    const headers = { 'Stripe-Signature': Stripe.webhooks.generateTestHeaderString({ payload, secret }) };
-    const { status, isReplay } = await post({ path: '/webhook', key: null, body: payload, headers });
+    const headers = {
+      'Stripe-Signature': Stripe.webhooks.generateTestHeaderString({ payload, secret }),
+    };
+    const { status, isReplay } = await post({
+      path: '/webhook',
+      key: null,
+      body: payload,
+      headers,
+    });
     return isReplay ? 'replay' : status;
   }
-  const seen = [await deliver('whsec_forged', 1), await deliver('whsec_real', 1), await deliver('whsec_real', 2)];
+  const seen = [
+    await deliver('whsec_forged', 1),
+    await deliver('whsec_real', 1),
+    await deliver('whsec_real', 2),
+  ];
   expect(seen).toEqual([400, 204, 'replay']);
   await until(post.output);
   expect(post.output()).toBe('shipping for evt_1\n');
@@ -166,16 +192,21 @@ test('the worker charges once for eight jobs, on redis', async () => {
   expect([new Set(receipts).size, output()]).toEqual([1, 'charging order-1\n']);
 });
 
-test.each(['fetch', 'got', 'ky'])('%s retries through a lost connection and a 409', async (client) => {
-  const store = createIdempotencyStore({ onEvent: ({ type }) => type.endsWith('conflict') && answer() });
-  let answer;
-  const handler = jest.fn((req, res) => {
-    req.socket.destroy();
-    answer = () => res.status(201).json({ paid: true });
-  });
-  const { port } = await serve(app(httpIdempotency(store), handler));
-  const program = `import { post } from './with-${client}.mjs';
+test.each(['fetch', 'got', 'ky'])(
+  '%s retries through a lost connection and a 409',
+  async (client) => {
+    const store = createIdempotencyStore({
+      onEvent: ({ type }) => type.endsWith('conflict') && answer(),
+    });
+    let answer;
+    const handler = jest.fn((req, res) => {
+      req.socket.destroy();
+      answer = () => res.status(201).json({ paid: true });
+    });
+    const { port } = await serve(app(httpIdempotency(store), handler));
+    const program = `import { post } from './with-${client}.mjs';
     console.log(JSON.stringify(await post('http://127.0.0.1:${port}/payments', { amount: 42 })));`;
-  expect(await node(['--input-type=module', '-e', program], project)).toBe('{"paid":true}');
-  expect(handler).toHaveBeenCalledTimes(1);
-});
+    expect(await node(['--input-type=module', '-e', program], project)).toBe('{"paid":true}');
+    expect(handler).toHaveBeenCalledTimes(1);
+  },
+);

@@ -122,11 +122,19 @@ const COMPARISONS = {
   async hosts() {
     const answerText = JSON.stringify(resultFor('0'.repeat(36)));
     const work = { count: 10_000, connections: 32, body: Buffer.from(answerText), answerText };
-    const contenders = HOSTS.flatMap((host) => [true, false].map((isGuarded) => ({ host, isGuarded })));
+    const contenders = HOSTS.flatMap((host) =>
+      [true, false].map((isGuarded) => ({ host, isGuarded })),
+    );
     const runs = await alternate(contenders, (contender) => hostTrial(contender, work));
     const rowOf = (host, at) => {
       const [ours, bare] = runs.slice(2 * at);
-      return [host, (ours.cpuUs - bare.cpuUs) / work.count, bare.cpuUs / work.count, ours.rate, bare.rate];
+      return [
+        host,
+        (ours.cpuUs - bare.cpuUs) / work.count,
+        bare.cpuUs / work.count,
+        ours.rate,
+        bare.rate,
+      ];
     };
     printTable(
       'Frameworks, memory store, fresh keys',

@@ -15,4 +15,6 @@ process.on('message', () => {
   before = process.cpuUsage();
   process.send({ cpuUs: user + system });
 });
-startHost(host, { store, handle: ({ body }) => ({ json: body }) }).then(({ port }) => process.send(port));
+startHost(host, { store, handle: ({ body }) => ({ json: body }) }).then(({ port }) =>
+  process.send(port),
+);

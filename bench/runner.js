@@ -82,4 +82,13 @@ function printTable(title, head, rows) {
 /** A figure, and how it compares with the baseline's. */
 const against = (value, base) => `${shown(value)} (${(value / base).toFixed(2)}x)`;
 
-module.exports = { ROUNDS, against, alternate, expressTrial, hostTrial, medians, printTable, trial };
+module.exports = {
+  ROUNDS,
+  against,
+  alternate,
+  expressTrial,
+  hostTrial,
+  medians,
+  printTable,
+  trial,
+};

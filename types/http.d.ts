@@ -122,7 +122,9 @@ interface HeaderOptions<Req> extends MiddlewareOptions<Req> {
   maxRequestBytes?: number;
 }
 
-export interface HttpIdempotencyOptions<Req extends HttpRequest = HttpRequest> extends HeaderOptions<Req> {}
+export interface HttpIdempotencyOptions<
+  Req extends HttpRequest = HttpRequest,
+> extends HeaderOptions<Req> {}
 
 /** The options of the guard for any framework but Express. */
 export interface GuardOptions<Req> extends HeaderOptions<Req> {

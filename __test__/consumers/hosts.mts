@@ -42,10 +42,13 @@ export const POST: (request: NextRequest, segment: Segment) => Promise<Response>
 );
 withIdempotency(store, (request) => Response.json(request.idempotency.key), { scope: false });
 
-const charge = store.wrap(async (order: { id: string }, _tries: number) => ({ at: new Date(), order }), {
-  name: 'charge',
-  key: (order) => order.id,
-});
+const charge = store.wrap(
+  async (order: { id: string }, _tries: number) => ({ at: new Date(), order }),
+  {
+    name: 'charge',
+    key: (order) => order.id,
+  },
+);
 export const receipt: { at: string; order: { id: string } } = await charge({ id: 'a' }, 1);
 await store.inspect(charge.ref({ id: 'a' }, 1));
 // @ts-expect-error The parameters are those of the function.

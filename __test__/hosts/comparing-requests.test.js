@@ -41,7 +41,11 @@ describe.each(HOSTS)('on %s', (host) => {
   });
 
   test.each([
-    ['order and spacing', { body: '{"a":1,"b":{"c":1,"d":2}}' }, { body: '{"b":{"d":2,"c":1}, "a":1}' }],
+    [
+      'order and spacing',
+      { body: '{"a":1,"b":{"c":1,"d":2}}' },
+      { body: '{"b":{"d":2,"c":1}, "a":1}' },
+    ],
     ['quotes on the key', { key: 'abc' }, { key: '"abc"' }],
     ['order in the query', { path: '/pay?a=1&b=x%20y' }, { path: '/pay?b=x+y&a=1' }],
     ['upload boundary', upload('same', 'one'), upload('same', 'two')],
@@ -87,7 +91,9 @@ describe.each(HOSTS)('on %s', (host) => {
   });
 
   test('the handler gets all of an upload, and another file is refused', async () => {
-    const post = await serveOn(host, { handle: ({ body }) => ({ json: { size: body.file.length } }) });
+    const post = await serveOn(host, {
+      handle: ({ body }) => ({ json: { size: body.file.length } }),
+    });
     const file = 'x'.repeat(300_000);
     expect((await post(upload(file))).text).toBe('{"size":300000}');
     expect(await outcomes(post, [upload(file), upload(`${file}y`)])).toEqual(['replay', 422]);
@@ -155,6 +161,11 @@ describe.each(HOSTS)('on %s', (host) => {
     const bodyFingerprint = async (request) => ({ amount: (await bodyOf(request)).amount });
     const post = await serveOn(host, { options: { bodyFingerprint } });
     const bodies = [{ amount: 1, at: 1 }, { amount: 1, at: 2 }, { amount: 2 }];
-    expect(await outcomes(post, bodies.map((json) => ({ json })))).toEqual([201, 'replay', 422]);
+    expect(
+      await outcomes(
+        post,
+        bodies.map((json) => ({ json })),
+      ),
+    ).toEqual([201, 'replay', 422]);
   });
 });

@@ -41,7 +41,9 @@ describe.each(HOST_SETUPS)('on %s with %s', (host, _speed, createStore) => {
   });
 
   test('keep() stores a refusal', async () => {
-    const post = await serve(({ context }) => (context.keep(), { status: 402, json: { why: 'funds' } }));
+    const post = await serve(
+      ({ context }) => (context.keep(), { status: 402, json: { why: 'funds' } }),
+    );
     await post();
     expect(await post()).toMatchObject({ status: 402, text: '{"why":"funds"}', isReplay: true });
   });
@@ -54,7 +56,10 @@ describe.each(HOST_SETUPS)('on %s with %s', (host, _speed, createStore) => {
 
   test('a throw after abandon() holds the key, and the next run is a recovery', async () => {
     const post = await serve(({ context }) => (context.abandon(), fail()), SHORT_LEASE);
-    expect([(await post()).status, (await settledAnswer(post)).text]).toEqual([500, '{"recovered":true}']);
+    expect([(await post()).status, (await settledAnswer(post)).text]).toEqual([
+      500,
+      '{"recovered":true}',
+    ]);
   });
 
   // Elsewhere the handler itself serialises, and so it throws.
@@ -71,17 +76,20 @@ describe.each(HOST_SETUPS)('on %s with %s', (host, _speed, createStore) => {
     ['JSON', () => ({ json: { paid: true } }), '{"paid":true}'],
     ['nothing', () => ({ status: 204 }), ''],
     ['a stream', () => ({ stream: Readable.from([Buffer.from('a'), Buffer.from('b')]) }), 'ab'],
-  ])('a client leaves, and a handler that outlasts its lease gives %s', async (_what, answer, text) => {
-    const finish = gate();
-    const post = await serve(() => finish.then(answer), SHORT_LEASE);
-    const first = post();
-    await until(post.runs);
-    first.leave();
-    await sleep(450);
-    expect((await post()).code).toBe('IN_FLIGHT');
-    finish.open();
-    expect([await settledAnswer(post), post.runs()]).toMatchObject([{ isReplay: true, text }, 1]);
-  });
+  ])(
+    'a client leaves, and a handler that outlasts its lease gives %s',
+    async (_what, answer, text) => {
+      const finish = gate();
+      const post = await serve(() => finish.then(answer), SHORT_LEASE);
+      const first = post();
+      await until(post.runs);
+      first.leave();
+      await sleep(450);
+      expect((await post()).code).toBe('IN_FLIGHT');
+      finish.open();
+      expect([await settledAnswer(post), post.runs()]).toMatchObject([{ isReplay: true, text }, 1]);
+    },
+  );
 
   test('a client leaves, and the handler then fails: the retry runs', async () => {
     const finish = gate();
@@ -104,7 +112,9 @@ describe.each(HOST_SETUPS)('on %s with %s', (host, _speed, createStore) => {
   });
 
   test('an endless stream is stopped when its client leaves', async () => {
-    const stream = new Readable({ read: () => void setImmediate(() => stream.push('x'.repeat(1000))) });
+    const stream = new Readable({
+      read: () => void setImmediate(() => stream.push('x'.repeat(1000))),
+    });
     const post = await serve(() => ({ stream }), {}, { options: { maxBodyBytes: 100_000 } });
     const first = post();
     await once(first.request, 'response');
@@ -147,7 +157,10 @@ describe.each(HOSTS)('on %s', (host) => {
     }
     const store = createIdempotencyStore({ adapter: new DownAdapter(), onEvent() {} });
     const post = await serveOn(host, { store });
-    expect([await post(), post.runs()]).toMatchObject([{ status: 503, code: 'STORE_UNAVAILABLE' }, 0]);
+    expect([await post(), post.runs()]).toMatchObject([
+      { status: 503, code: 'STORE_UNAVAILABLE' },
+      0,
+    ]);
   });
 
   test('a client that leaves in the middle of its body reserves nothing', async () => {
@@ -163,7 +176,9 @@ describe.each(HOSTS)('on %s', (host) => {
     class LateAdapter extends MemoryAdapter {
       reserve = (...args) => (reached.open(), finish.then(() => super.reserve(...args)));
     }
-    const post = await serveOn(host, { store: createIdempotencyStore({ adapter: new LateAdapter() }) });
+    const post = await serveOn(host, {
+      store: createIdempotencyStore({ adapter: new LateAdapter() }),
+    });
     const first = post();
     await reached.then(first.leave);
     await sleep(100).then(finish.open);

@@ -15,14 +15,21 @@ const ANSWERS = [
   ['JSON', () => ({ json: { text: LONG } })],
   ['short JSON', () => ({ json: { id: 1 } })],
   ['text', () => ({ text: LONG })],
-  ['a stream', () => ({ stream: Readable.from([Buffer.from(LONG), Buffer.from(LONG)]), headers: TEXT })],
+  [
+    'a stream',
+    () => ({ stream: Readable.from([Buffer.from(LONG), Buffer.from(LONG)]), headers: TEXT }),
+  ],
   ['nothing', () => ({ status: 204 })],
   ['a refusal', () => ({ status: 402, json: { text: LONG } })],
   ['a throw', () => Promise.reject(Object.assign(new Error('declined'), { stack: '' }))],
 ];
 
 const from = (site, { encoding = 'gzip', token = TOKEN, ...request } = {}) => ({
-  headers: { Origin: `https://${site}.example`, Authorization: `Bearer ${token}`, 'Accept-Encoding': encoding },
+  headers: {
+    Origin: `https://${site}.example`,
+    Authorization: `Bearer ${token}`,
+    'Accept-Encoding': encoding,
+  },
   ...request,
 });
 
@@ -34,7 +41,8 @@ function shown(answer) {
 }
 
 describe.each(HOST_SETUPS)('on %s with %s', (host, _speed, createStore) => {
-  const serve = (handle, store = createStore()) => serveOn(host, { store, handle, hasPlugins: true });
+  const serve = (handle, store = createStore()) =>
+    serveOn(host, { store, handle, hasPlugins: true });
 
   test.each(ANSWERS)('%s reaches the client as with no guard', async (_what, handle) => {
     const [plain, guarded] = [await serve(handle, null), await serve(handle)];
@@ -46,13 +54,16 @@ describe.each(HOST_SETUPS)('on %s with %s', (host, _speed, createStore) => {
     ['identity', 'gzip'],
     ['gzip', 'gzip'],
   ])('first in %s and then in %s', (first, second) => {
-    test.each(ANSWERS.slice(0, 4))('the replay of %s decodes to the same body', async (_what, handle) => {
-      const post = await serve(handle);
-      const answer = await post(from('a', { encoding: first }));
-      const retry = await post(from('a', { encoding: second }));
-      expect([retry.isReplay, decoded(retry)]).toEqual([true, decoded(answer)]);
-      expect([undefined, second]).toContain(retry.headers['content-encoding']);
-    });
+    test.each(ANSWERS.slice(0, 4))(
+      'the replay of %s decodes to the same body',
+      async (_what, handle) => {
+        const post = await serve(handle);
+        const answer = await post(from('a', { encoding: first }));
+        const retry = await post(from('a', { encoding: second }));
+        expect([retry.isReplay, decoded(retry)]).toEqual([true, decoded(answer)]);
+        expect([undefined, second]).toContain(retry.headers['content-encoding']);
+      },
+    );
   });
 
   test('a replay and each refusal have their own CORS headers and request id', async () => {
@@ -85,7 +96,11 @@ describe.each(HOST_SETUPS)('on %s with %s', (host, _speed, createStore) => {
     const post = await serve(({ body }) => ({ json: body }));
     const sending = (json) => from('a', { json, encoding: 'identity' });
     expect((await post(sending({ amount: '1', note: 'a' }))).text).toBe('{"amount":1}');
-    const bodies = [{ note: 'a', amount: '1' }, { amount: 1, note: 'a' }, { amount: '1', note: 'b' }];
+    const bodies = [
+      { note: 'a', amount: '1' },
+      { amount: 1, note: 'a' },
+      { amount: '1', note: 'b' },
+    ];
     expect(await outcomes(post, bodies.map(sending))).toEqual(['replay', 422, 422]);
   });
 

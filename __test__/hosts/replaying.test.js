@@ -16,7 +16,10 @@ async function* slowly(...parts) {
 }
 
 const ANSWERS = Object.entries({
-  JSON: () => ({ json: { text: 'é\u0000', list: [1] }, headers: { Location: '/a', 'X-Receipt': '7' } }),
+  JSON: () => ({
+    json: { text: 'é\u0000', list: [1] },
+    headers: { Location: '/a', 'X-Receipt': '7' },
+  }),
   text: () => ({ text: 'é "paid"' }),
   'text that looks like JSON': () => ({ text: '{"a": 1}' }),
   'text with a type': () => ({ text: 'a,b', headers: CSV }),
@@ -47,7 +50,11 @@ describe.each(HOST_SETUPS)('on %s with %s', (host, _speed, createStore) => {
     ['a body', () => ({ text: 'x'.repeat(2000) })],
     ['a stream', () => ({ stream: Readable.from(slowly(...times(4, () => 'x'.repeat(500)))) })],
   ])('%s over maxBodyBytes is sent whole, and its retry gets 410', async (_what, handle) => {
-    const post = await serveOn(host, { store: createStore(), options: { maxBodyBytes: 1000 }, handle });
+    const post = await serveOn(host, {
+      store: createStore(),
+      options: { maxBodyBytes: 1000 },
+      handle,
+    });
     const [first, retry] = [await post(), await post()];
     expect([first.text.length, retry.status, post.runs()]).toEqual([2000, 410, 1]);
   });
@@ -66,10 +73,15 @@ describe.each(HOSTS)('on %s', (host) => {
   test('neither a cookie nor credentials are stored', async () => {
     const adapter = new MapAdapter();
     const complete = jest.spyOn(adapter, 'complete');
-    const handle = () => ({ json: {}, headers: { 'Set-Cookie': 'session=sweet', 'X-Receipt': 'seen' } });
+    const handle = () => ({
+      json: {},
+      headers: { 'Set-Cookie': 'session=sweet', 'X-Receipt': 'seen' },
+    });
     const post = await serveOn(host, { store: createIdempotencyStore({ adapter }), handle });
     const request = { headers: { Authorization: 'Bearer hidden' } };
-    const cookies = [await post(request), await post(request)].map((it) => it.headers['set-cookie']);
+    const cookies = [await post(request), await post(request)].map(
+      (it) => it.headers['set-cookie'],
+    );
     expect(cookies).toEqual([['session=sweet'], undefined]);
     expect(JSON.stringify(complete.mock.calls)).toContain('seen');
     expect(JSON.stringify(complete.mock.calls)).not.toMatch(/sweet|hidden/);
@@ -77,27 +89,33 @@ describe.each(HOSTS)('on %s', (host) => {
 
   test('"storeResponse" keeps a redirect', async () => {
     const handle = () => ({ status: 303, headers: { Location: '/done' } });
-    const post = await serveOn(host, { options: { storeResponse: (status) => status < 400 }, handle });
+    const post = await serveOn(host, {
+      options: { storeResponse: (status) => status < 400 },
+      handle,
+    });
     const [first, retry] = [await post(), await post()];
     expect([retry.isReplay, shown(retry)]).toEqual([true, shown(first)]);
   });
 
-  test.each(ANSWERS)('%s that it stored replays through every other host', async (_what, handle) => {
-    const post = await serveOn(host, { handle });
-    const first = await post({ body: '{"a":1,"b":[2.5,"é"]}', path: '/pay?x=1' });
-    for (const other of HOSTS) {
-      const retry = await serveOn(other, { store: post.store });
-      const answer = await retry({ body: '{ "b":[2.5,"é"], "a":1 }', path: '/pay?x=1' });
-      const type = first.headers['content-type'] && answer.headers['content-type'];
-      expect([other, answer.isReplay, answer.status, answer.bytes, type]).toEqual([
-        other,
-        true,
-        first.status,
-        first.bytes,
-        first.headers['content-type'],
-      ]);
-      expect(Object.keys(answer.headers).join()).not.toContain('oncekey');
-      expect(await outcomes(retry, [{ path: '/pay?x=1' }])).toEqual([422]);
-    }
-  });
+  test.each(ANSWERS)(
+    '%s that it stored replays through every other host',
+    async (_what, handle) => {
+      const post = await serveOn(host, { handle });
+      const first = await post({ body: '{"a":1,"b":[2.5,"é"]}', path: '/pay?x=1' });
+      for (const other of HOSTS) {
+        const retry = await serveOn(other, { store: post.store });
+        const answer = await retry({ body: '{ "b":[2.5,"é"], "a":1 }', path: '/pay?x=1' });
+        const type = first.headers['content-type'] && answer.headers['content-type'];
+        expect([other, answer.isReplay, answer.status, answer.bytes, type]).toEqual([
+          other,
+          true,
+          first.status,
+          first.bytes,
+          first.headers['content-type'],
+        ]);
+        expect(Object.keys(answer.headers).join()).not.toContain('oncekey');
+        expect(await outcomes(retry, [{ path: '/pay?x=1' }])).toEqual([422]);
+      }
+    },
+  );
 });

@@ -28,7 +28,12 @@ describe.each(HOSTS)('on %s with postgres', (host) => {
     return Object.assign(await serveOn(host, { store, handle }), { rows });
   }
 
-  const shown = ({ status, text, headers }) => [status, text, headers.location, headers['content-type'].split(';')[0]];
+  const shown = ({ status, text, headers }) => [
+    status,
+    text,
+    headers.location,
+    headers['content-type'].split(';')[0],
+  ];
   const SAVED = [201, JSON.stringify(ORDER), '/orders/1', 'application/json'];
 
   test('the retry gets what committed', async () => {
@@ -40,7 +45,11 @@ describe.each(HOSTS)('on %s with postgres', (host) => {
 
   test('also if the handler throws after the commit', async () => {
     const post = await shop('COMMIT', () => Promise.reject(new Error('The mail failed')));
-    expect([(await post()).status, shown(await post()), await post.rows()]).toEqual([500, SAVED, 1]);
+    expect([(await post()).status, shown(await post()), await post.rows()]).toEqual([
+      500,
+      SAVED,
+      1,
+    ]);
   });
 
   test('a success that did not commit never reaches the client, and the retry runs', async () => {

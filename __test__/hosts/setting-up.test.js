@@ -12,7 +12,8 @@ describe.each(HOSTS.filter((host) => host !== 'Express'))('%s refuses to start',
     ['ttl', { options: { scope: false, ttl: 1 } }],
     ['key', { options: { scope: false, key: () => 'a', header: 'X-Id' } }],
   ])('and names "%s" for %j', async (option, app) => {
-    const start = async () => hostOf(host).createServer({ store: createIdempotencyStore(), ...app });
+    const start = async () =>
+      hostOf(host).createServer({ store: createIdempotencyStore(), ...app });
     await expect(start()).rejects.toMatchObject({
       code: 'IDEMPOTENCY_INVALID_ARGUMENT',
       message: expect.stringContaining(`"${option}"`),

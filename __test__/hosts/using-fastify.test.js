@@ -21,43 +21,78 @@ describe.each(SPEEDS)('with %s', (_speed, createStore) => {
 
   test.each([
     ['before the plugin', (app, plugin) => app.post('/pay', GUARDED, paid).register(...plugin)],
-    ['in an earlier plugin', (app, plugin) => app.register(async (it) => it.post('/pay', GUARDED, paid)).register(...plugin)],
-    ['in a later plugin', (app, plugin) => app.register(...plugin).register(async (it) => it.post('/pay', GUARDED, paid))],
+    [
+      'in an earlier plugin',
+      (app, plugin) =>
+        app.register(async (it) => it.post('/pay', GUARDED, paid)).register(...plugin),
+    ],
+    [
+      'in a later plugin',
+      (app, plugin) =>
+        app.register(...plugin).register(async (it) => it.post('/pay', GUARDED, paid)),
+    ],
   ])('a route that is added %s is guarded', async (_where, build) => {
-    const post = await listen(build(fastify(), [idempotency, { store: createStore(), scope: false }]));
+    const post = await listen(
+      build(fastify(), [idempotency, { store: createStore(), scope: false }]),
+    );
     expect(await outcomes(post, [{}, {}])).toEqual([200, 'replay']);
   });
 
   test('a route that the plugin cannot reach fails', async () => {
     const handler = jest.fn(paid);
     const app = fastify().post('/pay', GUARDED, handler);
-    app.register(async (it) => void it.register(idempotency, { store: createStore(), scope: false }));
+    app.register(
+      async (it) => void it.register(idempotency, { store: createStore(), scope: false }),
+    );
     const { status, text } = await (await listen(app))();
-    expect([status, text, handler.mock.calls]).toEqual([500, expect.stringContaining('Register it on the app'), []]);
+    expect([status, text, handler.mock.calls]).toEqual([
+      500,
+      expect.stringContaining('Register it on the app'),
+      [],
+    ]);
   });
 
   test("a route's options go on top, and one that does not opt in is left alone", async () => {
     const app = guarded().post('/free', paid);
-    const post = await listen(app.post('/pay', { config: { idempotency: { header: 'X-Id' } } }, paid));
+    const post = await listen(
+      app.post('/pay', { config: { idempotency: { header: 'X-Id' } } }, paid),
+    );
     const own = { headers: { 'X-Id': '1' } };
     const free = { path: '/free' };
-    expect(await outcomes(post, [{}, own, own, free, free])).toEqual([400, 200, 'replay', 200, 200]);
+    expect(await outcomes(post, [{}, own, own, free, free])).toEqual([
+      400,
+      200,
+      'replay',
+      200,
+      200,
+    ]);
   });
 
   test("a route's bad option is refused as it is added", async () => {
     const app = await guarded();
-    expect(() => app.post('/pay', { config: { idempotency: { ttlMs: 'long' } } }, paid)).toThrow('"ttlMs"');
+    expect(() => app.post('/pay', { config: { idempotency: { ttlMs: 'long' } } }, paid)).toThrow(
+      '"ttlMs"',
+    );
   });
 
   test.each([
     ['sends', (_request, reply) => void reply.code(201).send('a')],
     ['sends later', (_request, reply) => void setTimeout(() => reply.code(201).send('a'), 5)],
     ['sends in an async function', async (_request, reply) => void reply.code(201).send('a')],
-    ['returns its reply', async (_request, reply) => (setTimeout(() => reply.code(201).send('a'), 5), reply)],
+    [
+      'returns its reply',
+      async (_request, reply) => (setTimeout(() => reply.code(201).send('a'), 5), reply),
+    ],
     ['returns a Response', async () => new Response('a', { status: 201 })],
-    ['returns a web stream', async (_request, reply) => (reply.code(201), new Blob(['a']).stream())],
+    [
+      'returns a web stream',
+      async (_request, reply) => (reply.code(201), new Blob(['a']).stream()),
+    ],
     ['hijacks', (_request, reply) => void reply.hijack().raw.writeHead(201).end('a')],
-    ['writes to the raw response', async (_request, reply) => void reply.raw.writeHead(201).end('a')],
+    [
+      'writes to the raw response',
+      async (_request, reply) => void reply.raw.writeHead(201).end('a'),
+    ],
   ])('a handler that %s is replayed', async (_how, handler) => {
     const post = await listen(guarded().post('/pay', GUARDED, handler));
     const answer = { status: 201, text: 'a' };
@@ -66,18 +101,28 @@ describe.each(SPEEDS)('with %s', (_speed, createStore) => {
 
   test.each([
     ['a refusal', (_request, reply) => void setTimeout(() => reply.code(402).send({}), 5)],
-    ['an error', (_request, reply) => void reply.send(Object.assign(new Error(), { statusCode: 402 }))],
+    [
+      'an error',
+      (_request, reply) => void reply.send(Object.assign(new Error(), { statusCode: 402 })),
+    ],
   ])('%s that the handler sends frees the key', async (_what, handler) => {
-    expect(await outcomes(await listen(guarded().post('/pay', GUARDED, handler)), [{}, {}])).toEqual([402, 402]);
+    expect(
+      await outcomes(await listen(guarded().post('/pay', GUARDED, handler)), [{}, {}]),
+    ).toEqual([402, 402]);
   });
 
   test('a replay is serialised once, and goes through each onSend hook once', async () => {
     const app = fastify().addHook('onSend', async (_request, _reply, payload) => `[${payload}]`);
     app.register(idempotency, { store: createStore(), scope: false });
     app.addHook('preSerialization', async (_request, _reply, data) => ({ data, hidden: 1 }));
-    const schema = { response: { 200: { type: 'object', properties: { data: { type: 'array' } } } } };
+    const schema = {
+      response: { 200: { type: 'object', properties: { data: { type: 'array' } } } },
+    };
     const post = await listen(app.post('/pay', { ...GUARDED, schema }, async () => [1]));
-    expect([(await post()).text, (await post()).text]).toEqual(['[{"data":[1]}]', '[{"data":[1]}]']);
+    expect([(await post()).text, (await post()).text]).toEqual([
+      '[{"data":[1]}]',
+      '[{"data":[1]}]',
+    ]);
   });
 
   test('an onSend hook that fails does not lose the answer', async () => {
@@ -90,7 +135,9 @@ describe.each(SPEEDS)('with %s', (_speed, createStore) => {
   test('handlerTimeout abandons the key', async () => {
     const [store, finish] = [createStore({ inFlightTtlMs: 200 }), gate()];
     const handler = jest.fn(() => finish.then(() => Promise.reject(new Error('declined'))));
-    const post = await listen(guarded(store).post('/pay', { ...GUARDED, handlerTimeout: 50 }, handler));
+    const post = await listen(
+      guarded(store).post('/pay', { ...GUARDED, handlerTimeout: 50 }, handler),
+    );
     expect((await post()).status).toBe(503);
     await until(() => handler.mock.calls.length > 0);
     await sleep(10).then(finish.open);
@@ -99,15 +146,22 @@ describe.each(SPEEDS)('with %s', (_speed, createStore) => {
 
   test('inject() is guarded too', async () => {
     const app = guarded().post('/pay', GUARDED, paid);
-    const inject = (payload) => app.inject({ method: 'POST', url: '/pay', headers: { 'idempotency-key': 'k' }, payload });
+    const inject = (payload) =>
+      app.inject({ method: 'POST', url: '/pay', headers: { 'idempotency-key': 'k' }, payload });
     const answers = [await inject({ a: 1 }), await inject({ a: 1 }), await inject({ a: 2 })];
-    expect(answers.map((it) => it.headers['idempotency-replayed'] ?? it.statusCode)).toEqual([200, 'true', 422]);
+    expect(answers.map((it) => it.headers['idempotency-replayed'] ?? it.statusCode)).toEqual([
+      200,
+      'true',
+      422,
+    ]);
   });
 });
 
 test('saveIn applies the response schema, so a replay shows no hidden field', async () => {
   const [{ store, client: db }, codes] = [await open('better-sqlite3'), warnings()];
-  const schema = { response: { '2xx': { type: 'object', properties: { id: { type: 'number' } } } } };
+  const schema = {
+    response: { '2xx': { type: 'object', properties: { id: { type: 'number' } } } },
+  };
   const app = fastify().register(idempotency, { store, scope: false });
   app.post('/pay', { ...GUARDED, schema }, async (request) =>
     db.transaction(() => request.idempotency.saveInSync(db, { id: 1, hidden: 2 }))(),
@@ -117,12 +171,22 @@ test('saveIn applies the response schema, so a replay shows no hidden field', as
 });
 
 test('it works on HTTP/2', async () => {
-  const app = fastify({ http2: true }).register(idempotency, { store: createIdempotencyStore(), scope: false });
+  const app = fastify({ http2: true }).register(idempotency, {
+    store: createIdempotencyStore(),
+    scope: false,
+  });
   let runs = 0;
-  const url = await app.post('/pay', GUARDED, async () => ({ run: ++runs })).listen({ host: '127.0.0.1', port: 0 });
+  const url = await app
+    .post('/pay', GUARDED, async () => ({ run: ++runs }))
+    .listen({ host: '127.0.0.1', port: 0 });
   const session = require('node:http2').connect(url);
   defer(() => (session.destroy(), app.close()));
-  const head = { ':method': 'POST', ':path': '/pay', 'idempotency-key': 'k', 'content-type': 'application/json' };
+  const head = {
+    ':method': 'POST',
+    ':path': '/pay',
+    'idempotency-key': 'k',
+    'content-type': 'application/json',
+  };
   const post = async () => String(await session.request(head).end('{}').toArray());
   expect([await post(), await post()]).toEqual(['{"run":1}', '{"run":1}']);
 });

@@ -10,7 +10,10 @@ describe.each(SPEEDS)('with %s', (_speed, createStore) => {
   const listen = (...chain) => serve(chain.reduce((app, it) => app.use(it), new Koa()).callback());
 
   test('outer middleware meets an object again, and wraps it once', async () => {
-    const envelope = async (ctx, next) => (await next(), (ctx.body = { id: ctx.body.id, wrapped: true }));
+    const envelope = async (ctx, next) => (
+      await next(),
+      (ctx.body = { id: ctx.body.id, wrapped: true })
+    );
     const post = await listen(envelope, guard(), (ctx) => (ctx.body = { id: 1 }));
     const text = '{"id":1,"wrapped":true}';
     expect([await post(), await post()]).toMatchObject([{ text }, { text, isReplay: true }]);
@@ -21,7 +24,11 @@ describe.each(SPEEDS)('with %s', (_speed, createStore) => {
     ['a Response', (ctx) => (ctx.body = new Response('a', { status: 201 })), 'a'],
     ['a Blob', (ctx) => ((ctx.body = new Blob(['a'])), (ctx.status = 201)), 'a'],
     ['a web stream', (ctx) => ((ctx.body = new Blob(['a']).stream()), (ctx.status = 201)), 'a'],
-    ['the raw response', (ctx) => ((ctx.respond = false), void setTimeout(() => ctx.res.writeHead(201).end('a'), 5)), 'a'],
+    [
+      'the raw response',
+      (ctx) => ((ctx.respond = false), void setTimeout(() => ctx.res.writeHead(201).end('a'), 5)),
+      'a',
+    ],
   ])('an answer by %s is replayed', async (_how, handler, text) => {
     const post = await listen(guard(), handler);
     const answer = { status: 201, text };
@@ -40,6 +47,9 @@ describe.each(SPEEDS)('with %s', (_speed, createStore) => {
 
   test('two guards act as one', async () => {
     const once = guard();
-    expect(await outcomes(await listen(once, once, (ctx) => (ctx.body = 'a')), [{}, {}])).toEqual([200, 'replay']);
+    expect(await outcomes(await listen(once, once, (ctx) => (ctx.body = 'a')), [{}, {}])).toEqual([
+      200,
+      'replay',
+    ]);
   });
 });

@@ -21,7 +21,10 @@ const route = (handler, { path = 'pay', decorators = [Idempotent()], parameters 
 
 describe.each(['Nest on Express', 'Nest on Fastify'])('%s', (host) => {
   async function listen(controller, { imports = [forRoot()], setUp } = {}) {
-    const server = await hostOf(host).serverOf(moduleOf({ imports, controllers: [controller] }), setUp);
+    const server = await hostOf(host).serverOf(
+      moduleOf({ imports, controllers: [controller] }),
+      setUp,
+    );
     await once(server.listen(0, '127.0.0.1'), 'listening');
     defer(() => server.close());
     return (options) => send(server.address().port, options);
@@ -38,7 +41,9 @@ describe.each(['Nest on Express', 'Nest on Fastify'])('%s', (host) => {
   });
 
   test('a route beside a guarded one is left alone', async () => {
-    const post = await listen(controllerOf({ pay: route(paid), free: route(paid, { path: 'free', decorators: [] }) }));
+    const post = await listen(
+      controllerOf({ pay: route(paid), free: route(paid, { path: 'free', decorators: [] }) }),
+    );
     expect(await outcomes(post, [{ path: '/free' }, { path: '/free' }])).toEqual([201, 201]);
   });
 
@@ -54,7 +59,9 @@ describe.each(['Nest on Express', 'Nest on Fastify'])('%s', (host) => {
   });
 
   test('without the module, the app does not start', async () => {
-    await expect(listen(controllerOf({ pay: route(paid) }), { imports: [] })).rejects.toThrow('IdempotencyModule.forRoot()');
+    await expect(listen(controllerOf({ pay: route(paid) }), { imports: [] })).rejects.toThrow(
+      'IdempotencyModule.forRoot()',
+    );
   });
 
   test('nor with the decorator on a method that is no route', async () => {
@@ -66,10 +73,19 @@ describe.each(['Nest on Express', 'Nest on Fastify'])('%s', (host) => {
     ['an Observable', route(() => timer(5).pipe(map(() => 'a'))), 201],
     ['@HttpCode', route(() => 'a', { decorators: [Idempotent(), nest.HttpCode(202)] }), 202],
     ['@Res', route((res) => void res.status(202).send('a'), { parameters: [nest.Res()] }), 202],
-    ['@Res, later', route((res) => void setTimeout(() => res.status(202).send('a'), 5), { parameters: [nest.Res()] }), 202],
+    [
+      '@Res, later',
+      route((res) => void setTimeout(() => res.status(202).send('a'), 5), {
+        parameters: [nest.Res()],
+      }),
+      202,
+    ],
   ])('an answer through %s is replayed', async (_how, pay, status) => {
     const post = await listen(controllerOf({ pay }));
-    expect([await post(), await post()]).toMatchObject([{ status, text: 'a' }, { status, text: 'a', isReplay: true }]);
+    expect([await post(), await post()]).toMatchObject([
+      { status, text: 'a' },
+      { status, text: 'a', isReplay: true },
+    ]);
   });
 
   test('a refusal through @Res frees the key', async () => {
@@ -79,27 +95,45 @@ describe.each(['Nest on Express', 'Nest on Fastify'])('%s', (host) => {
 
   test('a stored @Redirect is replayed', async () => {
     const decorators = [nest.Redirect('/a', 303), Idempotent({ storeResponse: () => true })];
-    const post = await listen(controllerOf({ pay: route(() => ({ url: '/orders/1' }), { decorators }) }));
+    const post = await listen(
+      controllerOf({ pay: route(() => ({ url: '/orders/1' }), { decorators }) }),
+    );
     await post();
-    expect(await post()).toMatchObject({ status: 303, isReplay: true, headers: { location: '/orders/1' } });
+    expect(await post()).toMatchObject({
+      status: 303,
+      isReplay: true,
+      headers: { location: '/orders/1' },
+    });
   });
 
   test.each(['the app', 'the method, before', 'the method, after'])(
     'an interceptor on %s wraps the answer once, and sees a replay end',
     async (where) => {
       const ended = jest.fn();
-      const envelope = { intercept: (_context, next) => next.handle().pipe(map((data) => ({ data })), finalize(ended)) };
-      const decorators = where === 'the app' ? [Idempotent()] : [nest.UseInterceptors(envelope), Idempotent()];
+      const envelope = {
+        intercept: (_context, next) =>
+          next.handle().pipe(
+            map((data) => ({ data })),
+            finalize(ended),
+          ),
+      };
+      const decorators =
+        where === 'the app' ? [Idempotent()] : [nest.UseInterceptors(envelope), Idempotent()];
       if (where.endsWith('after')) decorators.reverse();
       const setUp = (app) => void (where === 'the app' && app.useGlobalInterceptors(envelope));
       const post = await listen(controllerOf({ pay: route(() => 1, { decorators }) }), { setUp });
-      expect([await post(), await post()]).toMatchObject([{ text: '{"data":1}' }, { text: '{"data":1}', isReplay: true }]);
+      expect([await post(), await post()]).toMatchObject([
+        { text: '{"data":1}' },
+        { text: '{"data":1}', isReplay: true },
+      ]);
       expect(ended).toHaveBeenCalledTimes(2);
     },
   );
 
   test('an interceptor that fails on the empty result of a replay does not lose it', async () => {
-    const picking = { intercept: (_context, next) => next.handle().pipe(map((result) => result.rows)) };
+    const picking = {
+      intercept: (_context, next) => next.handle().pipe(map((result) => result.rows)),
+    };
     const setUp = (app) => void app.useGlobalInterceptors(picking);
     const post = await listen(controllerOf({ pay: route(() => ({ rows: [1] })) }), { setUp });
     await post();
@@ -108,7 +142,9 @@ describe.each(['Nest on Express', 'Nest on Fastify'])('%s', (host) => {
 
   test("after keep(), an exception filter's answer is stored", async () => {
     const handler = (request) => (request.idempotency.keep(), Promise.reject(new Error()));
-    const filter = { catch: (_error, context) => context.getArgByIndex(1).status(502).send('filtered') };
+    const filter = {
+      catch: (_error, context) => context.getArgByIndex(1).status(502).send('filtered'),
+    };
     const controller = controllerOf({ pay: route(handler, { parameters: [nest.Req()] }) });
     const post = await listen(controller, { setUp: (app) => void app.useGlobalFilters(filter) });
     await post();

@@ -36,15 +36,25 @@ describe.each(SPEEDS)('with %s', (_speed, createStore) => {
 
     test('replays a response whose headers cannot be changed', async () => {
       const options = { ...SHARED, storeResponse: () => true };
-      const handler = withIdempotency(createStore(), () => Response.redirect('http://shop.example/done', 303), options);
+      const handler = withIdempotency(
+        createStore(),
+        () => Response.redirect('http://shop.example/done', 303),
+        options,
+      );
       await handler(requestOf());
       const { status, headers } = await handler(requestOf());
       expect([status, headers.get('Location')]).toEqual([303, 'http://shop.example/done']);
     });
 
     test('replays a proxied response as the bytes that fetch decoded', async () => {
-      const { port } = await serve((_req, res) => res.setHeader('Content-Encoding', 'gzip').end(zlib.gzipSync('paid')));
-      const handler = withIdempotency(createStore(), () => fetch(`http://127.0.0.1:${port}`), SHARED);
+      const { port } = await serve((_req, res) =>
+        res.setHeader('Content-Encoding', 'gzip').end(zlib.gzipSync('paid')),
+      );
+      const handler = withIdempotency(
+        createStore(),
+        () => fetch(`http://127.0.0.1:${port}`),
+        SHARED,
+      );
       expect(await shown(handler)).toEqual([200, 'paid', false]);
       const retry = await handler(requestOf());
       expect([await retry.text(), retry.headers.get('Content-Encoding')]).toEqual(['paid', null]);
@@ -53,7 +63,11 @@ describe.each(SPEEDS)('with %s', (_speed, createStore) => {
     test('stores a stream that nobody reads', async () => {
       const [store, finish] = [createStore(), gate()];
       const start = async (output) => (output.enqueue(await finish), output.close());
-      const handler = withIdempotency(store, () => new Response(new ReadableStream({ start })), SHARED);
+      const handler = withIdempotency(
+        store,
+        () => new Response(new ReadableStream({ start })),
+        SHARED,
+      );
       await handler(requestOf());
       finish.open(Buffer.from('paid'));
       await untilState(store, { key: 'key-1' }, 'completed');
@@ -62,7 +76,10 @@ describe.each(SPEEDS)('with %s', (_speed, createStore) => {
 
     test('does not run again a handler that returned no response', async () => {
       const handler = withIdempotency(createStore(), () => {}, SHARED);
-      expect([await handler(requestOf()), (await handler(requestOf())).status]).toEqual([undefined, 410]);
+      expect([await handler(requestOf()), (await handler(requestOf())).status]).toEqual([
+        undefined,
+        410,
+      ]);
     });
 
     test('refuses a body that was read before it', async () => {
@@ -78,11 +95,17 @@ describe.each(SPEEDS)('with %s', (_speed, createStore) => {
     const guard = (store = createStore()) => idempotency(store, SHARED);
     const echo = async (c) => c.json(await c.req.json());
 
-    test.each(['json', 'text', 'arrayBuffer', 'blob'])('compares a body that middleware read as %s', async (how) => {
-      const app = appOf(async (c, next) => (await c.req[how](), next()), guard(), echo);
-      expect(await shown(app)).toEqual([200, '{"amount":1}', false]);
-      expect([(await shown(app, '{ "amount": 1 }'))[2], (await shown(app, '{}'))[0]]).toEqual([true, 422]);
-    });
+    test.each(['json', 'text', 'arrayBuffer', 'blob'])(
+      'compares a body that middleware read as %s',
+      async (how) => {
+        const app = appOf(async (c, next) => (await c.req[how](), next()), guard(), echo);
+        expect(await shown(app)).toEqual([200, '{"amount":1}', false]);
+        expect([(await shown(app, '{ "amount": 1 }'))[2], (await shown(app, '{}'))[0]]).toEqual([
+          true,
+          422,
+        ]);
+      },
+    );
 
     test('leaves the raw request for the handler to read', async () => {
       const app = appOf(guard(), async (c) => c.text(await c.req.raw.text()));
@@ -95,7 +118,10 @@ describe.each(SPEEDS)('with %s', (_speed, createStore) => {
           for (const part of ['a', 'b']) await output.sleep(5).then(() => output.write(part));
         }),
       );
-      expect([await shown(app), await shown(app)]).toEqual([[200, 'ab', false], [200, 'ab', true]]);
+      expect([await shown(app), await shown(app)]).toEqual([
+        [200, 'ab', false],
+        [200, 'ab', true],
+      ]);
     });
 
     test('abandons the key if a timeout inside the guard answers', async () => {

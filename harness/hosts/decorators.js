@@ -18,7 +18,11 @@ function controllerOf(routes, decorators = []) {
     Reflect.defineMetadata('design:paramtypes', types, prototype, name);
     for (const [at, decorate] of parameters.entries()) decorate(prototype, name, at);
     const descriptor = Object.getOwnPropertyDescriptor(prototype, name);
-    Object.defineProperty(prototype, name, Reflect.decorate(route.decorators, prototype, name, descriptor));
+    Object.defineProperty(
+      prototype,
+      name,
+      Reflect.decorate(route.decorators, prototype, name, descriptor),
+    );
   }
   return Reflect.decorate([Controller(), ...decorators], Routes);
 }

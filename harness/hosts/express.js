@@ -12,8 +12,10 @@ const { httpIdempotency } = require('../..');
 const { isLoggedIn, validated } = require('./common');
 
 const requestId = (_req, res, next) => (res.set('X-Request-Id', randomUUID()), next());
-const login = (req, res, next) => (isLoggedIn(req.headers.authorization) ? next() : res.sendStatus(401));
-const validate = (req, res, next) => ((req.body = validated(req.body)) ? next() : res.sendStatus(400));
+const login = (req, res, next) =>
+  isLoggedIn(req.headers.authorization) ? next() : res.sendStatus(401);
+const validate = (req, res, next) =>
+  (req.body = validated(req.body)) ? next() : res.sendStatus(400);
 
 function send(res, { status = 201, headers = {}, json, text, bytes, stream }) {
   if (res.headersSent) return;
@@ -33,8 +35,17 @@ function createServer({ store, options, handle, hasPlugins, timeoutMs }) {
     send(res, await handle({ body: bodyOf(req), context: req.idempotency }));
   const upload = route((req) => ({ file: String(req.file.buffer) }));
   app.post('/files/new', ...guard, multer().single('file'), upload);
-  app.all('/:name', ...guard, hasPlugins ? [validate] : [], route((req) => req.body));
+  app.all(
+    '/:name',
+    ...guard,
+    hasPlugins ? [validate] : [],
+    route((req) => req.body),
+  );
   return http.createServer(app);
 }
 
-module.exports = { createServer, headerOf: (req, name) => req.get(name), bodyOf: (req) => req.body };
+module.exports = {
+  createServer,
+  headerOf: (req, name) => req.get(name),
+  bodyOf: (req) => req.body,
+};

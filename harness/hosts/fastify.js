@@ -20,7 +20,10 @@ async function login(request) {
 async function usePlugins(app) {
   await app.register(require('@fastify/cors'), { origin: true });
   await app.register(require('@fastify/compress'));
-  app.addHook('onRequest', async (_request, reply) => void reply.header('X-Request-Id', randomUUID()));
+  app.addHook(
+    'onRequest',
+    async (_request, reply) => void reply.header('X-Request-Id', randomUUID()),
+  );
 }
 
 const fileOf = async (request) => ({ file: String(await (await request.file()).toBuffer()) });

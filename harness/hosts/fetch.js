@@ -15,8 +15,10 @@ const withPlugins = (handler) => async (request) => {
   const { body, status, headers: own } = isAllowed ? await handler(request) : refusal(401);
   const headers = new Headers(own);
   headers.set('X-Request-Id', randomUUID());
-  if (request.headers.has('Origin')) headers.set('Access-Control-Allow-Origin', request.headers.get('Origin'));
-  if (!body || request.headers.get('Accept-Encoding') !== 'gzip') return new Response(body, { status, headers });
+  if (request.headers.has('Origin'))
+    headers.set('Access-Control-Allow-Origin', request.headers.get('Origin'));
+  if (!body || request.headers.get('Accept-Encoding') !== 'gzip')
+    return new Response(body, { status, headers });
   headers.set('Content-Encoding', 'gzip');
   headers.delete('Content-Length');
   return new Response(body.pipeThrough(new CompressionStream('gzip')), { status, headers });

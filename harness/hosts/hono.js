@@ -36,4 +36,8 @@ function createServer({ store, options, handle, hasPlugins, timeoutMs }) {
   return createAdaptorServer({ fetch: app.fetch });
 }
 
-module.exports = { createServer, headerOf: (c, name) => c.req.header(name), bodyOf: (c) => c.req.json() };
+module.exports = {
+  createServer,
+  headerOf: (c, name) => c.req.header(name),
+  bodyOf: (c) => c.req.json(),
+};

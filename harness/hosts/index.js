@@ -29,7 +29,10 @@ const hostOf = (name) => MODULES[name]();
 
 /** Gives the `port`, and `close`. */
 async function startHost(name, app) {
-  const server = await hostOf(name).createServer({ ...app, options: { scope: false, ...app.options } });
+  const server = await hostOf(name).createServer({
+    ...app,
+    options: { scope: false, ...app.options },
+  });
   await once(server.listen(0, HOST), 'listening');
   const close = () => (server.close(), server.closeAllConnections());
   return { port: server.address().port, close };

@@ -19,7 +19,8 @@ const PLUGINS = [
   (ctx, next) => (isLoggedIn(ctx.get('Authorization')) ? next() : ctx.throw(401)),
 ];
 
-const validate = (ctx, next) => ((ctx.request.body = validated(ctx.request.body)) ? next() : ctx.throw(400));
+const validate = (ctx, next) =>
+  (ctx.request.body = validated(ctx.request.body)) ? next() : ctx.throw(400);
 
 async function fileOf({ req, res }) {
   await promisify(multer().single('file'))(req, res);
@@ -28,7 +29,8 @@ async function fileOf({ req, res }) {
 
 function createServer({ store, options, handle, hasPlugins, timeoutMs }) {
   const app = Object.assign(new Koa(), { silent: true });
-  if (timeoutMs) app.use(async (ctx, next) => (await endsWithin(timeoutMs, next())) || ctx.throw(503));
+  if (timeoutMs)
+    app.use(async (ctx, next) => (await endsWithin(timeoutMs, next())) || ctx.throw(503));
   if (hasPlugins) for (const plugin of PLUGINS) app.use(plugin);
   app.use(bodyParser());
   if (hasPlugins) app.use(validate);
@@ -41,8 +43,15 @@ function createServer({ store, options, handle, hasPlugins, timeoutMs }) {
     ctx.set(headers);
   };
   const router = new Router().post('/files/new', route(fileOf));
-  router.all('/:name', route((ctx) => ctx.request.body));
+  router.all(
+    '/:name',
+    route((ctx) => ctx.request.body),
+  );
   return http.createServer(app.use(router.routes()).callback());
 }
 
-module.exports = { createServer, headerOf: (ctx, name) => ctx.headers[name], bodyOf: (ctx) => ctx.request.body };
+module.exports = {
+  createServer,
+  headerOf: (ctx, name) => ctx.headers[name],
+  bodyOf: (ctx) => ctx.request.body,
+};

@@ -25,7 +25,9 @@ const login = {
 
 const timeoutAfter = (each) => ({
   intercept: (_context, next) =>
-    next.handle().pipe(timeout({ each, with: () => throwError(() => new nest.RequestTimeoutException()) })),
+    next
+      .handle()
+      .pipe(timeout({ each, with: () => throwError(() => new nest.RequestTimeoutException()) })),
 });
 
 function resultOf(response, { status = 201, headers = {}, json, text, bytes, stream }) {
@@ -43,7 +45,10 @@ const PLATFORMS = {
     setUp(app, hasPlugins) {
       if (!hasPlugins) return;
       app.enableCors({ origin: true });
-      app.use(require('compression')(), (_req, res, next) => (res.set('X-Request-Id', randomUUID()), next()));
+      app.use(
+        require('compression')(),
+        (_req, res, next) => (res.set('X-Request-Id', randomUUID()), next()),
+      );
     },
   },
   fastify: {
@@ -59,7 +64,10 @@ const PLATFORMS = {
 
 /** Gives the server of a module. `setUp` gets the app before it starts. */
 async function serverOf(Adapter, module, setUp) {
-  const app = await NestFactory.create(module, new Adapter(), { logger: false, abortOnError: false });
+  const app = await NestFactory.create(module, new Adapter(), {
+    logger: false,
+    abortOnError: false,
+  });
   await setUp?.(app);
   await app.init();
   await app.getHttpAdapter().getInstance().ready?.();
@@ -77,7 +85,10 @@ const hostOn = (platform) => ({
       parameters: [nest.Req(), nest.Res({ passthrough: true }), nest.Body()],
       types,
       handler: async (request, response, body) =>
-        resultOf(response, await handle({ body: await bodyOf(request, body), context: request.idempotency })),
+        resultOf(
+          response,
+          await handle({ body: await bodyOf(request, body), context: request.idempotency }),
+        ),
     });
     const controller = controllerOf({
       upload: route([nest.Post('files/new'), ...platform.uploading()], platform.fileOf),

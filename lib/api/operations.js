@@ -82,7 +82,8 @@ function operationsOf(engine, refs, results) {
   async function onRecord(ref, ifNone, call) {
     const request = isById(ref) ? undefined : refs.requestOf(ref);
     try {
-      if (request) return await call({ id: records.rowKeyOf(request), names: request, ttlMs: request.ttlMs });
+      if (request)
+        return await call({ id: records.rowKeyOf(request), names: request, ttlMs: request.ttlMs });
       const id = native.rowKeyOfStorageKey(PLAIN, ref.id);
       const mayExist = driver.layout.naming === 'bare' || id.includes(SEPARATOR) || isHash(id);
       return mayExist ? await call(targetOfId(records, id)) : ifNone;

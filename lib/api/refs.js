@@ -10,7 +10,9 @@ const { checkArgument, is, scopeText } = require('../base/options');
 
 const FINGERPRINTED_TOKEN = /^fp\.([0-9a-f]{64})\.(.*)$/s;
 
-const MEMBERS = new Map(['key', 'scope', 'fingerprint', 'ttlMs'].map((it) => [it.toLowerCase(), it]));
+const MEMBERS = new Map(
+  ['key', 'scope', 'fingerprint', 'ttlMs'].map((it) => [it.toLowerCase(), it]),
+);
 
 /** Turns the refs and tokens that callers hold into the engine's requests and runs. */
 class Refs {
@@ -35,7 +37,8 @@ class Refs {
     const scope = ref.scope === undefined ? this.#noScope(ref) : scopeText(ref.scope);
     // The core refuses a key that is not a string.
     const key = /** @type {string} */ (ref.key);
-    for (const member in ref) if (member !== 'key' && member !== 'scope') this.#checkSpelling(member);
+    for (const member in ref)
+      if (member !== 'key' && member !== 'scope') this.#checkSpelling(member);
     const { waitMs, events } = this.#engine;
     const ttlMs = this.#ttlOf(ref);
     return {
@@ -58,7 +61,10 @@ class Refs {
     const known = MEMBERS.get(member.toLowerCase());
     if (known === undefined || known === member || this.#misspelt.has(member)) return;
     this.#misspelt.add(member);
-    warn('IDEMPOTENCY_OPTION_IGNORED', `A ref has "${member}", which is ignored. Write "${known}".`);
+    warn(
+      'IDEMPOTENCY_OPTION_IGNORED',
+      `A ref has "${member}", which is ignored. Write "${known}".`,
+    );
   }
 
   /** @param {Ref} ref */

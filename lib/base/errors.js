@@ -70,7 +70,10 @@ const inFlight = (retryAfterMs) => Object.assign(new IdempotencyInFlightError(),
  * @param {string} message
  */
 function misuse(message) {
-  return Object.assign(new TypeError(message), { code: 'IDEMPOTENCY_INVALID_ARGUMENT', httpStatus: 500 });
+  return Object.assign(new TypeError(message), {
+    code: 'IDEMPOTENCY_INVALID_ARGUMENT',
+    httpStatus: 500,
+  });
 }
 
 /**

@@ -46,7 +46,11 @@ function targetOfId(records, id) {
 function mayBeOfScope(scope) {
   const prefix = native.rowKey(PLAIN, scope, 'k').slice(0, -1);
   const wrapped = `${prefix.slice(0, -SEPARATOR.length)}/`;
-  return (id) => id.startsWith(prefix) || id.startsWith(wrapped) || isHash(id) || (scope === '' && !id.includes(SEPARATOR));
+  return (id) =>
+    id.startsWith(prefix) ||
+    id.startsWith(wrapped) ||
+    isHash(id) ||
+    (scope === '' && !id.includes(SEPARATOR));
 }
 
 /**

@@ -19,7 +19,9 @@ const TIMEOUT_STATUSES = [408, 504];
  * @returns {Promise<FoundBody>}
  */
 async function cachedBody({ arrayBuffer, blob, text, formData, json }) {
-  const whole = await (arrayBuffer ?? blob?.then((/** @type {Blob} */ it) => it.arrayBuffer()) ?? text);
+  const whole = await (arrayBuffer ??
+    blob?.then((/** @type {Blob} */ it) => it.arrayBuffer()) ??
+    text);
   if (whole !== undefined) {
     const sent = Buffer.from(whole);
     return sent.length > 0 ? { sent: [sent] } : { given: '' };
@@ -65,7 +67,8 @@ function replaceResponse(c, response) {
  */
 function foreignStatus({ env, error, res }) {
   if (env?.outgoing?.headersSent) return env.outgoing.statusCode;
-  const isForeign = TIMEOUT_STATUSES.includes(Object(error).status) || res.bodyUsed || res.body?.locked;
+  const isForeign =
+    TIMEOUT_STATUSES.includes(Object(error).status) || res.bodyUsed || res.body?.locked;
   return isForeign ? res.status : undefined;
 }
 
@@ -112,7 +115,10 @@ const middlewareOf = (guard) =>
       case 'drop':
         return unsent();
       case 'respond':
-        return replaceResponse(c, responseOf(decision.response, c.req.raw, new Headers(headersOf(c))));
+        return replaceResponse(
+          c,
+          responseOf(decision.response, c.req.raw, new Headers(headersOf(c))),
+        );
       case 'run':
         return run(c, next, decision.exchange);
     }

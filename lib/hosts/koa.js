@@ -45,7 +45,9 @@ function valueOf(bytes) {
   try {
     const text = bytes.toString();
     const value = JSON.parse(text);
-    return value !== null && typeof value !== 'string' && JSON.stringify(value) === text ? value : bytes;
+    return value !== null && typeof value !== 'string' && JSON.stringify(value) === text
+      ? value
+      : bytes;
   } catch {
     return bytes;
   }
@@ -106,7 +108,12 @@ async function settle(ctx, exchange, before) {
   const source = ctx.body instanceof Response ? ctx.body.body : ctx.body;
   if (isStream(source) && !isBodiless(status)) {
     const [head, length] = [headOf(changes, 'stream'), res.getHeader('content-length')];
-    ctx.body = relayStream(source, exchange, { status, head, length, departure: departureOf(req, res) });
+    ctx.body = relayStream(source, exchange, {
+      status,
+      head,
+      length,
+      departure: departureOf(req, res),
+    });
     // Koa drops it when one stream replaces another.
     if (length !== undefined) res.setHeader('Content-Length', length);
     return;

@@ -169,7 +169,10 @@ function relayStream(source, exchange, streamed) {
     source.on('error', (/** @type {Error} */ error) => readable.destroy(error)).pipe(readable);
   }
   const chunks = readable[Symbol.asyncIterator]();
-  const reader = { read: () => chunks.next(), cancel: () => (source.destroy?.(), readable.destroy()) };
+  const reader = {
+    read: () => chunks.next(),
+    cancel: () => (source.destroy?.(), readable.destroy()),
+  };
   // The framework may start to listen only after the source has failed.
   return Readable.fromWeb(Object(relay(reader, exchange, streamed))).on('error', ignore);
 }

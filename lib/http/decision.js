@@ -91,7 +91,9 @@ class Guard {
     const earlier = request.context !== undefined && settingsOfContext.get(request.context);
     if (earlier) return this.#leaveTo(earlier);
     if (!settings.key) return this.#decideOn(request, request.header(settings.header));
-    return andThen(settings.key(request.subject), (key) => this.#decideOn(request, key ?? undefined));
+    return andThen(settings.key(request.subject), (key) =>
+      this.#decideOn(request, key ?? undefined),
+    );
   }
 
   /**
@@ -150,8 +152,8 @@ class Guard {
     const { settings } = this;
     if (sent === undefined) {
       const message = settings.key
- ? 'The request has no idempotency key'
- : `The ${settings.header} header is required`;
+        ? 'The request has no idempotency key'
+        : `The ${settings.header} header is required`;
       throw new IdempotencyError(message, 'IDEMPOTENCY_KEY_MISSING');
     }
     const key = translated(() => (settings.key ? checkedKey(sent) : native.keyFromHeader(sent)));

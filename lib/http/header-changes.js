@@ -58,7 +58,9 @@ function applyHeaders(target, { headers, exposed = [] }, mayAllowOrigin = false)
     else append(target, name, value.slice(1));
   }
   if (!mayAllowOrigin && target.getHeader('access-control-allow-origin') === undefined) return;
-  const listed = String(target.getHeader(EXPOSE)).toLowerCase().split(/\s*,\s*/);
+  const listed = String(target.getHeader(EXPOSE))
+    .toLowerCase()
+    .split(/\s*,\s*/);
   const missing = exposed.filter((name) => !listed.includes(name.toLowerCase()));
   if (missing.length > 0) append(target, EXPOSE, [missing.join(', ')]);
 }

@@ -29,7 +29,8 @@ const PLAIN_ROUTE = {
   typeOfText: (type) => (/charset/i.test(type) ? type : `${type}; charset=utf-8`),
 };
 
-const isBodiless = (/** @type {number} */ status) => status === 204 || status === 205 || status === 304;
+const isBodiless = (/** @type {number} */ status) =>
+  status === 204 || status === 205 || status === 304;
 
 const RULES = {
   status: rule(
@@ -85,7 +86,8 @@ function savedAnswerOf(method, value, options = {}, route, maxBodyBytes) {
     headers['content-type'] = type || 'application/octet-stream';
   } else {
     try {
-      const text = typeof value === 'string' && type ? value : route.toJson(value, status, jsonType);
+      const text =
+        typeof value === 'string' && type ? value : route.toJson(value, status, jsonType);
       body = Buffer.from(text ?? '');
     } catch (cause) {
       return { ...UNAVAILABLE, error: resultUnavailable(cause) };

@@ -44,7 +44,12 @@ function runHandler(handle, reply, exchange) {
 
   /** @type {Record<PropertyKey, Function | undefined>} */
   const own = {
-    send: (/** @type {unknown} */ payload) => ((hasSent = true), end(payload), reply.send(payload), proxy),
+    send: (/** @type {unknown} */ payload) => (
+      (hasSent = true),
+      end(payload),
+      reply.send(payload),
+      proxy
+    ),
     hijack: () => ((hasSent = true), exchange.onReturn(), reply.hijack(), proxy),
   };
   const proxy = new Proxy(reply, {

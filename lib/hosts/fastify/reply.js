@@ -56,7 +56,8 @@ function answerWith(reply, responseOf) {
     if (type === undefined) reply.removeHeader('content-type');
     if (formOf(response) === 'raw') {
       const { raw } = reply.hijack();
-      for (const [name, value = ''] of Object.entries(reply.getHeaders())) raw.setHeader(name, value);
+      for (const [name, value = ''] of Object.entries(reply.getHeaders()))
+        raw.setHeader(name, value);
       return respond(raw, response);
     }
     const headers = {

@@ -27,7 +27,10 @@ function findRoute(request) {
   const { constructor } = request;
   if (!symbols.has(constructor)) {
     const own = Object.getOwnPropertySymbols(request);
-    symbols.set(constructor, own.find((it) => it.description === 'fastify.context'));
+    symbols.set(
+      constructor,
+      own.find((it) => it.description === 'fastify.context'),
+    );
   }
   const symbol = symbols.get(constructor);
   return symbol && Object(request)[symbol];

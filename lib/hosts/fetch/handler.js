@@ -28,7 +28,12 @@ async function run(exchange, request, handle) {
   }
   if (!isResponse(response)) return (await exchange.loseResult(), response);
   exchange.onReturn();
-  return settleResponse(exchange, response, (headers) => headers, () => request.signal);
+  return settleResponse(
+    exchange,
+    response,
+    (headers) => headers,
+    () => request.signal,
+  );
 }
 
 /**

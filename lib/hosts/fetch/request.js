@@ -55,7 +55,7 @@ async function readBody(request, limit) {
   if (Number(request.headers.get('content-length')) > limit) throw tooLarge(limit);
   const reader = cloneOf(request).body?.getReader();
   const sent = [];
-  for (let size = 0; reader; ) {
+  for (let size = 0; reader;) {
     const { done, value } = await reader.read().catch(() => Promise.reject(cutShort()));
     if (done) break;
     size += value.length;

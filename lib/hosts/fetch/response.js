@@ -31,7 +31,10 @@ function responseOf(response, request, headers = new Headers()) {
   };
   // Whatever allows the origin may do so after the guard has returned.
   applyHeaders(store, response, request.headers.has('origin'));
-  return new Response(body.length === 0 || isBodiless(status) ? null : Object(body), { status, headers });
+  return new Response(body.length === 0 || isBodiless(status) ? null : Object(body), {
+    status,
+    headers,
+  });
 }
 
 /**
@@ -49,7 +52,11 @@ async function readAtOnce(reader, limit) {
   const reads = [];
   const chunks = [];
   try {
-    for (let size = 0; size <= limit && chunks.length < 16; size += chunks[chunks.length - 1].length) {
+    for (
+      let size = 0;
+      size <= limit && chunks.length < 16;
+      size += chunks[chunks.length - 1].length
+    ) {
       reads.push(reader.read());
       const result = await Promise.race([reads.at(-1), late]).catch(ignore);
       if (!result) break;
@@ -94,7 +101,10 @@ async function settleResponse(exchange, response, changesIn, departure) {
     return new Response(Object(read), init);
   }
   const [head, length] = [headOf(changes, 'stream'), headers.get('content-length')];
-  return new Response(relay(read, exchange, { status, head, length, departure: departure() }), init);
+  return new Response(
+    relay(read, exchange, { status, head, length, departure: departure() }),
+    init,
+  );
 }
 
 /** By its tag, since `@hono/node-server` and Next.js each have a class of their own. */

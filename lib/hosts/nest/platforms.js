@@ -40,7 +40,10 @@ const FASTIFY = {
     if (!mayBeOwn) return;
     // A handler that returns its reply has ended, though its promise waits for the response.
     const { then } = reply;
-    reply.then = (/** @type {unknown[]} */ ...args) => (exchange.onReturn(), then.apply(reply, args));
+    reply.then = (/** @type {unknown[]} */ ...args) => (
+      exchange.onReturn(),
+      then.apply(reply, args)
+    );
   },
   answerWith: fastifyReply.answerWith,
 };
