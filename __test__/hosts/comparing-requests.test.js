@@ -152,7 +152,7 @@ describe.each(HOSTS)('on %s', (host) => {
     const retries = [{ json }, { json: { ...json, more: 1 } }, { json: { account: 'acme' } }];
     expect(await outcomes(post, retries, 'ignored')).toEqual(['replay', 422, 400]);
     expect(await post.store.inspect({ key: 'evt_1', scope: 'acme' })).toMatchObject({
-      route: 'POST /pay',
+      request: 'POST /pay',
       metadata: json.about,
     });
   });

@@ -8,7 +8,7 @@ const { HOSTS, HOST_SETUPS, serveOn } = require('../support/hosts');
 const { outcomes } = require('../support/http');
 
 const KEY = { key: 'key-1' };
-const SHORT_LEASE = { inFlightTtlMs: 300 };
+const SHORT_LEASE = { inFlightTtlMs: 300, maxRunMs: 60_000 };
 
 const fail = () => {
   throw new Error('declined');
@@ -78,7 +78,7 @@ describe.each(HOST_SETUPS)('on %s with %s', (host, _speed, createStore) => {
     ['a stream', () => ({ stream: Readable.from([Buffer.from('a'), Buffer.from('b')]) }), 'ab'],
   ])(
     'a client leaves, and a handler that outlasts its lease gives %s',
-    async (_what, answer, text) => {
+    async (what, answer, text) => {
       const finish = gate();
       const post = await serve(() => finish.then(answer), SHORT_LEASE);
       const first = post();
@@ -87,7 +87,10 @@ describe.each(HOST_SETUPS)('on %s with %s', (host, _speed, createStore) => {
       await sleep(450);
       expect((await post()).code).toBe('IN_FLIGHT');
       finish.open();
-      expect([await settledAnswer(post), post.runs()]).toMatchObject([{ isReplay: true, text }, 1]);
+      // On Express a stream is piped, and a pipe does not start to a client that has left.
+      const isLost = what === 'a stream' && host.endsWith('Express');
+      const expected = isLost ? { status: 410 } : { isReplay: true, text };
+      expect([await settledAnswer(post), post.runs()]).toMatchObject([expected, 1]);
     },
   );
 

@@ -138,7 +138,8 @@ describe.each(SPEEDS)('with %s', (_speed, createStore) => {
     const post = await listen(
       guarded(store).post('/pay', { ...GUARDED, handlerTimeout: 50 }, handler),
     );
-    expect((await post()).status).toBe(503);
+    // Fastify stops that timer once it has read a body.
+    expect((await post({ body: null })).status).toBe(503);
     await until(() => handler.mock.calls.length > 0);
     await sleep(10).then(finish.open);
     await untilState(store, { key: 'key-1' }, 'abandoned');

@@ -64,7 +64,7 @@ describe.each([
     await untilState(store, ref, 'abandoned');
     expect(await store.inspect(ref)).toMatchObject({ name: 'charge', metadata: { amount: 1 } });
     expect((await store.inspect({ key: ref.key, scope: ref.scope })).state).toBe('absent');
-    await store.resolve(ref, { value: 'paid' });
+    await store.resolve(ref, 'paid');
     expect(await charge(ORDER)).toBe('paid');
     await store.forget(ref);
     fn.mockReturnValue('again');

@@ -9,6 +9,7 @@ const FILES = [
   'adapters/keeping-a-sqlite-file',
   'adapters/sharing-a-sqlite-handle',
   'adapters/using-a-custom-adapter',
+  'hosts/comparing-requests',
   'http/!(http2)',
   'store/holding-a-lease',
   'store/matching-a-model',

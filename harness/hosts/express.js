@@ -14,8 +14,11 @@ const { isLoggedIn, validated } = require('./common');
 const requestId = (_req, res, next) => (res.set('X-Request-Id', randomUUID()), next());
 const login = (req, res, next) =>
   isLoggedIn(req.headers.authorization) ? next() : res.sendStatus(401);
-const validate = (req, res, next) =>
-  (req.body = validated(req.body)) ? next() : res.sendStatus(400);
+
+function validate(req, res, next) {
+  req.body = validated(req.body);
+  return req.body ? next() : res.sendStatus(400);
+}
 
 function send(res, { status = 201, headers = {}, json, text, bytes, stream }) {
   if (res.headersSent) return;

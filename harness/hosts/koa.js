@@ -19,8 +19,10 @@ const PLUGINS = [
   (ctx, next) => (isLoggedIn(ctx.get('Authorization')) ? next() : ctx.throw(401)),
 ];
 
-const validate = (ctx, next) =>
-  (ctx.request.body = validated(ctx.request.body)) ? next() : ctx.throw(400);
+function validate(ctx, next) {
+  ctx.request.body = validated(ctx.request.body);
+  return ctx.request.body ? next() : ctx.throw(400);
+}
 
 async function fileOf({ req, res }) {
   await promisify(multer().single('file'))(req, res);

@@ -80,7 +80,7 @@ function foreignStatus({ env, error, res }) {
 async function run(c, next, exchange) {
   const before = Object.fromEntries(headersOf(c));
   const changesIn = (/** @type {any} */ headers) => changedSince(headers, before);
-  c.set('idempotency', exchange.context);
+  c.set('idempotency', Object(exchange.context));
   exchange.allowSaveIn(() => ({
     ...WEB_ROUTE,
     headersWith: (given) => changesIn({ ...Object.fromEntries(headersOf(c)), ...given }),

@@ -31,7 +31,7 @@ function describe(ctx) {
     const sent = ctx.req.readableEnded && chunkOf(Object(ctx.request).rawBody);
     return sent ? { sent: [sent], isKept: true } : body(maxBytes);
   };
-  request.credentials = ctx.state;
+  request.credentials = Object(ctx.state);
   request.subject = ctx;
   request.context = ctx.state.idempotency;
   return request;
@@ -132,7 +132,7 @@ async function run(ctx, next, exchange) {
   const { req, res } = ctx;
   const before = snapshot(res);
   const raw = watchRawWrites(req, res, exchange, before);
-  ctx.state.idempotency = exchange.context;
+  ctx.state.idempotency = Object(exchange.context);
   exchange.allowSaveIn(() => ({
     ...PLAIN_ROUTE,
     headersWith: (given) => changedSince(Object.assign(snapshot(res), given), before),

@@ -256,7 +256,7 @@ class Guard {
  * @returns {string}
  */
 function checkedKey(given) {
-  native.storageKey('', given);
+  native.checkKey(given);
   return given;
 }
 

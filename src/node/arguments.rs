@@ -33,13 +33,21 @@ pub fn check_scope(scope: Unknown) -> Result<()> {
     key::checked_scope(scope_units(scope, &mut [0; KEY_ROOM])?).map(drop)
 }
 
+pub fn check_key(key: Unknown) -> Result<()> {
+    key::storage_key(&[], None, key_units(key, &mut [0; KEY_ROOM])?).map(drop)
+}
+
+fn key_units<'a>(key: Unknown, room: &'a mut [u16; KEY_ROOM]) -> Result<&'a [u16]> {
+    units(key, room).ok_or(Error::InvalidKey("must be a string"))
+}
+
 fn scope_units<'a>(scope: Unknown, room: &'a mut [u16; KEY_ROOM]) -> Result<&'a [u16]> {
     units(scope, room).ok_or(Error::InvalidScope("must be a string or a finite number"))
 }
 
 pub fn storage_key(scope: Unknown, key: Unknown, name: Option<&str>) -> Result<String> {
     let (mut scope_room, mut key_room) = ([0; KEY_ROOM], [0; KEY_ROOM]);
-    let key = units(key, &mut key_room).ok_or(Error::InvalidKey("must be a string"))?;
+    let key = key_units(key, &mut key_room)?;
     key::storage_key(scope_units(scope, &mut scope_room)?, name, key)
 }
 

@@ -12,6 +12,11 @@ pub fn check_scope(scope: Unknown) -> Result<()> {
 }
 
 #[napi(catch_unwind)]
+pub fn check_key(key: Unknown) -> Result<()> {
+    Ok(arguments::check_key(key)?)
+}
+
+#[napi(catch_unwind)]
 pub fn key_from_header(value: String) -> Result<String> {
     Ok(key::from_header(&value)?)
 }

@@ -29,8 +29,12 @@ function onSend(_request, reply, payload, done) {
   // If a later hook fails, the error's response comes by too.
   replacers.delete(reply);
   const replaced = replace(payload);
-  if (replaced instanceof Promise) return replaced;
-  return void (reply.sent || done(null, replaced));
+  if (!(replaced instanceof Promise)) return void (reply.sent || done(null, replaced));
+  // With no guard it would have left by now, and Fastify sends again a reply that has not.
+  Object.defineProperty(reply, 'sent', { value: true, configurable: true });
+  /** @type {(error: unknown, result?: unknown) => void} */
+  const goOn = (error, result) => (delete Object(reply).sent, done(error, result));
+  replaced.then((result) => goOn(null, result), goOn);
 }
 
 /**
@@ -140,11 +144,7 @@ function watchReply(reply, exchange, mayBeOwn = false) {
   replaceFirstPayload(reply, (payload) => {
     if (raw.isBegun) return payload;
     raw.stop();
-    const settled = settle(reply, payload, exchange, changesWith, mayBeOwn);
-    if (!(settled instanceof Promise)) return settled;
-    // With no guard it would have left by now, and Fastify sends again a reply that has not.
-    Object.defineProperty(reply, 'sent', { value: true, configurable: true });
-    return settled.finally(() => delete Object(reply).sent);
+    return settle(reply, payload, exchange, changesWith, mayBeOwn);
   });
   return raw;
 }

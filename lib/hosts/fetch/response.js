@@ -80,8 +80,9 @@ async function readAtOnce(reader, limit) {
  * @returns {Promise<Response>}
  */
 async function settleResponse(exchange, response, changesIn, departure) {
-  const { status, statusText, body } = response;
+  // First, since `@hono/node-server` forgets changes to them once the body has been looked at.
   let { headers } = response;
+  const { status, statusText, body } = response;
   // `fetch` has decoded the bytes, and kept the headers that describe them as they came.
   if (response.url && headers.has('content-encoding')) {
     headers = new Headers(headers);
