@@ -31,7 +31,7 @@ function describe(ctx) {
     const sent = ctx.req.readableEnded && chunkOf(Object(ctx.request).rawBody);
     return sent ? { sent: [sent], isKept: true } : body(maxBytes);
   };
-  request.credentials = ctx.state;
+  request.credentials = Object(ctx.state);
   request.subject = ctx;
   request.context = ctx.state.idempotency;
   return request;
@@ -45,7 +45,9 @@ function valueOf(bytes) {
   try {
     const text = bytes.toString();
     const value = JSON.parse(text);
-    return value !== null && typeof value !== 'string' && JSON.stringify(value) === text ? value : bytes;
+    return value !== null && typeof value !== 'string' && JSON.stringify(value) === text
+      ? value
+      : bytes;
   } catch {
     return bytes;
   }
@@ -106,7 +108,12 @@ async function settle(ctx, exchange, before) {
   const source = ctx.body instanceof Response ? ctx.body.body : ctx.body;
   if (isStream(source) && !isBodiless(status)) {
     const [head, length] = [headOf(changes, 'stream'), res.getHeader('content-length')];
-    ctx.body = relayStream(source, exchange, { status, head, length, departure: departureOf(req, res) });
+    ctx.body = relayStream(source, exchange, {
+      status,
+      head,
+      length,
+      departure: departureOf(req, res),
+    });
     // Koa drops it when one stream replaces another.
     if (length !== undefined) res.setHeader('Content-Length', length);
     return;
@@ -125,7 +132,7 @@ async function run(ctx, next, exchange) {
   const { req, res } = ctx;
   const before = snapshot(res);
   const raw = watchRawWrites(req, res, exchange, before);
-  ctx.state.idempotency = exchange.context;
+  ctx.state.idempotency = Object(exchange.context);
   exchange.allowSaveIn(() => ({
     ...PLAIN_ROUTE,
     headersWith: (given) => changedSince(Object.assign(snapshot(res), given), before),
