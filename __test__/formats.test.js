@@ -46,7 +46,10 @@ const LOADERS = {
   async mysql(form) {
     const { client } = await open('mysql');
     await client.query(`DROP TABLE IF EXISTS ${form}`);
-    const dump = fs.readFileSync(path.join(FIXTURES, '..', 'format-1-mysql', `${form}.sql`), 'utf8');
+    const dump = fs.readFileSync(
+      path.join(FIXTURES, '..', 'format-1-mysql', `${form}.sql`),
+      'utf8',
+    );
     for (const statement of dump.trim().split(/;\n/)) await client.query(statement);
     return new oncekey.MysqlAdapter(client, { table: form });
   },

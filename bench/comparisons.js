@@ -80,8 +80,14 @@ const COMPARISONS = {
   },
 
   async mysql() {
-    await rates('MariaDB, 64 callers', 'mysql', [...OURS, 'plain mysql2'], { count: 8000, callers: 64 });
-    await rates('MariaDB, one caller', 'mysql', ['oncekey', 'plain mysql2'], { count: 1000, callers: 1 });
+    await rates('MariaDB, 64 callers', 'mysql', [...OURS, 'plain mysql2'], {
+      count: 8000,
+      callers: 64,
+    });
+    await rates('MariaDB, one caller', 'mysql', ['oncekey', 'plain mysql2'], {
+      count: 1000,
+      callers: 1,
+    });
   },
 
   async transactions() {

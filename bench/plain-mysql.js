@@ -16,16 +16,17 @@ async function plainMysqlAdapter(pool, table) {
         return { outcome: 'reserved', token };
       }
       const [[row]] = await pool.query(`SELECT result FROM ${table} WHERE k = ?`, [key]);
-      return row?.result ? { outcome: 'completed', ...JSON.parse(row.result) } : { outcome: 'in_flight' };
+      return row?.result
+        ? { outcome: 'completed', ...JSON.parse(row.result) }
+        : { outcome: 'in_flight' };
     },
     complete: (key, token, value, metadata, expiresAt) =>
-      changes(`UPDATE ${table} SET token = NULL, result = ?, expires_at = ? WHERE k = ? AND token = ?`, [
-        JSON.stringify({ value, metadata }),
-        Number(expiresAt),
-        key,
-        token,
-      ]),
-    release: (key, token) => changes(`DELETE FROM ${table} WHERE k = ? AND token = ?`, [key, token]),
+      changes(
+        `UPDATE ${table} SET token = NULL, result = ?, expires_at = ? WHERE k = ? AND token = ?`,
+        [JSON.stringify({ value, metadata }), Number(expiresAt), key, token],
+      ),
+    release: (key, token) =>
+      changes(`DELETE FROM ${table} WHERE k = ? AND token = ?`, [key, token]),
   };
 }
 

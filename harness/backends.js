@@ -21,7 +21,8 @@ function postgresPool(port, options) {
   return new Pool({ host: HOST, port, user: 'oncekey', database: 'postgres', ...options });
 }
 
-const mysqlPool = (port, options) => require('mysql2/promise').createPool({ ...mysqlConnection(port), ...options });
+const mysqlPool = (port, options) =>
+  require('mysql2/promise').createPool({ ...mysqlConnection(port), ...options });
 
 /** The pool of a place in an SQL server, and the class of its adapter. */
 function sqlOf(place, poolOptions) {

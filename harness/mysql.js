@@ -21,7 +21,11 @@ async function ping(port) {
 async function launchMysql(group, port, settings = []) {
   const { mysql, installMariadb } = programs();
   const inGroup = (name) => path.join(group.directory, name);
-  const common = ['--no-defaults', `--datadir=${inGroup('mysql')}`, `--user=${os.userInfo().username}`];
+  const common = [
+    '--no-defaults',
+    `--datadir=${inGroup('mysql')}`,
+    `--user=${os.userInfo().username}`,
+  ];
   const [install, ...flags] = process.env.ONCEKEY_MYSQL_SERVER
     ? [mysql, '--initialize-insecure']
     : [installMariadb, '--skip-test-db', '--skip-name-resolve'];

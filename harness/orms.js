@@ -20,7 +20,9 @@ const requireEsm = (name) =>
 const ignore = () => {};
 const isMysql = ({ kind }) => kind === 'mysql';
 const connectionTo = (place) =>
-  isMysql(place) ? mysqlConnection(place.port) : { host: HOST, port: place.port, user: 'oncekey', database: 'postgres' };
+  isMysql(place)
+    ? mysqlConnection(place.port)
+    : { host: HOST, port: place.port, user: 'oncekey', database: 'postgres' };
 const quietPool = (place, max) =>
   isMysql(place)
     ? mysqlPool(place.port, { connectionLimit: max })
@@ -49,7 +51,9 @@ function prismaOnPostgres(place, max, schema) {
 function prismaOnMysql(place, connectionLimit) {
   const { PrismaMariaDb } = require('@prisma/adapter-mariadb');
   const { PrismaClient } = require('.prisma/mysql');
-  return new PrismaClient({ adapter: new PrismaMariaDb({ ...connectionTo(place), connectionLimit }) });
+  return new PrismaClient({
+    adapter: new PrismaMariaDb({ ...connectionTo(place), connectionLimit }),
+  });
 }
 
 /** pg or mysql2, with no ORM. */
@@ -59,8 +63,11 @@ function bareClient(place, max) {
   async function transaction(work, isolation) {
     const client = await (isMysql(place) ? db.getConnection() : db.connect());
     try {
-      if (isolation && isMysql(place)) await client.query(`SET TRANSACTION ISOLATION LEVEL ${isolation}`);
-      await client.query(isolation && !isMysql(place) ? `BEGIN ISOLATION LEVEL ${isolation}` : 'BEGIN');
+      if (isolation && isMysql(place))
+        await client.query(`SET TRANSACTION ISOLATION LEVEL ${isolation}`);
+      await client.query(
+        isolation && !isMysql(place) ? `BEGIN ISOLATION LEVEL ${isolation}` : 'BEGIN',
+      );
       const result = await work(client);
       await client.query('COMMIT');
       return result;
@@ -100,7 +107,9 @@ const ORMS = {
   kysely(place, max) {
     const { CamelCasePlugin, Kysely, MysqlDialect, PostgresDialect, sql } = require('kysely');
     const pool = quietPool(place, max);
-    const dialect = isMysql(place) ? new MysqlDialect({ pool: pool.pool }) : new PostgresDialect({ pool });
+    const dialect = isMysql(place)
+      ? new MysqlDialect({ pool: pool.pool })
+      : new PostgresDialect({ pool });
     const db = new Kysely({ dialect, plugins: [new CamelCasePlugin()] });
     const run = (tx, text) => sql.raw(text).execute(tx);
     return {
@@ -164,7 +173,12 @@ const ORMS = {
   async typeorm(place, poolSize) {
     const { DataSource } = require('typeorm');
     const { user: username, ...connection } = connectionTo(place);
-    const db = new DataSource({ type: isMysql(place) ? 'mysql' : 'postgres', ...connection, username, poolSize });
+    const db = new DataSource({
+      type: isMysql(place) ? 'mysql' : 'postgres',
+      ...connection,
+      username,
+      poolSize,
+    });
     await db.initialize();
     return {
       db,
@@ -201,6 +215,8 @@ const openOrm = async (name, place, max = 4, schema = undefined) => ORMS[name](p
 
 /** The clients that speak to a kind of place. */
 const ormsOn = (kind) =>
-  Object.keys(ORMS).filter((name) => (isMysql({ kind }) ? !/^(pg|postgres)/.test(name) : name !== 'mysql2'));
+  Object.keys(ORMS).filter((name) =>
+    isMysql({ kind }) ? !/^(pg|postgres)/.test(name) : name !== 'mysql2',
+  );
 
 module.exports = { ormsOn, openOrm, requireEsm };

@@ -43,7 +43,9 @@ function programs() {
     process.platform === 'darwin'
       ? 'brew install redis postgresql pgbouncer twemproxy mariadb'
       : `sudo sh -c '${APT}'`;
-  throw new Error(`Redis, twemproxy, PostgreSQL, PgBouncer and MariaDB are needed. Run:\n\n  ${line}\n`);
+  throw new Error(
+    `Redis, twemproxy, PostgreSQL, PgBouncer and MariaDB are needed. Run:\n\n  ${line}\n`,
+  );
 }
 
 module.exports = { programs };

@@ -35,7 +35,12 @@ async function generatePrismaClient(schema, output) {
 
 async function setUpPackage() {
   await installPackages();
-  await together(run('npm run --silent build'), buildBetterSqlite(), generatePrismaClient('examples/prisma/schema.prisma', 'client'), generatePrismaClient('harness/mysql.prisma', 'mysql'));
+  await together(
+    run('npm run --silent build'),
+    buildBetterSqlite(),
+    generatePrismaClient('examples/prisma/schema.prisma', 'client'),
+    generatePrismaClient('harness/mysql.prisma', 'mysql'),
+  );
 }
 
 async function buildForTests() {

@@ -125,12 +125,15 @@ async function mysql(directory) {
 
   /** As on Postgres. The keys are found first, since a locking search would lock all that it read. */
   async function rowLocks(_fleet, dice) {
-    const connection = await require('mysql2/promise').createConnection(mysqlConnection(place.port));
+    const connection = await require('mysql2/promise').createConnection(
+      mysqlConnection(place.port),
+    );
     const [rows] = await connection.query(`SELECT k FROM ${place.name} WHERE retain_ms IS NOT NULL
       ORDER BY expires_at DESC LIMIT 3`);
     const from = Date.now();
     await connection.query('START TRANSACTION');
-    for (const { k } of rows) await connection.query(`SELECT k FROM ${place.name} WHERE k = ? FOR UPDATE`, [k]);
+    for (const { k } of rows)
+      await connection.query(`SELECT k FROM ${place.name} WHERE k = ? FOR UPDATE`, [k]);
     await sleep(longMs(dice));
     await connection.query('ROLLBACK');
     await connection.end();

@@ -7,9 +7,28 @@ const { MysqlAdapter } = require('../..');
 const { createPlace, mysqlPool } = require('../../harness/backends');
 const { mysqlConnection, startMysql } = require('../../harness/mysql');
 const { openOrm } = require('../../harness/orms');
-const { SECRET, defer, never, newPlace, open, refused, sleep, tempDir, times, until, untilState, warnings } = require('../support');
+const {
+  SECRET,
+  defer,
+  never,
+  newPlace,
+  open,
+  refused,
+  sleep,
+  tempDir,
+  times,
+  until,
+  untilState,
+  warnings,
+} = require('../support');
 const { listed } = require('../support/operations');
-const { holdTransaction, openOnPool, relayTo, startHandlers, untilRenewedPastLease } = require('../support/remote');
+const {
+  holdTransaction,
+  openOnPool,
+  relayTo,
+  startHandlers,
+  untilRenewedPastLease,
+} = require('../support/remote');
 
 const RENEWED = { inFlightTtlMs: 1500, maxRunMs: 60_000 };
 const keysOf = (count) => times(count, (at) => `key-${at}`);
@@ -17,7 +36,9 @@ const runAll = (store, keys) => Promise.all(keys.map((key) => store.execute({ ke
 const valuesOf = (results) => results.map(({ value }) => value);
 
 async function useUp(pool) {
-  const connections = await Promise.all(times(pool.pool.config.connectionLimit, () => pool.getConnection()));
+  const connections = await Promise.all(
+    times(pool.pool.config.connectionLimit, () => pool.getConnection()),
+  );
   const giveBack = () => connections.splice(0).forEach((it) => it.release());
   defer(giveBack);
   return giveBack;
@@ -29,13 +50,18 @@ async function expectWholeLife(store) {
   const { finish } = await startHandlers(store, keys);
   await Promise.all(keys.map((key) => refused(store.execute({ key }, never), 'IN_FLIGHT')));
   await finish();
-  expect(valuesOf(await Promise.all(keys.map((key) => store.execute({ key }, never))))).toEqual(keys);
+  expect(valuesOf(await Promise.all(keys.map((key) => store.execute({ key }, never))))).toEqual(
+    keys,
+  );
   const ref = { key: 'by hand' };
   const { token } = await store.reserve(ref);
   expect(await Promise.all(times(3, () => store.renew(ref, token)))).toEqual([true, true, true]);
   const { expiresAt } = await store.inspect(ref);
   expect(Math.abs(expiresAt - Date.now() - 60_000)).toBeLessThan(20_000);
-  expect([await store.renew(ref, 'other'), await store.release(ref, 'other')]).toEqual([false, false]);
+  expect([await store.renew(ref, 'other'), await store.release(ref, 'other')]).toEqual([
+    false,
+    false,
+  ]);
   expect([await store.release(ref, token), await store.release(ref, token)]).toEqual([true, false]);
   expect([await store.forget({ key: keys[0] }), (await listed(store)).length]).toEqual([true, 5]);
 }
@@ -44,7 +70,11 @@ describe('on mysql', () => {
   test('keys are exact bytes, and the longest fit', async () => {
     const { store } = await open('mysql');
     const long = '€'.repeat(255);
-    const refs = [...['a', 'A', 'á', 'a ', 'a  ', 'ß', 'ss', '😀', '😁'].map((key) => ({ key })), { key: long, scope: long }, { key: `${long.slice(1)}₭`, scope: long }];
+    const refs = [
+      ...['a', 'A', 'á', 'a ', 'a  ', 'ß', 'ss', '😀', '😁'].map((key) => ({ key })),
+      { key: long, scope: long },
+      { key: `${long.slice(1)}₭`, scope: long },
+    ];
     const firsts = await Promise.all(refs.map((ref, at) => store.execute(ref, () => at)));
     const replays = await Promise.all(refs.map((ref) => store.execute(ref, never)));
     expect([valuesOf(firsts), valuesOf(replays)]).toEqual(times(2, () => [...refs.keys()]));
@@ -54,7 +84,10 @@ describe('on mysql', () => {
     ['FOUND_ROWS off', { flags: ['-FOUND_ROWS'] }],
     ['latin1', { charset: 'latin1_swedish_ci' }],
     ['its own parsing', { typeCast: () => 'parsed', nestTables: true, namedPlaceholders: true }],
-    ['no parsing', { typeCast: false, rowsAsArray: true, supportBigNumbers: true, bigNumberStrings: true }],
+    [
+      'no parsing',
+      { typeCast: false, rowsAsArray: true, supportBigNumbers: true, bigNumberStrings: true },
+    ],
     ['one connection and no queue', { connectionLimit: 1, waitForConnections: false }],
     ['no limit', { connectionLimit: 0 }],
     ['resetOnRelease', { resetOnRelease: true }],
@@ -75,16 +108,22 @@ describe('on mysql', () => {
     const { store: other, place } = await open('mysql');
     const { store, pool } = await openOnPool(place, { connectionLimit: 1 });
     pool.on('connection', (connection) => connection.query(`SET SESSION ${setting}`));
-    const settings = async () => (await pool.query('SELECT @@autocommit, @@innodb_lock_wait_timeout, @@sql_mode'))[0];
+    const settings = async () =>
+      (await pool.query('SELECT @@autocommit, @@innodb_lock_wait_timeout, @@sql_mode'))[0];
     const before = await settings();
     await expectWholeLife(store);
-    expect([await settings(), (await other.execute({ key: 'key-1' }, never)).value]).toEqual([before, 'key-1']);
+    expect([await settings(), (await other.execute({ key: 'key-1' }, never)).value]).toEqual([
+      before,
+      'key-1',
+    ]);
   });
 
   test('at READ UNCOMMITTED, a save that may yet be undone is not replayed', async () => {
     const { store: owner, place, client } = await open('mysql');
     const { store, pool } = await openOnPool(place);
-    pool.on('connection', (it) => it.query('SET SESSION TRANSACTION ISOLATION LEVEL READ UNCOMMITTED'));
+    pool.on('connection', (it) =>
+      it.query('SET SESSION TRANSACTION ISOLATION LEVEL READ UNCOMMITTED'),
+    );
     await owner.execute({ key: 'k' }, async ({ saveIn }) => {
       const tx = await client.getConnection();
       await tx.beginTransaction();
@@ -97,7 +136,9 @@ describe('on mysql', () => {
   test('a transaction that the app left open in the pool takes no key with it', async () => {
     const { store, pool } = await openOnPool(await newPlace('mysql'), { connectionLimit: 1 });
     await pool.query('BEGIN');
-    await expect(store.execute({ key: 'k' }, never)).rejects.toMatchObject({ reason: 'TRANSACTION_LEFT_OPEN' });
+    await expect(store.execute({ key: 'k' }, never)).rejects.toMatchObject({
+      reason: 'TRANSACTION_LEFT_OPEN',
+    });
     await store.execute({ key: 'k' }, () => 1);
     await pool.query('ROLLBACK');
     expect((await store.execute({ key: 'k' }, never)).value).toBe(1);
@@ -107,11 +148,15 @@ describe('on mysql', () => {
     const place = await newPlace('mysql');
     const pool = mysql.createPool(mysqlConnection(place.port));
     defer(() => pool.promise().end());
-    const { store } = await open(place, { adapter: new MysqlAdapter(pool, { table: `oncekey.${place.name}` }) });
+    const { store } = await open(place, {
+      adapter: new MysqlAdapter(pool, { table: `oncekey.${place.name}` }),
+    });
     await expectWholeLife(store);
     const tx = await pool.promise().getConnection();
     await tx.beginTransaction();
-    await store.execute({ key: 'k' }, ({ saveIn }) => saveIn(tx.connection, 1).then(() => tx.commit()));
+    await store.execute({ key: 'k' }, ({ saveIn }) =>
+      saveIn(tx.connection, 1).then(() => tx.commit()),
+    );
     expect((await store.execute({ key: 'k' }, never)).value).toBe(1);
   });
 
@@ -126,9 +171,16 @@ describe('on mysql', () => {
 
   test('a missing table is named in one warning, which shows no key', async () => {
     const [{ place, client }, codes] = [await open('mysql'), warnings()];
-    const { store } = await open(place, { adapter: new MysqlAdapter(client, { table: 'missing' }), onEvent: undefined });
-    const errors = await Promise.all(keysOf(3).map((key) => store.execute({ key }, never).catch((it) => it)));
-    expect(errors.map(({ reason, cause }) => [reason, cause.sql])).toEqual(times(3, () => ['ER_NO_SUCH_TABLE', undefined]));
+    const { store } = await open(place, {
+      adapter: new MysqlAdapter(client, { table: 'missing' }),
+      onEvent: undefined,
+    });
+    const errors = await Promise.all(
+      keysOf(3).map((key) => store.execute({ key }, never).catch((it) => it)),
+    );
+    expect(errors.map(({ reason, cause }) => [reason, cause.sql])).toEqual(
+      times(3, () => ['ER_NO_SUCH_TABLE', undefined]),
+    );
     expect(codes()).toEqual(['IDEMPOTENCY_STORE_FAILURE']);
   });
 
@@ -145,20 +197,23 @@ describe('on mysql', () => {
 });
 
 describe('sharing a mysql pool', () => {
-  test.each([1, 10])('handlers that use up a pool of %d keep their leases', async (connectionLimit) => {
-    const { store: other, place, client } = await open('mysql');
-    const { store, pool } = await openOnPool(place, { connectionLimit }, RENEWED);
-    await client.query(`CREATE TABLE ${place.name}_busy (id INT PRIMARY KEY) SELECT 1 AS id`);
-    const lock = `SELECT * FROM ${place.name}_busy FOR UPDATE`;
-    const [unlock, keys] = [await holdTransaction(place, lock), keysOf(connectionLimit + 2)];
-    const { finish } = await startHandlers(store, keys, () => pool.query(lock));
-    await Promise.all(keys.map((key) => untilRenewedPastLease(other, { key })));
-    const size = () => pool.pool._allConnections.length;
-    expect(size()).toBeLessThanOrEqual(connectionLimit + 1);
-    await unlock();
-    expect(valuesOf(await finish())).toEqual(keys);
-    await until(() => size() <= connectionLimit);
-  });
+  test.each([1, 10])(
+    'handlers that use up a pool of %d keep their leases',
+    async (connectionLimit) => {
+      const { store: other, place, client } = await open('mysql');
+      const { store, pool } = await openOnPool(place, { connectionLimit }, RENEWED);
+      await client.query(`CREATE TABLE ${place.name}_busy (id INT PRIMARY KEY) SELECT 1 AS id`);
+      const lock = `SELECT * FROM ${place.name}_busy FOR UPDATE`;
+      const [unlock, keys] = [await holdTransaction(place, lock), keysOf(connectionLimit + 2)];
+      const { finish } = await startHandlers(store, keys, () => pool.query(lock));
+      await Promise.all(keys.map((key) => untilRenewedPastLease(other, { key })));
+      const size = () => pool.pool._allConnections.length;
+      expect(size()).toBeLessThanOrEqual(connectionLimit + 1);
+      await unlock();
+      expect(valuesOf(await finish())).toEqual(keys);
+      await until(() => size() <= connectionLimit);
+    },
+  );
 
   test('keys run while every connection is checked out, and pool.end() ends the spare', async () => {
     const place = await newPlace('mysql');
@@ -177,7 +232,11 @@ describe('sharing a mysql pool', () => {
     const user = place.name.slice(0, 20);
     await client.query(`CREATE USER ${user} WITH MAX_USER_CONNECTIONS 1`);
     await client.query(`GRANT ALL ON ${place.name} TO ${user}`);
-    const { store, pool } = await openOnPool(place, { connectionLimit: 1, user }, { storeTimeoutMs: 20_000 });
+    const { store, pool } = await openOnPool(
+      place,
+      { connectionLimit: 1, user },
+      { storeTimeoutMs: 20_000 },
+    );
     const giveBack = await useUp(pool);
     pool.on('enqueue', () => setImmediate(giveBack));
     expect(valuesOf(await runAll(store, ['k']))).toEqual(['k']);
@@ -187,14 +246,23 @@ describe('sharing a mysql pool', () => {
     const place = await newPlace('mysql');
     const relay = await relayTo(place.port);
     const patient = { storeTimeoutMs: 30_000, waitMs: 30_000 };
-    const stores = [await openOnPool({ ...place, port: relay.port }, {}, patient), await open(place, patient)];
+    const stores = [
+      await openOnPool({ ...place, port: relay.port }, {}, patient),
+      await open(place, patient),
+    ];
     const runs = times(3000, () => 0);
-    const handler = (at) => () => (++runs[at] === 1 && at % 3 === 0 ? Promise.reject(new Error('declined')) : at);
+    const handler = (at) => () =>
+      ++runs[at] === 1 && at % 3 === 0 ? Promise.reject(new Error('declined')) : at;
     const work = ({ store }) => {
       let next = 0;
       return times(100, async () => {
-        for (let at; (at = next++) < 3000; ) {
-          expect([at, 'declined']).toContain(await store.execute({ key: `${at}` }, handler(at)).then((it) => it.value, (it) => it.message));
+        for (let at; (at = next++) < 3000;) {
+          expect([at, 'declined']).toContain(
+            await store.execute({ key: `${at}` }, handler(at)).then(
+              (it) => it.value,
+              (it) => it.message,
+            ),
+          );
         }
       });
     };
@@ -227,7 +295,10 @@ describe('locks on mysql', () => {
     const { store, place } = await open('mysql');
     await Promise.all(['old', 'older'].map((key) => store.execute({ key, ttlMs: 1 }, () => 1)));
     await holdTransaction(place, lockOf(place, 'old'));
-    const [, others] = await Promise.all([refused(store.execute({ key: 'old' }, never), 'IN_FLIGHT'), runAll(store, keysOf(20))]);
+    const [, others] = await Promise.all([
+      refused(store.execute({ key: 'old' }, never), 'IN_FLIGHT'),
+      runAll(store, keysOf(20)),
+    ]);
     expect([valuesOf(others), await store.cleanup()]).toEqual([keysOf(20), 1]);
   });
 
@@ -240,11 +311,18 @@ describe('locks on mysql', () => {
   });
 
   test('a locked gap delays only the keys that fall in it, and no lease', async () => {
-    const { store, place } = await open('mysql', { inFlightTtlMs: 4000, maxRunMs: 60_000, storeTimeoutMs: 30_000 });
+    const { store, place } = await open('mysql', {
+      inFlightTtlMs: 4000,
+      maxRunMs: 60_000,
+      storeTimeoutMs: 30_000,
+    });
     await runAll(store, ['x', 'z']);
     const { finish } = await startHandlers(store, ['a']);
     const unlock = await holdTransaction(place, lockOf(place, 'y'));
-    const blocked = runAll(store, times(40, (at) => `y${at}`));
+    const blocked = runAll(
+      store,
+      times(40, (at) => `y${at}`),
+    );
     expect(valuesOf(await runAll(store, keysOf(20)))).toEqual(keysOf(20));
     await untilRenewedPastLease(store, { key: 'a' });
     await unlock();
@@ -268,7 +346,10 @@ describe('locks on mysql', () => {
       });
     const twice = (context) => attempt(context, 1, true).then(() => attempt(context, 2, false));
     expect((await store.execute({ key: 'k' }, twice)).value).toBe(2);
-    expect([errors, (await client.query(`SELECT id FROM ${orders}`))[0]]).toEqual([['ER_LOCK_DEADLOCK'], [{ id: 2 }]]);
+    expect([errors, (await client.query(`SELECT id FROM ${orders}`))[0]]).toEqual([
+      ['ER_LOCK_DEADLOCK'],
+      [{ id: 2 }],
+    ]);
   });
 });
 
@@ -278,14 +359,19 @@ describe('a mysql server with a small max_allowed_packet and lax flushing', () =
     server = await startMysql(['--max-allowed-packet=256K', '--innodb-flush-log-at-trx-commit=2']);
   });
   afterAll(() => server.stop());
-  const openSmall = async (options) => open(await createPlace('mysql', tempDir(), { port: server.port }), options);
+  const openSmall = async (options) =>
+    open(await createPlace('mysql', tempDir(), { port: server.port }), options);
 
   test('an answer that is too large fails alone, and does not run again', async () => {
     const { store } = await openSmall({ secret: SECRET });
     const sizes = [300_000, 200_000, ...times(20, () => 50_000)];
     const run = (size, at) => store.execute({ key: `${at}` }, () => 'x'.repeat(size));
     expect((await Promise.all(sizes.map(run))).map(({ value }) => value.length)).toEqual(sizes);
-    const retry = (_size, at) => store.execute({ key: `${at}` }, never).then((it) => it.value.length, (it) => it.httpStatus);
+    const retry = (_size, at) =>
+      store.execute({ key: `${at}` }, never).then(
+        (it) => it.value.length,
+        (it) => it.httpStatus,
+      );
     expect(await Promise.all(sizes.map(retry))).toEqual([410, 410, ...sizes.slice(2)]);
   });
 
@@ -293,7 +379,9 @@ describe('a mysql server with a small max_allowed_packet and lax flushing', () =
     const { store, place } = await openSmall();
     const { transaction, close } = await openOrm('mysql2', place);
     defer(close);
-    const { value } = await store.execute({ key: 'k' }, ({ saveIn }) => transaction((tx) => saveIn(tx, 'x'.repeat(300_000))));
+    const { value } = await store.execute({ key: 'k' }, ({ saveIn }) =>
+      transaction((tx) => saveIn(tx, 'x'.repeat(300_000))),
+    );
     expect(value).toHaveLength(300_000);
     await refused(store.execute({ key: 'k' }, never), 'RESULT_UNAVAILABLE');
   });
@@ -306,10 +394,19 @@ describe('a mysql server with a small max_allowed_packet and lax flushing', () =
     await client.query(`GRANT SELECT, INSERT ON ${place.name} TO reader`);
     const { store: reader } = await openOnPool(place, { user: 'reader' });
     expect((await reader.check()).problems).toContainEqual(
-      expect.objectContaining({ code: 'PRIVILEGE_MISSING', message: expect.stringContaining('UPDATE, DELETE') }),
+      expect.objectContaining({
+        code: 'PRIVILEGE_MISSING',
+        message: expect.stringContaining('UPDATE, DELETE'),
+      }),
     );
-    await client.query(`ALTER TABLE ${place.name} DROP INDEX expires_at_idx, MODIFY k VARBINARY(200), ENGINE = MyISAM`);
-    expect(await codesOf(store)).toEqual(['INDEX_MISSING', 'SYNCHRONOUS_COMMIT_OFF', 'TABLE_NOT_INNODB']);
+    await client.query(
+      `ALTER TABLE ${place.name} DROP INDEX expires_at_idx, MODIFY k VARBINARY(200), ENGINE = MyISAM`,
+    );
+    expect(await codesOf(store)).toEqual([
+      'INDEX_MISSING',
+      'SYNCHRONOUS_COMMIT_OFF',
+      'TABLE_NOT_INNODB',
+    ]);
     await client.query(`DROP TABLE ${place.name}`);
     expect(await codesOf(store)).toEqual(['SYNCHRONOUS_COMMIT_OFF', 'TABLE_MISSING']);
   });

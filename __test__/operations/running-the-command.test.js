@@ -211,14 +211,17 @@ test('reseal and check report what they found', async () => {
   expect([checked.status, checked.json()]).toMatchObject([1, [{ code: 'TABLE_MISSING' }]]);
 });
 
-test.each(['ioredis', 'node-redis', 'postgres', 'mysql'])('%s out of reach is one line', async (kind) => {
-  const { place } = await open(kind);
-  const relay = await relayTo(place.port);
-  relay.down();
-  const oncekey = commandOn({ ...place, port: relay.port }, { storeTimeoutMs: 500 });
-  const told = [expect.stringMatching(/^oncekey: /)];
-  expect(await oncekey('list')).toMatchObject({ status: 1, lines: [], told });
-});
+test.each(['ioredis', 'node-redis', 'postgres', 'mysql'])(
+  '%s out of reach is one line',
+  async (kind) => {
+    const { place } = await open(kind);
+    const relay = await relayTo(place.port);
+    relay.down();
+    const oncekey = commandOn({ ...place, port: relay.port }, { storeTimeoutMs: 500 });
+    const told = [expect.stringMatching(/^oncekey: /)];
+    expect(await oncekey('list')).toMatchObject({ status: 1, lines: [], told });
+  },
+);
 
 test('--help has an example of each command', async () => {
   const { status, lines } = await commandOn({})('--help');

@@ -20,7 +20,10 @@ async function openBank(name, kind, options) {
 
   const select = (text) => client.query(text).then((result) => result.rows ?? result[0]);
   // Where the transaction is one that oncekey has put in its place, a write fails.
-  const probe = kind === 'mysql' ? `DELETE FROM ${table} WHERE SLEEP(0.01) AND id IS NULL` : 'SELECT pg_sleep(0.01)';
+  const probe =
+    kind === 'mysql'
+      ? `DELETE FROM ${table} WHERE SLEEP(0.01) AND id IS NULL`
+      : 'SELECT pg_sleep(0.01)';
   const insert = (tx, id = 'a') =>
     orm.run(tx, `INSERT INTO ${table} VALUES ('${id}')`).then(() => ({ id }));
   /** The whole job, as the docs show it. */

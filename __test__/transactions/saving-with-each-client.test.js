@@ -10,7 +10,9 @@ const { openBank, ref, safeGate } = require('../support/bank');
 const { app, serve } = require('../support/http');
 const { relayTo, untilRenewedPastLease } = require('../support/remote');
 
-const SETUPS = ['postgres', 'pgbouncer', 'mysql'].flatMap((kind) => ormsOn(kind).map((name) => [name, kind]));
+const SETUPS = ['postgres', 'pgbouncer', 'mysql'].flatMap((kind) =>
+  ormsOn(kind).map((name) => [name, kind]),
+);
 const SHORT_LEASE = { inFlightTtlMs: 50 };
 
 const swallow = (promise) => promise.catch(() => 'swallowed');
@@ -37,7 +39,11 @@ describe.each(SETUPS)('%s on %s', (name, kind) => {
     [
       'a swallowed SQL error',
       (it, save) =>
-        swallow(it.transaction((tx) => save(tx).then(() => swallow(it.run(tx, isMysql ? 'ROLLBACK' : 'SELECT 1 / 0'))))),
+        swallow(
+          it.transaction((tx) =>
+            save(tx).then(() => swallow(it.run(tx, isMysql ? 'ROLLBACK' : 'SELECT 1 / 0'))),
+          ),
+        ),
     ],
   ];
   const undone = (it, undo, { saveIn }) => undo(it, async (tx) => saveIn(tx, await it.insert(tx)));
@@ -244,37 +250,45 @@ describe.each(SETUPS)('%s on %s', (name, kind) => {
   );
 
   // InnoDB's locking reads see past a snapshot, so there a renewal is no conflict.
-  if (isMysql) test.each(['repeatable read', 'serializable'])('at %s, a renewal fails nothing', async (isolation) => {
-    const it = await bank({ inFlightTtlMs: 300, maxRunMs: 60_000 });
-    const slow = ({ saveIn }) =>
-      it.transaction(async (tx) => {
-        await it.run(tx, `SELECT * FROM ${it.table}`);
-        await untilRenewedPastLease(it.rival, ref);
-        return saveIn(tx, await it.insert(tx));
-      }, isolation);
-    expect([(await it.store.execute(ref, slow)).value, await it.rows()]).toEqual([{ id: 'a' }, ['a']]);
-  });
+  if (isMysql)
+    test.each(['repeatable read', 'serializable'])(
+      'at %s, a renewal fails nothing',
+      async (isolation) => {
+        const it = await bank({ inFlightTtlMs: 300, maxRunMs: 60_000 });
+        const slow = ({ saveIn }) =>
+          it.transaction(async (tx) => {
+            await it.run(tx, `SELECT * FROM ${it.table}`);
+            await untilRenewedPastLease(it.rival, ref);
+            return saveIn(tx, await it.insert(tx));
+          }, isolation);
+        expect([(await it.store.execute(ref, slow)).value, await it.rows()]).toEqual([
+          { id: 'a' },
+          ['a'],
+        ]);
+      },
+    );
 
-  if (!isMysql) test.each(['repeatable read', 'serializable'])(
-    'at %s, a renewal fails one attempt with its own error, and not the next',
-    async (isolation) => {
-      const it = await bank({ inFlightTtlMs: 300, maxRunMs: 60_000 });
-      const failures = [];
-      const attempt = ({ saveIn }, wait) =>
-        it.transaction(async (tx) => {
-          const made = await it.insert(tx);
-          await wait();
-          return saveIn(tx, made);
-        }, isolation);
-      const withRetry = (context) =>
-        attempt(context, () => untilRenewedPastLease(it.rival, ref)).catch((error) => {
-          failures.push(stateOf(error));
-          return attempt(context, () => sleep(300));
-        });
-      expect((await it.store.execute(ref, withRetry)).value).toEqual({ id: 'a' });
-      expect([failures, await it.rows()]).toEqual([['40001'], ['a']]);
-    },
-  );
+  if (!isMysql)
+    test.each(['repeatable read', 'serializable'])(
+      'at %s, a renewal fails one attempt with its own error, and not the next',
+      async (isolation) => {
+        const it = await bank({ inFlightTtlMs: 300, maxRunMs: 60_000 });
+        const failures = [];
+        const attempt = ({ saveIn }, wait) =>
+          it.transaction(async (tx) => {
+            const made = await it.insert(tx);
+            await wait();
+            return saveIn(tx, made);
+          }, isolation);
+        const withRetry = (context) =>
+          attempt(context, () => untilRenewedPastLease(it.rival, ref)).catch((error) => {
+            failures.push(stateOf(error));
+            return attempt(context, () => sleep(300));
+          });
+        expect((await it.store.execute(ref, withRetry)).value).toEqual({ id: 'a' });
+        expect([failures, await it.rows()]).toEqual([['40001'], ['a']]);
+      },
+    );
 
   describe('misuse', () => {
     const misused = (promise, advice) =>
@@ -346,15 +360,16 @@ describe.each(SETUPS)('%s on %s', (name, kind) => {
       expect(await rows()).toEqual(['a']);
     });
 
-    if (!isMysql) test('a transaction whose snapshot is older than the key', async () => {
-      const { store, transaction, insert, rows, state } = await bank();
-      const outer = transaction(async (tx) => {
-        await insert(tx);
-        return store.execute(ref, ({ saveIn }) => saveIn(tx, 1));
-      }, 'repeatable read');
-      await misused(outer, 'Begin it inside the handler');
-      await until(async () => (await state()) === 'absent');
-      expect(await rows()).toEqual([]);
-    });
+    if (!isMysql)
+      test('a transaction whose snapshot is older than the key', async () => {
+        const { store, transaction, insert, rows, state } = await bank();
+        const outer = transaction(async (tx) => {
+          await insert(tx);
+          return store.execute(ref, ({ saveIn }) => saveIn(tx, 1));
+        }, 'repeatable read');
+        await misused(outer, 'Begin it inside the handler');
+        await until(async () => (await state()) === 'absent');
+        expect(await rows()).toEqual([]);
+      });
   });
 });

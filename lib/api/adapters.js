@@ -24,7 +24,10 @@ const SQL_TABLE = rule(
   (value) => typeof value === 'string' && /^[A-Za-z_]\w*(\.[A-Za-z_]\w*)?$/.test(value),
 );
 
-const MYSQL_POOL = rule('a pool from createPool of mysql2 or mysql2/promise', (it) => corePoolOf(it) !== undefined);
+const MYSQL_POOL = rule(
+  'a pool from createPool of mysql2 or mysql2/promise',
+  (it) => corePoolOf(it) !== undefined,
+);
 
 const SQLITE_FILE = rule(
   'the path of a file (for memory, use MemoryAdapter)',

@@ -126,7 +126,8 @@ function createIdempotencyStore(options = {}) {
 
     async transaction(ref, handler, metadata) {
       const sessions = transactions?.sessions;
-      if (!sessions) throw misuse('transaction() needs a PostgresAdapter on a pg Pool. Elsewhere, use saveIn');
+      if (!sessions)
+        throw misuse('transaction() needs a PostgresAdapter on a pg Pool. Elsewhere, use saveIn');
       checkHandler(handler);
       const run = await refs.begin(ref, metadata);
       if (run.verdict !== 'run') return replayOf(run);

@@ -185,7 +185,8 @@ class Commit {
    * @returns {Save}
    */
   prepare(value, answer) {
-    const callOf = (/** @type {Answer} */ it) => this.#engine.records.prepareSave(this.#run.reservation, it);
+    const callOf = (/** @type {Answer} */ it) =>
+      this.#engine.records.prepareSave(this.#run.reservation, it);
     let call = callOf(answer);
     // Otherwise no attempt at this transaction could ever commit.
     if (this.#transactions.isTooLarge?.(call)) call = callOf(UNAVAILABLE);

@@ -30,7 +30,11 @@ async function accessProblem(query, name, table) {
       await query(sql);
     } catch (error) {
       if (isTableMissing(error)) {
-        return problem('error', 'TABLE_MISSING', `There is no table ${name}. Run MysqlAdapter.schemaSql('${name}')`);
+        return problem(
+          'error',
+          'TABLE_MISSING',
+          `There is no table ${name}. Run MysqlAdapter.schemaSql('${name}')`,
+        );
       }
       // The trial reservation reports this.
       if (isReadOnly(error)) return undefined;
@@ -39,7 +43,11 @@ async function accessProblem(query, name, table) {
     }
   }
   if (denied.length === 0) return undefined;
-  return problem('error', 'PRIVILEGE_MISSING', `This user lacks ${denied.join(', ')} on the table ${name}. Grant that`);
+  return problem(
+    'error',
+    'PRIVILEGE_MISSING',
+    `This user lacks ${denied.join(', ')} on the table ${name}. Grant that`,
+  );
 }
 
 /**

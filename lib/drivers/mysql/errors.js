@@ -6,10 +6,14 @@ const { failure } = require('../../base/errors');
 const { noEffect } = require('../contract');
 
 /** @param {number[]} numbers */
-const hasNumber = (...numbers) => (/** @type {any} */ error) => numbers.includes(error?.errno);
+const hasNumber =
+  (...numbers) =>
+  (/** @type {any} */ error) =>
+    numbers.includes(error?.errno);
 
 /** The server answered, so the statement was undone. */
-const isFromServer = (/** @type {any} */ error) => error?.errno > 0 && typeof error.sqlState === 'string';
+const isFromServer = (/** @type {any} */ error) =>
+  error?.errno > 0 && typeof error.sqlState === 'string';
 
 /** A lock wait that ran out, a deadlock, a row newer than the snapshot, or a lock that was not waited for. */
 const isConflict = hasNumber(1205, 1213, 1020, 3572);
@@ -27,7 +31,9 @@ const isRejection = (/** @type {any} */ error) =>
   isFromServer(error) && !error.fatal && !isInterrupted(error) && !error.sqlState.startsWith('08');
 
 const tooLarge = () =>
-  noEffect(failure("the statement is over the server's max_allowed_packet", 'ER_NET_PACKET_TOO_LARGE'));
+  noEffect(
+    failure("the statement is over the server's max_allowed_packet", 'ER_NET_PACKET_TOO_LARGE'),
+  );
 
 const isValueRefused = (/** @type {any} */ error) => error?.code === 'ER_NET_PACKET_TOO_LARGE';
 

@@ -13,7 +13,8 @@ const NO_SAVEPOINT = /\b1305\b|ER_SP_DOES_NOT_EXIST/;
 
 /** @param {any} error */
 const isSavepointMissing = (error) =>
-  [error, error?.cause, error?.original].some((it) => it?.errno === 1305) || NO_SAVEPOINT.test(error?.message);
+  [error, error?.cause, error?.original].some((it) => it?.errno === 1305) ||
+  NO_SAVEPOINT.test(error?.message);
 
 /**
  * The only cell of a result, however the client nests it. Undefined if there is no row.
@@ -113,7 +114,8 @@ class JoinedTransaction {
     const savepoints = savepointsOf(this.#tx).map((name) => `SAVEPOINT ${name}`);
     try {
       // It stops at a failure: START TRANSACTION would commit what ROLLBACK has not undone.
-      for (const sql of ['ROLLBACK', 'START TRANSACTION READ ONLY', ...savepoints]) await this.#send(sql);
+      for (const sql of ['ROLLBACK', 'START TRANSACTION READ ONLY', ...savepoints])
+        await this.#send(sql);
     } catch {
       // The connection is lost, and its transaction with it.
     }

@@ -67,7 +67,12 @@ class MysqlPool {
    * @param {number} limitMs
    */
   async #restore(session, release, limitMs) {
-    release(await withDeadline(session.restore(), limitMs, true).then(() => false, () => true));
+    release(
+      await withDeadline(session.restore(), limitMs, true).then(
+        () => false,
+        () => true,
+      ),
+    );
     this.#shared.serve();
   }
 }

@@ -67,13 +67,16 @@ class Session {
   async set(settings) {
     const names = Object.keys(settings);
     if (names.length === 0) return;
-    await this.#send(`SET ${names.map((it) => `@oncekey_${it} = @@${it}, SESSION ${it} = ${settings[it]}`)}`);
+    await this.#send(
+      `SET ${names.map((it) => `@oncekey_${it} = @@${it}, SESSION ${it} = ${settings[it]}`)}`,
+    );
     this.#changed.push(...names);
   }
 
   async restore() {
     const names = this.#changed.splice(0);
-    if (names.length > 0) await this.#send(`SET ${names.map((it) => `SESSION ${it} = @oncekey_${it}`)}`);
+    if (names.length > 0)
+      await this.#send(`SET ${names.map((it) => `SESSION ${it} = @oncekey_${it}`)}`);
   }
 
   get isChanged() {
@@ -97,7 +100,9 @@ class Session {
     const { affectedRows, serverStatus } = await this.#send(sql);
     if (!(serverStatus & IN_TRANSACTION)) return affectedRows;
     // The connection is then closed, which rolls this write back.
-    throw noEffect(failure('the pool gave a connection with a transaction left open', 'TRANSACTION_LEFT_OPEN'));
+    throw noEffect(
+      failure('the pool gave a connection with a transaction left open', 'TRANSACTION_LEFT_OPEN'),
+    );
   }
 
   /**

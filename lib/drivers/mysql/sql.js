@@ -15,7 +15,8 @@ const FOR_SHARE = '/*M! LOCK IN SHARE MODE */ /*!80001 FOR SHARE */';
 const SHORTEST_LOCK_WAIT = { innodb_lock_wait_timeout: '1 /*M! - 1 */' };
 
 const hex = (/** @type {string} */ text) => `X'${Buffer.from(text).toString('hex')}'`;
-const blob = (/** @type {string} */ text) => `FROM_BASE64('${Buffer.from(text).toString('base64')}')`;
+const blob = (/** @type {string} */ text) =>
+  `FROM_BASE64('${Buffer.from(text).toString('base64')}')`;
 const whole = (/** @type {number} */ ms) => String(Math.ceil(ms));
 const quoted = (/** @type {string} */ table) => `\`${table.replace('.', '`.`')}\``;
 
@@ -26,7 +27,8 @@ const IS_SETTLED = `${IS_LIVE} AND (retain_ms IS NULL OR ${HAS_LAPSED})`;
 const isKey = (/** @type {string} */ key) => `k = ${hex(key)}`;
 const isAmong = (/** @type {string[]} */ keys) => `k IN (${keys.map(hex)})`;
 const hasToken = (/** @type {Owner} */ { key, token }) => `${isKey(key)} AND token = ${hex(token)}`;
-const isOwnedBy = (/** @type {Owner[]} */ calls) => `(${calls.map(hasToken).join(' OR ')}) AND retain_ms IS NOT NULL`;
+const isOwnedBy = (/** @type {Owner[]} */ calls) =>
+  `(${calls.map(hasToken).join(' OR ')}) AND retain_ms IS NOT NULL`;
 /** By its hash, or the statement would hold two records. */
 const hasRecord = (/** @type {string} */ record) =>
   `UNHEX(SHA2(record, 256)) = X'${createHash('sha256').update(record).digest('hex')}'`;
@@ -72,7 +74,8 @@ function statements(name) {
   const free = (condition, limit = 1) => `(SELECT k, retain_ms, expires_at FROM ${byKey}
     WHERE ${condition} LIMIT ${limit} FOR UPDATE SKIP LOCKED) was STRAIGHT_JOIN ${byKey} ON t.k = was.k`;
   /** @type {(columns: string, keys: string[]) => string} The limit overrules `sql_select_limit`. */
-  const select = (columns, keys) => `SELECT k, ${columns} FROM ${byKey} WHERE ${isAmong(keys)} LIMIT ${keys.length}`;
+  const select = (columns, keys) =>
+    `SELECT k, ${columns} FROM ${byKey} WHERE ${isAmong(keys)} LIMIT ${keys.length}`;
   const ROW = `token, retain_ms, recovered, expires_at - ${NOW}`;
 
   return {
@@ -84,17 +87,23 @@ function statements(name) {
     unlockedRows: (keys) => `${select(ROW, keys)} ${FOR_SHARE} SKIP LOCKED`,
     /** @type {(keys: string[], largest: number) => string} An expired row comes with no record. */
     records: (keys, largest) =>
-      select(`${ROW}, IF(${IS_LIVE} AND LENGTH(record) <= ${largest}, record, NULL), LENGTH(record)`, keys),
+      select(
+        `${ROW}, IF(${IS_LIVE} AND LENGTH(record) <= ${largest}, record, NULL), LENGTH(record)`,
+        keys,
+      ),
     /** @type {(after: string, limit: number) => string} */
     scan: (after, limit) => `SELECT k, ${ROW}, record FROM ${byKey}
       WHERE ${after && `k > ${hex(after)} AND`} ${IS_LIVE} ORDER BY k LIMIT ${limit}`,
     /** @param {number} limit */
-    expired: (limit) => `SELECT k FROM ${table} WHERE expires_at <= ${NOW} ORDER BY expires_at LIMIT ${limit}`,
+    expired: (limit) =>
+      `SELECT k FROM ${table} WHERE expires_at <= ${NOW} ORDER BY expires_at LIMIT ${limit}`,
 
     /** @param {Reserve[]} calls */
-    insert: (calls) => `INSERT IGNORE INTO ${table} (k, token, record, retain_ms, expires_at) VALUES ${calls.map(
-      (it) => `(${hex(it.key)}, ${hex(it.token)}, ${blob(it.record)}, ${whole(it.retainMs)}, ${NOW} + ${whole(it.leaseMs + it.retainMs)})`,
-    )}`,
+    insert: (calls) =>
+      `INSERT IGNORE INTO ${table} (k, token, record, retain_ms, expires_at) VALUES ${calls.map(
+        (it) =>
+          `(${hex(it.key)}, ${hex(it.token)}, ${blob(it.record)}, ${whole(it.retainMs)}, ${NOW} + ${whole(it.leaseMs + it.retainMs)})`,
+      )}`,
 
     /** @param {Reserve[]} calls */
     takeOver(calls) {
@@ -127,13 +136,16 @@ function statements(name) {
     forget: (call) => change(`${hasToken(call)} AND ${IS_SETTLED}`),
 
     /** @param {Resolve} call */
-    resolve: (call) => change(`${isKey(call.key)} AND ${IS_SETTLED} AND ${hasRecord(call.from)}`, saving([call])),
+    resolve: (call) =>
+      change(`${isKey(call.key)} AND ${IS_SETTLED} AND ${hasRecord(call.from)}`, saving([call])),
 
     /** @param {Replace} call */
-    replace: ({ key, from, to }) => change(`${isKey(key)} AND ${hasRecord(from)}`, `t.record = ${blob(to)}`),
+    replace: ({ key, from, to }) =>
+      change(`${isKey(key)} AND ${hasRecord(from)}`, `t.record = ${blob(to)}`),
 
     /** @param {string} key Inside the user's transaction, as is the next. */
-    lock: (key) => `SELECT HEX(token) AS token FROM ${byKey} WHERE ${isKey(key)} FOR UPDATE SKIP LOCKED`,
+    lock: (key) =>
+      `SELECT HEX(token) AS token FROM ${byKey} WHERE ${isKey(key)} FOR UPDATE SKIP LOCKED`,
 
     /** @param {Complete} call */
     saveLocked: (call) => `UPDATE ${byKey} SET ${saving([call])} WHERE ${hasToken(call)}`,
@@ -146,7 +158,9 @@ function statements(name) {
    */
   function change(condition, assignments) {
     return {
-      write: assignments ? `UPDATE ${free(condition)} SET ${assignments}` : `DELETE t FROM ${free(condition)}`,
+      write: assignments
+        ? `UPDATE ${free(condition)} SET ${assignments}`
+        : `DELETE t FROM ${free(condition)}`,
       matches: `SELECT 1 FROM ${byKey} WHERE ${condition} LIMIT 1`,
     };
   }

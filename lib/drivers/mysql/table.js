@@ -58,7 +58,9 @@ const rowsFor = async (session, calls, sql) => byKey(calls, (await session.read(
  * @param {string} sql
  */
 const write = (session, sql) =>
-  session.write(sql).catch((error) => Promise.reject(errors.isRejection(error) ? noEffect(error) : error));
+  session
+    .write(sql)
+    .catch((error) => Promise.reject(errors.isRejection(error) ? noEffect(error) : error));
 
 /** @implements {Table} */
 class MysqlTable {
@@ -79,9 +81,15 @@ class MysqlTable {
     this.#pool = pool;
     this.#name = name;
     this.insert = this.#batched('reserve', (session, calls) => this.#insert(session, calls));
-    this.read = this.#batched('read', (session, calls, largest) => this.#read(session, calls, largest));
-    this.owner = this.#batched('read', (session, calls) => rowsFor(session, calls, sql.rows(keysOf(calls))));
-    this.unlocked = this.#batched('read', (session, calls) => rowsFor(session, calls, sql.unlockedRows(keysOf(calls))));
+    this.read = this.#batched('read', (session, calls, largest) =>
+      this.#read(session, calls, largest),
+    );
+    this.owner = this.#batched('read', (session, calls) =>
+      rowsFor(session, calls, sql.rows(keysOf(calls))),
+    );
+    this.unlocked = this.#batched('read', (session, calls) =>
+      rowsFor(session, calls, sql.unlockedRows(keysOf(calls))),
+    );
     this.takeOver = this.#batched('reserve', (session, calls) => this.#takeOver(session, calls));
     this.renew = this.#batched('renew', (session, calls) => this.#renew(session, calls));
     this.complete = this.#batched('complete', async (session, calls) => {
@@ -93,7 +101,11 @@ class MysqlTable {
       const count = await write(session, sql.sweep(keysOf(calls)));
       return calls.map((_, at) => at < count);
     });
-    this.#alone = this.#batched('scan', async (session, [{ args }]) => [await args.work(session)], 1);
+    this.#alone = this.#batched(
+      'scan',
+      async (session, [{ args }]) => [await args.work(session)],
+      1,
+    );
   }
 
   /**
@@ -104,7 +116,8 @@ class MysqlTable {
   #batched(op, work, maxCalls) {
     const pool = this.#pool;
     const batcher = new Batcher({
-      send: (calls, largest) => pool.use(timeoutOf(calls), (session) => work(session, calls, largest)),
+      send: (calls, largest) =>
+        pool.use(timeoutOf(calls), (session) => work(session, calls, largest)),
       whenReady: pool.whenReady,
       isCallFault: errors.isRowFault,
       maxCalls,
@@ -120,8 +133,12 @@ class MysqlTable {
    */
   async #insert(session, calls) {
     const firsts = firstOfEachKey(calls);
-    const rows = await rowsFor(session, firsts, this.sql.rows(keysOf(firsts))).catch((error) => Promise.reject(noEffect(error)));
-    const fresh = firsts.filter((_, at) => !rows[at]).sort((a, b) => (a.args.key < b.args.key ? -1 : 1));
+    const rows = await rowsFor(session, firsts, this.sql.rows(keysOf(firsts))).catch((error) =>
+      Promise.reject(noEffect(error)),
+    );
+    const fresh = firsts
+      .filter((_, at) => !rows[at])
+      .sort((a, b) => (a.args.key < b.args.key ? -1 : 1));
     if (fresh.length === 0) return calls.map(() => false);
     await session.set(SHORTEST_LOCK_WAIT);
     const count = await write(session, this.sql.insert(argsOf(fresh)));
@@ -208,7 +225,9 @@ class MysqlTable {
 
   /** @type {Table['scan']} */
   async scan({ after, limit, timeoutMs }) {
-    return (await this.#query(this.sql.scan(after, limit), timeoutMs)).map((it) => storedOf(rowOf(it)));
+    return (await this.#query(this.sql.scan(after, limit), timeoutMs)).map((it) =>
+      storedOf(rowOf(it)),
+    );
   }
 
   /**
@@ -217,7 +236,9 @@ class MysqlTable {
    */
   async sweep({ timeoutMs }, rows) {
     const found = await this.#query(this.sql.expired(rows), timeoutMs);
-    const removals = await Promise.all(found.map(([key]) => this.#deleteExpired({ key, timeoutMs })));
+    const removals = await Promise.all(
+      found.map(([key]) => this.#deleteExpired({ key, timeoutMs })),
+    );
     return { removed: removals.filter(Boolean).length, found: found.length };
   }
 

@@ -69,8 +69,11 @@ class PgPoolView {
 
   connectBeyond() {
     const pool = this.#pool;
-    const connectionTimeoutMillis = pool.options.connectionTimeoutMillis || SPARE_CONNECT_TIMEOUT_MS;
-    return withPoolOptions(pool, { max: this.total + 1, connectionTimeoutMillis }, () => pool.connect());
+    const connectionTimeoutMillis =
+      pool.options.connectionTimeoutMillis || SPARE_CONNECT_TIMEOUT_MS;
+    return withPoolOptions(pool, { max: this.total + 1, connectionTimeoutMillis }, () =>
+      pool.connect(),
+    );
   }
 
   /** @type {PoolView['release']} */

@@ -92,7 +92,8 @@ class PostgresPool {
     const shared = this.#shared;
     /** @param {number} limitMs */
     const run = (limitMs) => {
-      if (this.#hasFailed || this.#isolation === 'strict') return this.#runGuarded(text, values, limitMs);
+      if (this.#hasFailed || this.#isolation === 'strict')
+        return this.#runGuarded(text, values, limitMs);
       if (shared.needsSpare) return this.#runPlain(text, limitMs, values);
       return this.#view.withConnectTimeout(timeoutMs, () => this.#runOnPool(text, values, limitMs));
     };

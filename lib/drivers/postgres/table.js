@@ -86,7 +86,9 @@ class PostgresTable {
     this.unlocked = this.#batched('read', (calls) => this.#owners(calls, this.sql.unlockedOwners));
     this.takeOver = this.#batched('reserve', (calls) => this.#takeOver(calls));
     this.complete = this.#batched('complete', (calls) => this.#complete(calls));
-    this.renew = this.#batched('renew', (calls) => this.#update(calls, this.sql.renew, ['leaseMs']));
+    this.renew = this.#batched('renew', (calls) =>
+      this.#update(calls, this.sql.renew, ['leaseMs']),
+    );
     this.release = this.#batched('release', (calls) => this.#update(calls, this.sql.release, []));
     this.#forget = this.#batched('forget', (calls) => this.#update(calls, this.sql.forget, []));
 
@@ -111,12 +113,18 @@ class PostgresTable {
 
   /** @type {Table['scan']} */
   async scan({ after, limit, timeoutMs }) {
-    return (await this.query({ text: this.sql.scan, values: [after, limit], timeoutMs })).map(storedOf);
+    return (await this.query({ text: this.sql.scan, values: [after, limit], timeoutMs })).map(
+      storedOf,
+    );
   }
 
   /** @type {Table['sweep']} */
   async sweep({ timeoutMs }, rows) {
-    const [count] = await this.query({ text: this.sql.sweep, values: [rows, SWEEP_BYTES], timeoutMs });
+    const [count] = await this.query({
+      text: this.sql.sweep,
+      values: [rows, SWEEP_BYTES],
+      timeoutMs,
+    });
     return { removed: Number(count.removed), found: Number(count.found) };
   }
 
@@ -216,7 +224,9 @@ class PostgresTable {
     const limit = largest === undefined ? LARGEST_INTEGER : Math.ceil(largest / COMPRESSION);
     const rows = await this.#byKey(calls, this.sql.read, [limit]);
     const isLeftOut = (/** @type {any} */ row) => row?.bytes > limit && row.seconds > 0;
-    return rows.map((row) => (isLeftOut(row) ? new SendAlone(row.bytes * COMPRESSION) : row && storedOf(row)));
+    return rows.map((row) =>
+      isLeftOut(row) ? new SendAlone(row.bytes * COMPRESSION) : row && storedOf(row),
+    );
   }
 
   /** @param {Call[]} calls */

@@ -16,7 +16,11 @@ const has = (/** @type {string} */ method) => (/** @type {any} */ tx) =>
   typeof tx[method] === 'function';
 
 /** @type {(text: string, bind: string[]) => object} */
-const sequelizeOptions = (text, bind) => ({ type: /^(SELECT|WITH)/.test(text) ? 'SELECT' : 'RAW', useMaster: true, bind });
+const sequelizeOptions = (text, bind) => ({
+  type: /^(SELECT|WITH)/.test(text) ? 'SELECT' : 'RAW',
+  useMaster: true,
+  bind,
+});
 
 /** @type {Record<string, Client>} Tried in order, since several of them have `query` too. */
 const CLIENTS = {

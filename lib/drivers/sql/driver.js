@@ -48,7 +48,10 @@ class SqlDriver {
       naming: hashKeys ? 'hashed' : 'indexed',
     };
     /** @type {Listing} */
-    this.listing = { pages: pagesByScan((call) => this.#scan(call)), replace: (call) => this.#replace(call) };
+    this.listing = {
+      pages: pagesByScan((call) => this.#scan(call)),
+      replace: (call) => this.#replace(call),
+    };
   }
 
   /**
@@ -138,7 +141,8 @@ class SqlDriver {
   async #inFlightIfLocked(held, { key, timeoutMs }) {
     if (held.state !== 'abandoned') return held;
     // A role or a replica that may only read cannot ask.
-    const cannotAsk = (/** @type {unknown} */ error) => this.#table.errors.isRejection(error) || Promise.reject(error);
+    const cannotAsk = (/** @type {unknown} */ error) =>
+      this.#table.errors.isRejection(error) || Promise.reject(error);
     const isFree = await this.#table.unlocked({ key, timeoutMs }).catch(cannotAsk);
     if (isFree) return held;
     // That statement gives nothing for a deleted row either.
@@ -203,15 +207,17 @@ class SqlDriver {
    */
   #replace({ timeoutMs: allMs = DEFAULT_PATIENCE_MS, ...call }) {
     const timeoutMs = allMs / 4;
-    return this.#untilUnlocked(() => this.#table.replace({ ...call, timeoutMs }), timeoutMs).catch((error) =>
-      this.#policy.isLocked(error) || this.isValueRefused(error) ? false : Promise.reject(error),
+    return this.#untilUnlocked(() => this.#table.replace({ ...call, timeoutMs }), timeoutMs).catch(
+      (error) =>
+        this.#policy.isLocked(error) || this.isValueRefused(error) ? false : Promise.reject(error),
     );
   }
 
   /** @param {Timed & { after: string, limit: number }} call */
   async #scan(call) {
     const rowOf = async (/** @type {Stored} */ { key, held: found }) => {
-      const held = found && (await this.#inFlightIfLocked(found, { key, timeoutMs: call.timeoutMs }));
+      const held =
+        found && (await this.#inFlightIfLocked(found, { key, timeoutMs: call.timeoutMs }));
       return held ? [{ key, ...held }] : [];
     };
     // An empty page ends the walk, so one whose rows have all gone is read again.
@@ -229,7 +235,10 @@ class SqlDriver {
 
   /** @param {Timed} call */
   async sweep(call) {
-    const { removed, found } = await this.#untilUnlocked(() => this.#table.sweep(call, SWEEP_ROWS), call.timeoutMs);
+    const { removed, found } = await this.#untilUnlocked(
+      () => this.#table.sweep(call, SWEEP_ROWS),
+      call.timeoutMs,
+    );
     return { removed, hasMore: removed > 0 && (found > removed || found === SWEEP_ROWS) };
   }
 }

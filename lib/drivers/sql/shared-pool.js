@@ -82,7 +82,8 @@ class SharedPool {
   };
 
   serve = () => {
-    while (this.#waiting.length > 0 && this.#canSend() && this.#mayServe()) this.#waiting.shift()?.();
+    while (this.#waiting.length > 0 && this.#canSend() && this.#mayServe())
+      this.#waiting.shift()?.();
     if (this.#waiting.length > 0) {
       this.#spare.borrowIfRefused();
       this.#starvedTimer ??= setTimeout(this.#onStarved, STARVED_AFTER_MS).unref();
@@ -131,7 +132,8 @@ class SharedPool {
       if (performance.now() - startedAt < timeoutMs) this.#doublings = 0;
       return result;
     } catch (error) {
-      if (isTimeout(error)) this.#doublings = Math.max(this.#doublings, Math.min(doublings + 1, MOST_DOUBLINGS));
+      if (isTimeout(error))
+        this.#doublings = Math.max(this.#doublings, Math.min(doublings + 1, MOST_DOUBLINGS));
       throw error;
     } finally {
       clearTimeout(timer);

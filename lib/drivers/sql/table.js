@@ -62,7 +62,8 @@ function firstOfEachKey(calls) {
 }
 
 /** @param {Call[]} calls */
-const timeoutOf = (calls) => Math.max(...calls.map(({ args }) => args.timeoutMs ?? DEFAULT_PATIENCE_MS));
+const timeoutOf = (calls) =>
+  Math.max(...calls.map(({ args }) => args.timeoutMs ?? DEFAULT_PATIENCE_MS));
 
 /**
  * Gives for each call the row of its key.
