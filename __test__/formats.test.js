@@ -89,6 +89,12 @@ describe.each([['plain'], ['sealed', SECRET]].map(([form, secret]) => ({ form, s
       await expectEveryKind(await LOADERS[kind](form), secret);
     });
 
+    test("opens a wrapped function's record, on mysql", async () => {
+      const { store } = await open('memory', { adapter: await LOADERS.mysql(form), secret });
+      const names = { name: 'a/b', key: () => 'value', scope: () => 'é:1' };
+      expect(await store.wrap(never, names)()).toBe('wrapped');
+    });
+
     test('opens on a get/set/delete store', async () => {
       const store = new Map(Object.entries(fixture(`key-value-${form}`)));
       await expectResponse(idempotencyKey({ store, secret }));

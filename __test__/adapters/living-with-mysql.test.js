@@ -388,12 +388,12 @@ describe('a mysql server with a small max_allowed_packet and lax flushing', () =
 
   test('check() names what is wrong', async () => {
     const { store, client, place } = await openSmall();
-    const codesOf = async (it) => (await it.check()).problems.map(({ code }) => code).sort();
+    const codesOf = async (it) => (await it.check()).map(({ code }) => code).sort();
     expect(await codesOf(store)).toEqual(['SYNCHRONOUS_COMMIT_OFF']);
     await client.query(`CREATE USER reader`);
     await client.query(`GRANT SELECT, INSERT ON ${place.name} TO reader`);
     const { store: reader } = await openOnPool(place, { user: 'reader' });
-    expect((await reader.check()).problems).toContainEqual(
+    expect(await reader.check()).toContainEqual(
       expect.objectContaining({
         code: 'PRIVILEGE_MISSING',
         message: expect.stringContaining('UPDATE, DELETE'),

@@ -9,7 +9,7 @@ const { DEFAULT_PATIENCE_MS } = require('./retry');
 /**
  * Deletes only the record that it has read. Over a network, a command can arrive long after its
  * caller gave up, when the key holds a newer answer.
- * @param {Driver} driver
+ * @param {Pick<Driver, 'read'>} driver
  * @param {Keyed} call
  * @param {(call: Keyed, mark: string) => Promise<boolean>} remove Deletes the record if `mark` is
  *   its token or receipt. The mark is empty for a record of `tenant-idempotency`, which has neither.

@@ -16,6 +16,7 @@ const leavesConnectionSound = (error) =>
 class MysqlPool {
   /** The length of the longest statement, as the latest connection had it. */
   maxBytes = Infinity;
+  /** @type {SharedPool} */
   #shared;
 
   /** @param {any} pool A callback pool. */

@@ -12,7 +12,7 @@ const IN_TRANSACTION = 1;
 const PACKET_OVERHEAD = 64;
 
 const SHOW_HABITS = `SHOW SESSION VARIABLES WHERE Variable_name IN
-  ('max_allowed_packet', 'autocommit', 'tx_isolation', 'transaction_isolation')`;
+  ('max_allowed_packet', 'autocommit', 'sql_safe_updates', 'tx_isolation', 'transaction_isolation')`;
 
 /** Lists of text, whatever the pool's own options and character set are. */
 const AS_TEXT = {
@@ -34,6 +34,7 @@ function habitsFrom(variables) {
   const corrections = {};
   for (const [name, value] of Object.entries(variables)) {
     if (name === 'autocommit' && value === 'OFF') corrections[name] = '1';
+    if (name === 'sql_safe_updates' && value === 'ON') corrections[name] = '0';
     // It would replay a save that is then rolled back.
     if (value === 'READ-UNCOMMITTED') corrections[name] = `'READ-COMMITTED'`;
   }
