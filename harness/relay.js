@@ -38,6 +38,7 @@ class Relay {
   #links = new Set();
   #stall;
   #trap;
+  #cue;
   #server;
 
   static async to(port) {
@@ -61,8 +62,16 @@ class Relay {
       return void client.resume();
     }
     const server = link.add(net.connect({ host: HOST, port: this.#target, noDelay: true }));
+    client.on('data', (data) => this.#takeCue(data));
     this.#forward(link, client, server, 'requests', (data) => this.#admitsRequest(link, data));
     this.#forward(link, server, client, 'replies', () => this.#admitsReply(link));
+  }
+
+  #takeCue(data) {
+    const cue = this.#cue;
+    if (!cue?.pattern.test(data.toString('latin1'))) return;
+    this.#cue = undefined;
+    cue.action();
   }
 
   #admitsRequest(link, data) {
@@ -98,6 +107,11 @@ class Relay {
       passClose();
       if (to.destroyed) this.#links.delete(link);
     });
+  }
+
+  /** Calls `action` just before the next request that holds `pattern` is passed on. */
+  before(pattern, action) {
+    this.#cue = { pattern, action };
   }
 
   /** Cuts the next connection that sends `pattern`, losing that `'request'` or its `'reply'`. */

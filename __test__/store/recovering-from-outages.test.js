@@ -19,6 +19,7 @@ const { app, serve } = require('../support/http');
 const { MapAdapter } = require('../support/map-adapter');
 const { start } = require('../support/programs');
 const { holdTransaction, openOnPool, openRelayed, relayTo } = require('../support/remote');
+const { atReserve } = require('../support/remote');
 const { startHandlers, untilRenewedPastLease } = require('../support/remote');
 
 const ref = { key: 'order-1' };
@@ -28,7 +29,7 @@ describe.each(REMOTES)('on %s', (kind) => {
   /** Sends a reserve whose reply is held back until its lease has ended. */
   async function reserveLate(call) {
     const relayed = await openRelayed(kind, { inFlightTtlMs: 200, storeTimeoutMs: 30_000 });
-    relayed.relay.stall('replies');
+    atReserve(kind, relayed.relay, () => relayed.relay.stall('replies'));
     const late = call(relayed.store);
     late.catch(() => {});
     await untilState(relayed.direct, ref, 'abandoned');
@@ -66,7 +67,7 @@ describe.each(REMOTES)('on %s', (kind) => {
         .length;
     // Enough at once to open the pool's connections, and for Redis to be batched.
     await Promise.allSettled(refs.map(store.inspect));
-    relay.loseReplies();
+    atReserve(kind, relay, () => relay.loseReplies());
     await Promise.all(refs.map((each) => refused(store.execute(each, never), 'STORE_UNAVAILABLE')));
     relay.down();
     relay.up();
@@ -91,7 +92,8 @@ describe.each(REMOTES)('on %s', (kind) => {
   test('when its connections go silent and new ones work, calls and leases recover', async () => {
     const options = { storeTimeoutMs: 1000, inFlightTtlMs: 3000, maxRunMs: 60_000 };
     const { store, relay, direct, client } = await openRelayed(kind, options);
-    if (client.query) await Promise.all(times(10, () => client.query('SELECT pg_sleep(0.05)')));
+    const nap = kind === 'mysql' ? 'DO SLEEP(0.05)' : 'SELECT pg_sleep(0.05)';
+    if (client.query) await Promise.all(times(10, () => client.query(nap)));
     const { finish } = await startHandlers(store, [ref.key]);
     relay.silenceEstablished();
 
@@ -105,7 +107,7 @@ describe.each(REMOTES)('on %s', (kind) => {
 
   test('close() waits for a reservation that it must give back', async () => {
     const { store, relay, direct } = await openRelayed(kind, { storeTimeoutMs: 2000 });
-    relay.stall('replies');
+    atReserve(kind, relay, () => relay.stall('replies'));
     await refused(store.execute(ref, never), 'STORE_UNAVAILABLE');
     const closing = store.close();
     relay.resume();

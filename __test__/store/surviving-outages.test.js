@@ -12,6 +12,7 @@ const {
   until,
   untilState,
 } = require('../support');
+const { atReserve } = require('../support/remote');
 
 const ref = { key: 'order-1' };
 
@@ -48,7 +49,7 @@ describe.each(REMOTES)('on %s', (kind) => {
 
   test('a reservation that arrives after the deadline is released', async () => {
     const { store, relay, direct } = await relayed(kind, { storeTimeoutMs: 400 });
-    relay.stall();
+    atReserve(kind, relay, () => relay.stall());
     const call = store.execute(ref, never);
     await expect(call).rejects.toMatchObject({ reason: 'TIMEOUT' });
     // What was held goes through. What is sent from now on waits, so the reservation can be seen.
@@ -108,7 +109,10 @@ describe.each(REMOTES)('on %s', (kind) => {
 
   test('a save whose reply is lost is not taken for a lost lease', async () => {
     const { store, relay, direct, seen } = await relayed(kind);
-    const result = await store.execute(ref, () => (relay.cutOn(/charged/, 'reply'), 'charged'));
+    const result = await store.execute(
+      ref,
+      () => (relay.cutOn(/charged|UPDATE/, 'reply'), 'charged'),
+    );
     expect(relay.isTrapSet).toBe(false);
     expect(result).toStrictEqual({ value: 'charged', cached: false });
     expect((await direct.execute(ref, never)).value).toBe('charged');
@@ -117,7 +121,7 @@ describe.each(REMOTES)('on %s', (kind) => {
 
   test('a reservation whose reply is lost leaves no key stuck', async () => {
     const { store, relay } = await relayed(kind, { onAbandoned: 'reject' });
-    relay.cutOn(/order-1/, 'reply');
+    relay.cutOn(/order-1|INSERT/, 'reply');
     const handler = jest.fn();
     await until(() => store.execute(ref, handler).catch(() => false));
     expect(relay.isTrapSet).toBe(false);

@@ -21,6 +21,10 @@ async function openRelayed(kind, options) {
   return { ...opened, relay, direct };
 }
 
+/** Starts a fault with the next reservation. On MySQL other statements may lead up to that. */
+const atReserve = (kind, relay, fault) =>
+  kind === 'mysql' ? relay.before(/INSERT/, fault) : fault();
+
 /** A store on a Postgres or MySQL place, through a pool with options of its own. */
 async function openOnPool(place, poolOptions, options) {
   const { pool, Adapter } = sqlOf(place, poolOptions);
@@ -65,6 +69,7 @@ async function untilRenewedPastLease(observer, ref) {
 }
 
 module.exports = {
+  atReserve,
   holdTransaction,
   openOnPool,
   openRelayed,

@@ -85,7 +85,7 @@ class JoinedTransaction {
     const found = cellOf(await this.#send(sql.lock(call.key)));
     const token = found && Buffer.from(found, 'hex').toString();
     if (token === call.token) {
-      await this.#send(sql.saveLocked(call));
+      await this.#send(sql.completeAll([call]));
       return 'saved';
     }
     // The store's own connection sees what has committed, and through locks.

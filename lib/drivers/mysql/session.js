@@ -2,17 +2,17 @@
 
 const { failure } = require('../../base/errors');
 const { noEffect } = require('../contract');
-const { tooLarge } = require('./errors');
+const { isConflict, isRejection, tooLarge } = require('./errors');
 
 /** @typedef {Record<string, string>} Settings Session variables, and SQL for their values. */
-/** @typedef {{ maxBytes: number, corrections: Settings }} Habits */
+/** @typedef {{ maxBytes: number, isMariadb: boolean, corrections: Settings }} Habits */
 
 const IN_TRANSACTION = 1;
 /** What the packet holds beside its statement. */
 const PACKET_OVERHEAD = 64;
 
 const SHOW_HABITS = `SHOW SESSION VARIABLES WHERE Variable_name IN
-  ('max_allowed_packet', 'autocommit', 'sql_safe_updates', 'tx_isolation', 'transaction_isolation')`;
+  ('version', 'max_allowed_packet', 'autocommit', 'sql_safe_updates', 'tx_isolation', 'transaction_isolation')`;
 
 /** Lists of text, whatever the pool's own options and character set are. */
 const AS_TEXT = {
@@ -38,7 +38,8 @@ function habitsFrom(variables) {
     // It would replay a save that is then rolled back.
     if (value === 'READ-UNCOMMITTED') corrections[name] = `'READ-COMMITTED'`;
   }
-  return { maxBytes: Number(variables.max_allowed_packet) - PACKET_OVERHEAD, corrections };
+  const maxBytes = Number(variables.max_allowed_packet) - PACKET_OVERHEAD;
+  return { maxBytes, isMariadb: /mariadb/i.test(variables.version), corrections };
 }
 
 /** One connection of the app's pool while it is checked out. It is given back as it was found. */
@@ -47,6 +48,7 @@ class Session {
   maxBytes = Infinity;
   /** @type {string[]} */
   #changed = [];
+  #isMariadb = false;
   #connection;
 
   /** @param {any} connection */
@@ -61,6 +63,7 @@ class Session {
       habitsOf.set(this.#connection, habits);
     }
     this.maxBytes = habits.maxBytes;
+    this.#isMariadb = habits.isMariadb;
     await this.set(habits.corrections);
   }
 
@@ -98,11 +101,25 @@ class Session {
    * @returns {Promise<number>}
    */
   async write(sql) {
-    const { affectedRows, serverStatus } = await this.#send(sql);
+    const { affectedRows, serverStatus } = await this.#send(sql).catch((error) =>
+      Promise.reject(isRejection(error) ? noEffect(error) : error),
+    );
     if (!(serverStatus & IN_TRANSACTION)) return affectedRows;
     // The connection is then closed, which rolls this write back.
     throw noEffect(
       failure('the pool gave a connection with a transaction left open', 'TRANSACTION_LEFT_OPEN'),
+    );
+  }
+
+  /**
+   * As `write`, but it does nothing and gives undefined if a lock is in the way. MySQL cannot refuse
+   * to wait for one, so there it always gives undefined.
+   * @param {() => string} sqlOf
+   */
+  async writeUnlessLocked(sqlOf) {
+    if (!this.#isMariadb) return undefined;
+    return this.write(`SET STATEMENT innodb_lock_wait_timeout = 0 FOR ${sqlOf()}`).catch((error) =>
+      isConflict(error) ? undefined : Promise.reject(error),
     );
   }
 

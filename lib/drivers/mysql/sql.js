@@ -118,6 +118,9 @@ function statements(name) {
     /** @param {Complete[]} calls */
     complete: (calls) => `UPDATE ${free(isOwnedBy(calls), calls.length)} SET ${saving(calls)}`,
 
+    /** @param {Complete[]} calls Unlike the other writes, it waits for a locked row. */
+    completeAll: (calls) => `UPDATE ${byKey} SET ${saving(calls)} WHERE ${isOwnedBy(calls)}`,
+
     /** @param {Renew[]} calls */
     renew: (calls) => `UPDATE ${free(isOwnedBy(calls), calls.length)}
       SET t.expires_at = ${NOW} + was.retain_ms + ${each(calls, (it) => whole(it.leaseMs))}`,
@@ -143,12 +146,9 @@ function statements(name) {
     replace: ({ key, from, to }) =>
       change(`${isKey(key)} AND ${hasRecord(from)}`, `t.record = ${blob(to)}`),
 
-    /** @param {string} key Inside the user's transaction, as is the next. */
+    /** @param {string} key Inside the user's transaction, where `completeAll` follows it. */
     lock: (key) =>
       `SELECT HEX(token) AS token FROM ${byKey} WHERE ${isKey(key)} FOR UPDATE SKIP LOCKED`,
-
-    /** @param {Complete} call */
-    saveLocked: (call) => `UPDATE ${byKey} SET ${saving([call])} WHERE ${hasToken(call)}`,
   };
 
   /**

@@ -52,16 +52,6 @@ function storedOf({ key, token, state, isRecovered, retainMs, remainingMs, recor
  */
 const rowsFor = async (session, calls, sql) => byKey(calls, (await session.read(sql)).map(rowOf));
 
-/**
- * For the one write of a call.
- * @param {Session} session
- * @param {string} sql
- */
-const write = (session, sql) =>
-  session
-    .write(sql)
-    .catch((error) => Promise.reject(errors.isRejection(error) ? noEffect(error) : error));
-
 /** @implements {Table} */
 class MysqlTable {
   errors = errors;
@@ -93,12 +83,16 @@ class MysqlTable {
     this.takeOver = this.#batched('reserve', (session, calls) => this.#takeOver(session, calls));
     this.renew = this.#batched('renew', (session, calls) => this.#renew(session, calls));
     this.complete = this.#batched('complete', async (session, calls) => {
-      const count = await write(session, sql.complete(argsOf(firstOfEachKey(calls))));
+      const saves = argsOf(firstOfEachKey(calls));
+      // To skip locked rows, MariaDB takes the records through a temporary table on disk.
+      const count =
+        (await session.writeUnlessLocked(() => sql.completeAll(saves))) ??
+        (await session.write(sql.complete(saves)));
       return calls.map(() => count === calls.length);
     });
     // Only the number of those that went matters.
     this.#deleteExpired = this.#batched('sweep', async (session, calls) => {
-      const count = await write(session, sql.sweep(keysOf(calls)));
+      const count = await session.write(sql.sweep(keysOf(calls)));
       return calls.map((_, at) => at < count);
     });
     this.#alone = this.#batched(
@@ -126,23 +120,25 @@ class MysqlTable {
   }
 
   /**
-   * An insert cannot skip a lock. So it leaves out the keys that have a row, and barely waits for a
-   * locked gap. It goes in the order of the keys, so that batches do not deadlock.
+   * An insert cannot skip a lock. So where it may meet one, it leaves out the keys that have a row, and
+   * barely waits for a locked gap. It goes in the order of the keys, so that batches do not deadlock.
    * @param {Session} session
    * @param {Call[]} calls
    */
   async #insert(session, calls) {
-    const firsts = firstOfEachKey(calls);
-    const rows = await rowsFor(session, firsts, this.sql.rows(keysOf(firsts))).catch((error) =>
-      Promise.reject(noEffect(error)),
-    );
-    const fresh = firsts
-      .filter((_, at) => !rows[at])
-      .sort((a, b) => (a.args.key < b.args.key ? -1 : 1));
-    if (fresh.length === 0) return calls.map(() => false);
-    await session.set(SHORTEST_LOCK_WAIT);
-    const count = await write(session, this.sql.insert(argsOf(fresh)));
-    const inserted = new Set(count === fresh.length ? fresh : []);
+    let sent = firstOfEachKey(calls).sort((a, b) => (a.args.key < b.args.key ? -1 : 1));
+    const insertion = () => this.sql.insert(argsOf(sent));
+    let count = await session.writeUnlessLocked(insertion);
+    if (count === undefined) {
+      const rows = await rowsFor(session, sent, this.sql.rows(keysOf(sent))).catch((error) =>
+        Promise.reject(noEffect(error)),
+      );
+      sent = sent.filter((_, at) => !rows[at]);
+      if (sent.length === 0) return calls.map(() => false);
+      await session.set(SHORTEST_LOCK_WAIT);
+      count = await session.write(insertion());
+    }
+    const inserted = new Set(count === sent.length ? sent : []);
     return calls.map((call) => inserted.has(call));
   }
 
@@ -163,7 +159,7 @@ class MysqlTable {
    * @param {Call[]} calls
    */
   async #takeOver(session, calls) {
-    const count = await write(session, this.sql.takeOver(argsOf(firstOfEachKey(calls))));
+    const count = await session.write(this.sql.takeOver(argsOf(firstOfEachKey(calls))));
     const rows = count > 0 ? await rowsFor(session, calls, this.sql.rows(keysOf(calls))) : [];
     return calls.map(({ args }, at) => (rows[at]?.token === args.token ? rows[at] : undefined));
   }
@@ -174,7 +170,7 @@ class MysqlTable {
    */
   async #renew(session, calls) {
     const sentAt = performance.now();
-    const count = await write(session, this.sql.renew(argsOf(firstOfEachKey(calls))));
+    const count = await session.write(this.sql.renew(argsOf(firstOfEachKey(calls))));
     if (count === calls.length) return calls.map(() => true);
     const rows = await rowsFor(session, calls, this.sql.rows(keysOf(calls)));
     const tookMs = Math.ceil(performance.now() - sentAt) + 1;
@@ -192,7 +188,7 @@ class MysqlTable {
     const row = await this.owner(call);
     if (row?.token !== call.token) return false;
     const sql = row.isRecovered ? this.sql.abandon(call) : this.sql.release(call);
-    return this.#alone({ timeoutMs: call.timeoutMs, work: (session) => write(session, sql) });
+    return this.#alone({ timeoutMs: call.timeoutMs, work: (session) => session.write(sql) });
   };
 
   /** @type {Table['forget']} */
@@ -215,7 +211,7 @@ class MysqlTable {
    * @param {Timed} call
    */
   async #change(sql, { timeoutMs }) {
-    if (await this.#alone({ timeoutMs, work: (session) => write(session, sql.write) })) return true;
+    if (await this.#alone({ timeoutMs, work: (session) => session.write(sql.write) })) return true;
     if ((await this.#query(sql.matches, timeoutMs)).length > 0) throw rowLocked();
     return false;
   }
