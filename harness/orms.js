@@ -164,7 +164,9 @@ const ORMS = {
       db,
       transaction: (work, isolation) =>
         db.$transaction(async (tx) => work(tx), { ...patience, isolationLevel: LEVELS[isolation] }),
-      savepoint: savepointBy(run),
+      savepoint: isMysql(place)
+        ? (tx, work) => tx.$transaction(async (inner) => work(inner))
+        : savepointBy(run),
       run,
       close: () => db.$disconnect(),
     };

@@ -7,14 +7,17 @@ const { rowLocked, saveOnceUnlocked } = require('../sql/locks');
 /** @import { Complete, Joined, SaveOutcome } from '../contract' */
 /** @import { MysqlTable } from './table' */
 
-const SAVEPOINT = 'oncekey_mark';
-/** Each client wraps the server's error in its own, and keeps this much of it. */
-const NO_SAVEPOINT = /\b1305\b|ER_SP_DOES_NOT_EXIST/;
+// MySQL prepares neither SAVEPOINT nor START TRANSACTION, and Prisma prepares every statement.
 
-/** @param {any} error */
-const isSavepointMissing = (error) =>
-  [error, error?.cause, error?.original].some((it) => it?.errno === 1305) ||
-  NO_SAVEPOINT.test(error?.message);
+/** It changes nothing, and fails inside a transaction. */
+const PROBE = 'SET TRANSACTION READ WRITE';
+/** The last of these begins a transaction. None of them can commit anything. */
+const REPLACE = ['ROLLBACK AND NO CHAIN', 'SET TRANSACTION READ ONLY', 'ROLLBACK AND CHAIN'];
+
+/** @param {any} error Each client wraps the server's error in its own way. */
+const isInTransaction = (error) =>
+  [error, error?.cause, error?.original].some((it) => it?.errno === 1568) ||
+  /`1568`/.test(error?.message);
 
 /**
  * The only cell of a result, however the client nests it. Undefined if there is no row.
@@ -46,14 +49,13 @@ class JoinedTransaction {
     this.#table = table;
   }
 
-  /** A savepoint outlasts its statement only in a transaction. */
+  /** The error of its statement would fill the client's log, so a save that goes well does not ask. */
   async #isOpen() {
-    await this.#send(`SAVEPOINT ${SAVEPOINT}`);
     try {
-      await this.#send(`RELEASE SAVEPOINT ${SAVEPOINT}`);
-      return true;
+      await this.#send(PROBE);
+      return false;
     } catch (error) {
-      if (isSavepointMissing(error)) return false;
+      if (isInTransaction(error)) return true;
       throw error;
     }
   }
@@ -64,32 +66,36 @@ class JoinedTransaction {
    * @returns {Promise<SaveOutcome>}
    */
   async save(call, earlier) {
-    if (!(await this.#isOpen())) return 'no_transaction';
+    let outcome;
     try {
-      return await saveOnceUnlocked(() => this.#trySave(call, earlier), call.timeoutMs);
+      outcome = await saveOnceUnlocked(() => this.#lock(call, earlier), call.timeoutMs);
+      if (outcome === 'saved') await this.#send(this.#table.sql.completeAll([call]));
+      return outcome;
     } catch (error) {
-      // An error leaves a MySQL transaction free to commit with no record, or else ends it, so that
-      // what the handler writes next commits at once.
-      await this.#replace();
+      // An error leaves a MySQL transaction free to commit with no record. A deadlock ends it, so that
+      // what the handler writes next would commit at once.
+      await (outcome ? this.#replace() : this.doom());
       throw error;
     }
   }
 
   /**
+   * Locks the row, and gives what a save would come to. The store's own connection sees what has
+   * committed, and which rows are locked.
    * @param {Complete} call
    * @param {Complete[]} earlier
    * @returns {Promise<SaveOutcome>}
    */
-  async #trySave(call, earlier) {
-    const { sql } = this.#table;
-    const found = cellOf(await this.#send(sql.lock(call.key)));
+  async #lock(call, earlier) {
+    const table = this.#table;
+    const found = cellOf(await this.#send(table.sql.lock(call.key)));
     const token = found && Buffer.from(found, 'hex').toString();
-    if (token === call.token) {
-      await this.#send(sql.completeAll([call]));
-      return 'saved';
-    }
-    // The store's own connection sees what has committed, and through locks.
-    if ((await this.#table.owner(call))?.token !== call.token) return 'fenced';
+    const isOwner = token === call.token;
+    // A lock outlasts its statement only in a transaction.
+    const holdsLock = isOwner && (await table.unlocked(call).then((row) => !row, ignore));
+    if (!holdsLock && !(await this.#isOpen())) return 'no_transaction';
+    if (isOwner) return 'saved';
+    if ((await table.owner(call))?.token !== call.token) return 'fenced';
     if (earlier.some(({ receipt }) => receipt === token)) return 'repeated';
     if (token === undefined) throw rowLocked();
     return 'fenced';
@@ -112,13 +118,7 @@ class JoinedTransaction {
   /** Replaces the transaction with one that can write nothing. */
   async #replace() {
     const savepoints = savepointsOf(this.#tx).map((name) => `SAVEPOINT ${name}`);
-    try {
-      // It stops at a failure: START TRANSACTION would commit what ROLLBACK has not undone.
-      for (const sql of ['ROLLBACK', 'START TRANSACTION READ ONLY', ...savepoints])
-        await this.#send(sql);
-    } catch {
-      // The connection is lost, and its transaction with it.
-    }
+    for (const sql of [...REPLACE, ...savepoints]) await this.#send(sql).catch(ignore);
   }
 }
 

@@ -125,12 +125,12 @@ function statements(name) {
     renew: (calls) => `UPDATE ${free(isOwnedBy(calls), calls.length)}
       SET t.expires_at = ${NOW} + was.retain_ms + ${each(calls, (it) => whole(it.leaseMs))}`,
 
-    /** @param {Owner} call */
-    release: (call) => `DELETE t FROM ${free(isOwnedBy([call]))}`,
+    /** @param {Owner[]} calls */
+    release: (calls) => `DELETE t FROM ${free(isOwnedBy(calls), calls.length)}`,
 
-    /** @param {Owner} call A recovered key goes back to being abandoned, and to nobody's token. */
-    abandon: (call) => `UPDATE ${free(isOwnedBy([call]))}
-      SET t.token = ${hex(`~${call.token}`)}, t.expires_at = ${NOW} + was.retain_ms`,
+    /** @param {Owner[]} calls A recovered key goes back to being abandoned, and to nobody's token. */
+    abandon: (calls) => `UPDATE ${free(isOwnedBy(calls), calls.length)}
+      SET t.token = CONCAT(${hex('~')}, t.token), t.expires_at = ${NOW} + was.retain_ms`,
 
     /** @param {string[]} keys */
     sweep: (keys) => `DELETE t FROM ${free(`${isAmong(keys)} AND NOT (${IS_LIVE})`, keys.length)}`,

@@ -13,7 +13,7 @@ const errors = require('./errors');
 const { SHORTEST_LOCK_WAIT, statements } = require('./sql');
 
 /** @import { Call } from '../batcher' */
-/** @import { Op, Owner, Timed } from '../contract' */
+/** @import { Op, Timed } from '../contract' */
 /** @import { Stored, Table } from '../sql/table' */
 /** @import { MysqlPool } from './pool' */
 /** @import { Session } from './session' */
@@ -82,6 +82,7 @@ class MysqlTable {
     );
     this.takeOver = this.#batched('reserve', (session, calls) => this.#takeOver(session, calls));
     this.renew = this.#batched('renew', (session, calls) => this.#renew(session, calls));
+    this.release = this.#batched('release', (session, calls) => this.#release(session, calls));
     this.complete = this.#batched('complete', async (session, calls) => {
       const saves = argsOf(firstOfEachKey(calls));
       // To skip locked rows, MariaDB takes the records through a temporary table on disk.
@@ -183,13 +184,35 @@ class MysqlTable {
     });
   }
 
-  /** @param {Owner} call It goes alone, since only a count of one says whether it was deleted. */
-  release = async (call) => {
-    const row = await this.owner(call);
-    if (row?.token !== call.token) return false;
-    const sql = row.isRecovered ? this.sql.abandon(call) : this.sql.release(call);
-    return this.#alone({ timeoutMs: call.timeoutMs, work: (session) => session.write(sql) });
-  };
+  /**
+   * It reads first, since a row that is gone afterwards does not show whose it was.
+   * @param {Session} session
+   * @param {Call[]} calls
+   */
+  async #release(session, calls) {
+    /** @param {Call[]} some */
+    const ownedAmong = async (some) => {
+      const rows = await rowsFor(session, some, this.sql.rows(keysOf(some)));
+      return some.flatMap((call, at) =>
+        rows[at]?.state === 'in_flight' && rows[at].token === call.args.token
+          ? [{ call, ...rows[at] }]
+          : [],
+      );
+    };
+    const owned = await ownedAmong(calls);
+    let count = 0;
+    for (const isRecovered of [false, true]) {
+      const some = owned
+        .filter((it) => it.isRecovered === isRecovered)
+        .map(({ call }) => call.args);
+      if (some.length > 0)
+        count += await session.write(isRecovered ? this.sql.abandon(some) : this.sql.release(some));
+    }
+    const released = new Set(count > 0 ? owned.map(({ call }) => call) : []);
+    if (count < released.size)
+      for (const { call } of await ownedAmong([...released])) released.delete(call);
+    return calls.map((call) => released.has(call));
+  }
 
   /** @type {Table['forget']} */
   forget(call) {
