@@ -48,10 +48,11 @@ class Fleet {
     for (const name in { ...store.serverFaults, ...store.storeFaults }) this.faults[name] = 0;
   }
 
-  async start(settings) {
-    const { place } = this.#store;
+  /** With `oldLibrary`, every second seat runs that copy of the package. */
+  async start({ oldLibrary, ...settings }) {
     const onCrash = (how) => this.crashes.push(how);
-    for (const name of SEATS) {
+    for (const [at, name] of SEATS.entries()) {
+      const place = { ...this.#store.place, library: at % 2 ? oldLibrary : undefined };
       const relay = place.port && (await Relay.to(place.port));
       this.seats.push(
         new Seat(name, { ...settings, place, leaseMs: this.leaseMs }, relay, onCrash),

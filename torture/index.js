@@ -2,7 +2,7 @@
 
 const { parseArgs } = require('node:util');
 const { startServers } = require('../harness/servers');
-const { DEFAULTS, STORES, torture } = require('./run');
+const { DEFAULTS, MIXED_STORES, STORES, torture } = require('./run');
 
 /** Each flag's setting, and its line of help. */
 const NUMBERS = {
@@ -19,22 +19,28 @@ const USAGE = [
   ...Object.entries(NUMBERS).map(
     ([flag, [setting, help]]) => `  ${`--${flag} N`.padEnd(15)}${help} (${DEFAULTS[setting]})`,
   ),
+  '  --mixed        run half of the servers on the last release',
   '  --unfenced     let any owner save, to see the checker object',
 ].join('\n');
 
 /** Gives the stores and the settings, or throws what is wrong with them. */
 function readArguments() {
-  const options = { unfenced: { type: 'boolean' }, help: { type: 'boolean' } };
+  const options = {
+    mixed: { type: 'boolean' },
+    unfenced: { type: 'boolean' },
+    help: { type: 'boolean' },
+  };
   for (const flag in NUMBERS) options[flag] = { type: 'string' };
   const { values, positionals } = parseArgs({ allowPositionals: true, options });
-  const unknown = positionals.find((store) => !STORES.includes(store));
+  const known = values.mixed ? MIXED_STORES : STORES;
+  const unknown = positionals.find((store) => !known.includes(store));
   if (unknown) throw new Error(`There is no store "${unknown}"`);
-  const settings = { isUnfenced: values.unfenced };
+  const settings = { isUnfenced: values.unfenced, isMixed: values.mixed };
   for (const [flag, [setting]] of Object.entries(NUMBERS)) {
     settings[setting] = Number(values[flag] ?? DEFAULTS[setting]);
     if (!(settings[setting] >= 0)) throw new Error(`--${flag} takes a number`);
   }
-  return { stores: positionals.length > 0 ? positionals : STORES, settings, help: values.help };
+  return { stores: positionals.length > 0 ? positionals : known, settings, help: values.help };
 }
 
 function report({ figures, violations, isComplete }) {

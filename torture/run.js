@@ -5,10 +5,11 @@ const fs = require('node:fs');
 const os = require('node:os');
 const path = require('node:path');
 const { setTimeout: sleep } = require('node:timers/promises');
+const { lastRelease } = require('../harness/last-release');
 const { check } = require('./check');
 const { Clients } = require('./clients');
 const { Fleet } = require('./fleet');
-const { OPEN_STORE } = require('./stores');
+const { MIXED_STORES, OPEN_STORE, forMixedFleet } = require('./stores');
 
 const DEFAULTS = {
   seed: 1,
@@ -34,7 +35,8 @@ const readLedger = (file) =>
     .map((line) => JSON.parse(line));
 
 async function runOn(store, ledger, settings) {
-  const { seed, requests, kills, maxMinutes, customers, leaseMs, isUnfenced } = settings;
+  const { seed, requests, kills, maxMinutes, customers, leaseMs, isUnfenced, oldLibrary } =
+    settings;
   const randomFor = (name) => randomStream(seed, name);
   const fleet = new Fleet(store, leaseMs);
   const clients = new Clients(fleet, store);
@@ -51,7 +53,7 @@ async function runOn(store, ledger, settings) {
     Date.now() > startedAt + maxMinutes * 60_000;
 
   try {
-    await fleet.start({ ledger, isUnfenced });
+    await fleet.start({ ledger, isUnfenced, oldLibrary });
     const shop = (_, at) => clients.shop(`c${at}`, randomFor(at), isDone);
     await Promise.all([fleet.harm(randomFor, isDone), ...Array.from({ length: customers }, shop)]);
     const made = { requests: clients.requests, ...fleet.faults, drops: clients.drops };
@@ -92,14 +94,19 @@ async function runOn(store, ledger, settings) {
  * checks the history.
  */
 async function torture(settings) {
+  const oldLibrary = settings.isMixed ? lastRelease() : undefined;
   const directory = fs.mkdtempSync(path.join(os.tmpdir(), 'oncekey-torture-'));
   const store = await OPEN_STORE[settings.store](directory);
   try {
-    return await runOn(store, path.join(directory, 'ledger'), { ...DEFAULTS, ...settings });
+    return await runOn(
+      settings.isMixed ? forMixedFleet(store) : store,
+      path.join(directory, 'ledger'),
+      { ...DEFAULTS, ...settings, oldLibrary },
+    );
   } finally {
     await store.close();
     fs.rmSync(directory, { recursive: true });
   }
 }
 
-module.exports = { DEFAULTS, STORES: Object.keys(OPEN_STORE), torture };
+module.exports = { DEFAULTS, MIXED_STORES, STORES: Object.keys(OPEN_STORE), torture };

@@ -5,11 +5,13 @@
 const fs = require('node:fs');
 const http = require('node:http');
 const { setTimeout: sleep } = require('node:timers/promises');
-const { IdempotencyError, createIdempotencyStore, httpIdempotency } = require('..');
 const { openPlace } = require('../harness/backends');
 const { childSettings } = require('../harness/child');
 
 const { place, ledger, leaseMs, id, isUnfenced } = childSettings();
+const { IdempotencyError, createIdempotencyStore, httpIdempotency } = require(
+  place.library ?? '..',
+);
 
 const ledgerFile = fs.openSync(ledger, 'a');
 const note = (entry) => fs.writeSync(ledgerFile, `${JSON.stringify(entry)}\n`);

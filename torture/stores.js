@@ -167,4 +167,17 @@ async function money(directory) {
   };
 }
 
-module.exports = { OPEN_STORE: { sqlite, redis, postgres, mysql, money } };
+/** Those that the last release has too. */
+const MIXED_STORES = ['sqlite', 'redis', 'postgres'];
+
+/** Only the faults that the last release withstands by itself, so that a violation is the mixture's. */
+function forMixedFleet(store) {
+  const { kills, pauses } = store.serverFaults;
+  return { ...store, hasPool: false, serverFaults: { kills, pauses }, storeFaults: {} };
+}
+
+module.exports = {
+  MIXED_STORES,
+  forMixedFleet,
+  OPEN_STORE: { sqlite, redis, postgres, mysql, money },
+};

@@ -22,6 +22,7 @@ jobs:
       - uses: actions/setup-node@v5
         with:
           node-version: ${{ matrix.node }}
+      # It installs each database server that the tests start.
       - run: bash .ci/run
 
   build:
@@ -61,7 +62,7 @@ jobs:
         run: |
           npm ci --ignore-scripts
           npm run build -- --target "$TARGET"
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         with:
           name: binary-${{ matrix.name }}
           path: native/oncekey.${{ matrix.name }}.node
@@ -75,7 +76,7 @@ jobs:
       - uses: actions/setup-node@v5
         with:
           node-version: 24
-      - uses: actions/download-artifact@v5
+      - uses: actions/download-artifact@v7
         with:
           pattern: binary-*
           path: native
@@ -87,7 +88,7 @@ jobs:
           npm pkg set repository.type=git "repository.url=git+$GITHUB_SERVER_URL/$GITHUB_REPOSITORY.git"
           npm pkg delete scripts.prepare
           mv "$(npm pack --silent)" oncekey.tgz
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         with:
           name: tarball
           path: oncekey.tgz
@@ -110,7 +111,7 @@ jobs:
       - uses: actions/setup-node@v5
         with:
           node-version: ${{ matrix.node }}
-      - uses: actions/download-artifact@v5
+      - uses: actions/download-artifact@v7
         with:
           name: tarball
           path: __test__/consumers
@@ -135,12 +136,12 @@ jobs:
       - uses: actions/setup-node@v5
         with:
           node-version: 24
-      - uses: actions/download-artifact@v5
+      - uses: actions/download-artifact@v7
         with:
           name: tarball
-      - env:
-          NPM_TOKEN: ${{ secrets.NPM_TOKEN }}
-        run: |
-          registry="$(npm config get registry)"
-          npm config set "${registry#https:}:_authToken" "$NPM_TOKEN"
-          npm publish ./oncekey.tgz --provenance --access public
+      # npm trusts this workflow's OIDC token, from version 11.5.1, and adds provenance by itself.
+      - run: npm install --global 'npm@^11.5.1'
+      - run: |
+          name=$(tar -xzOf oncekey.tgz package/package.json | jq -r '.name + "@" + .version')
+          [ "$name" = "oncekey@${GITHUB_REF_NAME#v}" ] || { echo "The tag does not name $name"; exit 1; }
+          npm publish ./oncekey.tgz --access public

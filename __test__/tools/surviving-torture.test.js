@@ -17,6 +17,11 @@ test.concurrent.each(STORES)(
   300_000,
 );
 
+test('a fleet that is half on the last release breaks no rule', async () => {
+  const { violations, isComplete } = await torture({ ...short, store: 'redis', isMixed: true });
+  expect([violations, isComplete]).toEqual([[], true]);
+}, 300_000);
+
 test('it catches a store with fencing removed', async () => {
   const unfenced = { ...short, store: 'redis', leaseMs: 300, isUnfenced: true };
   const broken = new Set();

@@ -1,16 +1,10 @@
 'use strict';
 
-// The public adapter classes. Each checks its options and hands them to its driver.
+// The public adapter classes. Each checks its options and hands them to its driver, which is
+// loaded only then, so that an app's start pays for no other store.
 
 const { checkArgument, checkOptions, is, oneOf, rule, withMethods } = require('../base/options');
 const { MemoryDriver } = require('../drivers/memory/driver');
-const { MysqlDriver } = require('../drivers/mysql/driver');
-const { corePoolOf } = require('../drivers/mysql/pool-view');
-const mysql = require('../drivers/mysql/sql');
-const { PostgresDriver } = require('../drivers/postgres/driver');
-const postgres = require('../drivers/postgres/sql');
-const { RedisDriver } = require('../drivers/redis/driver');
-const { SqliteDriver } = require('../drivers/sqlite/driver');
 const { BuiltInAdapter, driverOf } = require('./adapter-methods');
 
 /** @import { MemoryAdapterOptions, PostgresAdapterOptions, PostgresLikeClient } from '../../index' */
@@ -23,6 +17,9 @@ const SQL_TABLE = rule(
   'an SQL identifier, with or without a schema',
   (value) => typeof value === 'string' && /^[A-Za-z_]\w*(\.[A-Za-z_]\w*)?$/.test(value),
 );
+
+/** @param {unknown} pool */
+const corePoolOf = (pool) => require('../drivers/mysql/pool-view').corePoolOf(pool);
 
 const MYSQL_POOL = rule(
   'a pool from createPool of mysql2 or mysql2/promise',
@@ -71,6 +68,7 @@ class SqliteAdapter extends BuiltInAdapter {
       synchronous: oneOf('full', 'normal'),
     };
     checkOptions('SqliteAdapter', options, rules, ['path']);
+    const { SqliteDriver } = require('../drivers/sqlite/driver');
     super(new SqliteDriver(options));
   }
 
@@ -87,6 +85,7 @@ class RedisAdapter extends BuiltInAdapter {
   constructor(client, options = {}) {
     checkArgument('RedisAdapter: the client', client, withMethods('eval'));
     checkOptions('RedisAdapter', options, { keyPrefix: is.string, hashKeys: is.boolean });
+    const { RedisDriver } = require('../drivers/redis/driver');
     super(new RedisDriver(client, options));
   }
 }
@@ -100,12 +99,13 @@ class PostgresAdapter extends BuiltInAdapter {
     checkArgument('PostgresAdapter: the pool', pool, withMethods('query'));
     checkOptions('PostgresAdapter', options, { table: SQL_TABLE, hashKeys: is.boolean });
     const { table = DEFAULT_SQL_TABLE, hashKeys = false } = options;
+    const { PostgresDriver } = require('../drivers/postgres/driver');
     super(new PostgresDriver(pool, { table, hashKeys }));
   }
 
   static schemaSql(table = DEFAULT_SQL_TABLE) {
     checkArgument('PostgresAdapter.schemaSql: the table', table, SQL_TABLE);
-    return postgres.schemaSql(table);
+    return require('../drivers/postgres/sql').schemaSql(table);
   }
 }
 
@@ -118,12 +118,13 @@ class MysqlAdapter extends BuiltInAdapter {
     checkArgument('MysqlAdapter: the pool', pool, MYSQL_POOL);
     checkOptions('MysqlAdapter', options, { table: SQL_TABLE, hashKeys: is.boolean });
     const { table = DEFAULT_SQL_TABLE, hashKeys = false } = options;
+    const { MysqlDriver } = require('../drivers/mysql/driver');
     super(new MysqlDriver(corePoolOf(pool), { table, hashKeys }));
   }
 
   static schemaSql(table = DEFAULT_SQL_TABLE) {
     checkArgument('MysqlAdapter.schemaSql: the table', table, SQL_TABLE);
-    return mysql.schemaSql(table);
+    return require('../drivers/mysql/sql').schemaSql(table);
   }
 }
 

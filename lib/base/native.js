@@ -1,5 +1,6 @@
 'use strict';
 
+const fs = require('node:fs');
 const path = require('node:path');
 
 /** The platform, as binaries are named. */
@@ -10,7 +11,22 @@ function platform() {
   return `${base}-${usesGlibc() ? 'gnu' : 'musl'}`;
 }
 
+/** Node's own executable names its loader in its first page. */
 function usesGlibc() {
+  try {
+    const [file, start] = [fs.openSync(process.execPath, 'r'), Buffer.alloc(4096)];
+    fs.readSync(file, start);
+    fs.closeSync(file);
+    if (start.includes('/ld-musl-')) return false;
+    if (start.includes('/ld-linux')) return true;
+  } catch {
+    // The permission model can refuse that.
+  }
+  return reportsGlibc();
+}
+
+/** This takes some milliseconds, and waits for every busy worker thread. */
+function reportsGlibc() {
   const report = /** @type {any} */ (process.report);
   const { excludeNetwork } = report;
   // Otherwise the report looks up the name of every open socket's peer.
