@@ -132,6 +132,23 @@ describe.each(SPEEDS)('with %s', (_speed, createStore) => {
     expect([(await post()).status, (await post()).text]).toEqual([500, '{"paid":true}']);
   });
 
+  test.each([
+    ['a bad header', async (_request, reply) => (reply.header('X-Name', '請求'), 'a')],
+    ['a payload of the wrong type', async (_request, reply) => (reply.type('text/plain'), {})],
+  ])('%s gives 500, and does not run again', async (_what, handler) => {
+    const post = await listen(guarded().post('/pay', GUARDED, handler));
+    expect(await outcomes(post, [{}, {}])).toEqual([500, 410]);
+  });
+
+  test("a hook's bad header gives 500 on a replay", async () => {
+    const onRequest = async ({ headers }, reply) =>
+      void (headers.bad && reply.header('X-Name', '請求'));
+    const config = { idempotency: { scope: async () => '' } };
+    const post = await listen(guarded().post('/pay', { config, onRequest }, paid));
+    await post();
+    expect((await post({ headers: { bad: '1' } })).status).toBe(500);
+  });
+
   test('handlerTimeout abandons the key', async () => {
     const [store, finish] = [createStore({ inFlightTtlMs: 200 }), gate()];
     const handler = jest.fn(() => finish.then(() => Promise.reject(new Error('declined'))));

@@ -51,7 +51,7 @@ const preHandlerOf = (guard) => (request, reply, done) => {
   } catch (error) {
     return fail(error);
   }
-  if (decision instanceof Promise) decision.then(act, fail);
+  if (decision instanceof Promise) decision.then(act).catch(fail);
   else act(decision);
 };
 

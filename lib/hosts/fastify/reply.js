@@ -34,7 +34,8 @@ function onSend(_request, reply, payload, done) {
   Object.defineProperty(reply, 'sent', { value: true, configurable: true });
   /** @type {(error: unknown, result?: unknown) => void} */
   const goOn = (error, result) => (delete Object(reply).sent, done(error, result));
-  replaced.then((result) => goOn(null, result), goOn);
+  // `done` goes on to write the response, which throws at a bad header or payload.
+  replaced.then((result) => goOn(null, result)).catch(goOn);
 }
 
 /**
