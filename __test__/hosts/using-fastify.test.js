@@ -149,6 +149,22 @@ describe.each(SPEEDS)('with %s', (_speed, createStore) => {
     expect((await post({ headers: { bad: '1' } })).status).toBe(500);
   });
 
+  test('what a handler does to a reply after sending it has no effect', async () => {
+    const handler = (_request, reply) => {
+      reply.code(402).send('a');
+      reply.code(201).type('text/csv').header('X-Late', '1').send('b');
+    };
+    const { status, text, headers } = await (
+      await listen(guarded().post('/pay', GUARDED, handler))
+    )();
+    expect([status, text, headers['content-type'], headers['x-late']]).toEqual([
+      402,
+      'a',
+      'text/plain; charset=utf-8',
+      undefined,
+    ]);
+  });
+
   test('handlerTimeout abandons the key', async () => {
     const [store, finish] = [createStore({ inFlightTtlMs: 200 }), gate()];
     const handler = jest.fn(() => finish.then(() => Promise.reject(new Error('declined'))));

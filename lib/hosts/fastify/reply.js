@@ -32,10 +32,29 @@ function onSend(_request, reply, payload, done) {
   if (!(replaced instanceof Promise)) return void (reply.sent || done(null, replaced));
   // With no guard it would have left by now, and Fastify sends again a reply that has not.
   Object.defineProperty(reply, 'sent', { value: true, configurable: true });
-  /** @type {(error: unknown, result?: unknown) => void} */
-  const goOn = (error, result) => (delete Object(reply).sent, done(error, result));
-  // `done` goes on to write the response, which throws at a bad header or payload.
-  replaced.then((result) => goOn(null, result)).catch(goOn);
+  const [status, headers] = [reply.statusCode, snapshot(Object(reply))];
+  const letGo = () => (delete Object(reply).sent, restoreHead(reply, status, headers));
+  replaced
+    .then(
+      (result) => (letGo(), done(null, result)),
+      (error) => (letGo(), done(error)),
+    )
+    // `done` goes on to write the response, which throws at a bad header or payload.
+    .catch((error) => done(error));
+}
+
+/**
+ * Undoes what a handler did to a reply that it had already sent.
+ * @param {FastifyReply} reply
+ * @param {number} status
+ * @param {OutgoingHttpHeaders} headers
+ */
+function restoreHead(reply, status, headers) {
+  reply.raw.statusCode = status;
+  for (const name in changedSince(snapshot(Object(reply)), headers)) {
+    reply.removeHeader(name);
+    if (name in headers) reply.header(name, headers[name]);
+  }
 }
 
 /**
