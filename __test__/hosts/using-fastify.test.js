@@ -1,5 +1,6 @@
 'use strict';
 
+const { Readable } = require('node:stream');
 const fastify = require('fastify');
 const { createIdempotencyStore } = require('../..');
 const { idempotency } = require('../../fastify');
@@ -82,6 +83,10 @@ describe.each(SPEEDS)('with %s', (_speed, createStore) => {
     [
       'returns its reply',
       async (_request, reply) => (setTimeout(() => reply.code(201).send('a'), 5), reply),
+    ],
+    [
+      'sends a stream in an async function',
+      async (_request, reply) => void reply.code(201).send(Readable.from(['a'])),
     ],
     ['returns a Response', async () => new Response('a', { status: 201 })],
     [

@@ -33,6 +33,8 @@ function runHandler(handle, reply, exchange) {
 
   /** @param {unknown} payload */
   function onResolved(payload) {
+    // A stream has written nothing yet, and Fastify would send an empty response over it.
+    if (hasSent && payload === undefined && !awaitsReply) return reply;
     if (hasSent || (payload === undefined && awaitsReply)) return payload;
     if (raw.isBegun) return (exchange.onReturn(), payload);
     end(payload);
