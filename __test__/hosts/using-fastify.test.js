@@ -170,6 +170,14 @@ describe.each(SPEEDS)('with %s', (_speed, createStore) => {
     ]);
   });
 
+  test('a locked stream gives 500, and does not run again', async () => {
+    const [store, stream] = [createStore(), new Blob(['a']).stream()];
+    stream.getReader();
+    const post = await listen(guarded(store).post('/pay', GUARDED, async () => stream));
+    expect((await post()).status).toBe(500);
+    await until(async () => (await post()).status === 410);
+  });
+
   test('handlerTimeout abandons the key', async () => {
     const [store, finish] = [createStore({ inFlightTtlMs: 200 }), gate()];
     const handler = jest.fn(() => finish.then(() => Promise.reject(new Error('declined'))));

@@ -162,6 +162,12 @@ const isStream = (/** @type {any} */ it) =>
  * @param {Streamed} streamed
  */
 function relayStream(source, exchange, streamed) {
+  if (source.locked) {
+    // Nothing can read it, and the framework says so.
+    const { status, head } = streamed;
+    Promise.resolve(exchange.answerWith(status, head, undefined)).catch(ignore);
+    return source;
+  }
   if (source.getReader) return relay(source.getReader(), exchange, streamed);
   // Older streams can only be piped.
   const readable = source[Symbol.asyncIterator] ? source : new PassThrough();
