@@ -1,8 +1,9 @@
 'use strict';
 
-// Hono and `withIdempotency`, called as Bun or a test calls them: with no Node server in between.
+// Hono and `withIdempotency`, mostly called as Bun or a test calls them: with no Node server between.
 
 const zlib = require('node:zlib');
+const { getRequestListener } = require('@hono/node-server');
 const { Hono } = require('hono');
 const { stream } = require('hono/streaming');
 const { timeout } = require('hono/timeout');
@@ -129,5 +130,27 @@ describe.each(SPEEDS)('with %s', (_speed, createStore) => {
       expect((await shown(appOf(guard(store), timeout(10), gate)))[0]).toBe(504);
       await untilState(store, { key: 'key-1' }, 'abandoned');
     });
+  });
+});
+
+// Last, since this server replaces the global `Request` and `Response`.
+describe.each(SPEEDS)('Hono on Node, with %s', (_speed, createStore) => {
+  const listen = (...chain) =>
+    serve(
+      getRequestListener(
+        new Hono().post('/pay', idempotency(createStore(), SHARED), ...chain).fetch,
+      ),
+    );
+
+  test.each([
+    ['a body', (c) => c.json({})],
+    ['no body', (c) => c.body(null, 204)],
+  ])('keeps a header that is added to a response with %s', async (_what, handler) => {
+    const post = await listen(
+      (c, next) => next().then(() => c.res.headers.set('X-Inner', '1')),
+      handler,
+    );
+    const headers = { 'x-inner': '1' };
+    expect([await post(), await post()]).toMatchObject([{ headers }, { headers, isReplay: true }]);
   });
 });

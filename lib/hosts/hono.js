@@ -67,8 +67,7 @@ function replaceResponse(c, response) {
  */
 function foreignStatus({ env, error, res }) {
   if (env?.outgoing?.headersSent) return env.outgoing.statusCode;
-  const isForeign =
-    TIMEOUT_STATUSES.includes(Object(error).status) || res.bodyUsed || res.body?.locked;
+  const isForeign = TIMEOUT_STATUSES.includes(Object(error).status);
   return isForeign ? res.status : undefined;
 }
 

@@ -89,12 +89,19 @@ async function settleResponse(exchange, response, changesIn, departure) {
     for (const name of ['content-encoding', 'content-length']) headers.delete(name);
   }
   const changes = changesIn(Object.fromEntries(headers));
-  if (!body || body.locked || response.bodyUsed) {
-    await exchange.answerWith(status, headOf(changes), body ? undefined : '');
+  if (body?.locked || response.bodyUsed) {
+    // It may be one that something else has sent in the handler's place.
+    exchange.doubt();
+    await exchange.answerWith(status, headOf(changes), undefined);
     return response;
   }
-  const read = await readAtOnce(body.getReader(), exchange.maxBodyBytes);
   const init = { status, statusText, headers };
+  if (!body) {
+    await exchange.answerWith(status, headOf(changes), '');
+    // No response can be made with the status of `Response.error()` or of an upgrade.
+    return status < 200 ? response : new Response(null, init);
+  }
+  const read = await readAtOnce(body.getReader(), exchange.maxBodyBytes);
   if (Buffer.isBuffer(read)) {
     // An empty stream may be a handler that gave up on a client that had left.
     const isLost = read.length === 0 && headers.has('content-type') && departure().aborted;
