@@ -4,6 +4,7 @@
 
 const zlib = require('node:zlib');
 const { getRequestListener } = require('@hono/node-server');
+const { RESPONSE_ALREADY_SENT } = require('@hono/node-server/utils/response');
 const { Hono } = require('hono');
 const { stream } = require('hono/streaming');
 const { timeout } = require('hono/timeout');
@@ -152,5 +153,13 @@ describe.each(SPEEDS)('Hono on Node, with %s', (_speed, createStore) => {
     );
     const headers = { 'x-inner': '1' };
     expect([await post(), await post()]).toMatchObject([{ headers }, { headers, isReplay: true }]);
+  });
+
+  test("an answer that is written to Node's response gives retries 410", async () => {
+    const post = await listen((c) => {
+      setTimeout(() => c.env.outgoing.end('paid'), 50);
+      return RESPONSE_ALREADY_SENT;
+    });
+    expect([(await post()).text, (await post()).status]).toEqual(['paid', 410]);
   });
 });

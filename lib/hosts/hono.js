@@ -12,6 +12,8 @@ const { responseOf, settleResponse, unsent } = require('./fetch/response');
 
 /** `hono/timeout` throws one of these in place of a handler that may still be working. */
 const TIMEOUT_STATUSES = [408, 504];
+/** Marks `RESPONSE_ALREADY_SENT`, which stands for what the handler writes to Node's response. */
+const SENT_PAST_HONO = 'x-hono-already-sent';
 
 /**
  * A body that earlier middleware has read through `c.req`, in the form nearest to what was sent.
@@ -67,7 +69,8 @@ function replaceResponse(c, response) {
  */
 function foreignStatus({ env, error, res }) {
   if (env?.outgoing?.headersSent) return env.outgoing.statusCode;
-  const isForeign = TIMEOUT_STATUSES.includes(Object(error).status);
+  const isForeign =
+    TIMEOUT_STATUSES.includes(Object(error).status) || res.headers.has(SENT_PAST_HONO);
   return isForeign ? res.status : undefined;
 }
 
