@@ -84,6 +84,13 @@ describe.each(SPEEDS)('with %s', (_speed, createStore) => {
       ]);
     });
 
+    test('guards each call that is made with the same request', async () => {
+      const pay = jest.fn(() => new Response('paid')).mockRejectedValueOnce(new Error('Deadlock'));
+      const [handler, request] = [withIdempotency(createStore(), pay, SHARED), requestOf()];
+      await handler(request).catch(() => handler(request));
+      expect([await shown(handler), pay.mock.calls.length]).toEqual([[200, 'paid', true], 2]);
+    });
+
     test('refuses a body that was read before it', async () => {
       const request = requestOf();
       await request.text();

@@ -11,6 +11,9 @@ const { isResponse, responseOf, settleResponse, unsent } = require('./response')
 /** @type {Route} As `Response.json` would make it. */
 const WEB_ROUTE = { ...PLAIN_ROUTE, typeOfText: (type) => type };
 
+/** @type {WeakSet<object>} The contexts of handlers that have ended. They guard no later call. */
+const ended = new WeakSet();
+
 /**
  * @param {Exchange} exchange
  * @param {Request} request
@@ -25,6 +28,8 @@ async function run(exchange, request, handle) {
     response = await handle();
   } catch (error) {
     throw await exchange.fail(error);
+  } finally {
+    ended.add(exchange.context);
   }
   if (!isResponse(response)) return (await exchange.loseResult(), response);
   exchange.onReturn();
@@ -47,7 +52,9 @@ const guardHandler = (guard, handler) =>
    * @param {unknown[]} rest
    */
   async function guarded(request, ...rest) {
-    const decision = await decide(guard, request, requestOf(request));
+    const described = requestOf(request);
+    if (ended.has(Object(described.context))) described.context = undefined;
+    const decision = await decide(guard, request, described);
     const handle = () => handler.call(this, request, ...rest);
     switch (decision.action) {
       case 'pass':
