@@ -35,6 +35,13 @@ describe.each(SPEEDS)('with %s', (_speed, createStore) => {
     expect([await post(), await post()]).toMatchObject([answer, { ...answer, isReplay: true }]);
   });
 
+  test('an answer that only outer middleware makes is replayed', async () => {
+    const envelope = (ctx, next) => next().then(() => (ctx.body = { data: ctx.state.data }));
+    const post = await listen(envelope, guard(), (ctx) => (ctx.state.data = 1));
+    const answer = { status: 200, text: '{"data":1}' };
+    expect([await post(), await post()]).toMatchObject([answer, { ...answer, isReplay: true }]);
+  });
+
   test('a path with no route leaves its key free', async () => {
     expect(await outcomes(await listen(guard()), [{}, {}])).toEqual([404, 404]);
   });

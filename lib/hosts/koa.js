@@ -145,7 +145,9 @@ async function run(ctx, next, exchange) {
     raw.stop();
     throw await exchange.fail(error);
   }
-  if (raw.isBegun || ctx.respond === false) return exchange.onReturn();
+  // Outer middleware may yet make an answer of what the handler left in `ctx.state`.
+  const isUnanswered = ctx.status === 404 && ctx.body === undefined;
+  if (raw.isBegun || ctx.respond === false || isUnanswered) return exchange.onReturn();
   raw.stop();
   exchange.onReturn(ctx.status);
   await settle(ctx, exchange, before);
