@@ -3,7 +3,7 @@
 const { once } = require('node:events');
 const { controllerOf, moduleOf } = require('../../harness/hosts/decorators');
 const nest = require('@nestjs/common');
-const { finalize, map, timer } = require('rxjs');
+const { finalize, map, of, timer } = require('rxjs');
 const { createIdempotencyStore } = require('../..');
 const { IdempotencyModule, Idempotent } = require('../../nest');
 const { defer } = require('../support');
@@ -104,6 +104,7 @@ describe.each(['Nest on Express', 'Nest on Fastify'])('%s', (host) => {
       isReplay: true,
       headers: { location: '/orders/1' },
     });
+    expect((await post({ json: {} })).headers.location).toBeUndefined();
   });
 
   test.each(['the app', 'the method, before', 'the method, after'])(
@@ -138,6 +139,31 @@ describe.each(['Nest on Express', 'Nest on Fastify'])('%s', (host) => {
     const post = await listen(controllerOf({ pay: route(() => ({ rows: [1] })) }), { setUp });
     await post();
     expect(await post()).toMatchObject({ status: 201, text: '[1]', isReplay: true });
+  });
+
+  test('a file that an interceptor makes does not take the place of a replay', async () => {
+    const asFile = (rows = []) => new nest.StreamableFile(Buffer.from(`rows: ${rows}`));
+    const exporting = { intercept: (_context, next) => next.handle().pipe(map(asFile)) };
+    const setUp = (app) => void app.useGlobalInterceptors(exporting);
+    const post = await listen(controllerOf({ pay: route(() => [1, 2]) }), { setUp });
+    expect([await post(), await post(), await post({ json: {} })]).toMatchObject([
+      { text: 'rows: 1,2' },
+      { text: 'rows: 1,2', isReplay: true },
+      { code: 'KEY_MISMATCH' },
+    ]);
+  });
+
+  test('events are replayed, and a refusal is no stream of events', async () => {
+    const decorators = [nest.Sse('pay', { method: nest.RequestMethod.POST }), Idempotent()];
+    const post = await listen(
+      controllerOf({ pay: { decorators, handler: () => of({ data: 'a' }) } }),
+    );
+    const text = expect.stringContaining('data: a');
+    expect([await post(), await post(), await post({ json: {} })]).toMatchObject([
+      { text },
+      { text, isReplay: true },
+      { status: 422 },
+    ]);
   });
 
   test("after keep(), an exception filter's answer is stored", async () => {

@@ -68,6 +68,17 @@ function replaceFirstPayload(reply, replace) {
 }
 
 /**
+ * Sends a replay or a refusal past the hooks.
+ * @param {FastifyReply} reply
+ * @param {HttpResponse} response
+ */
+function respondPast(reply, response) {
+  const { raw } = reply.hijack();
+  for (const [name, value = ''] of Object.entries(reply.getHeaders())) raw.setHeader(name, value);
+  respond(raw, response);
+}
+
+/**
  * Makes a replay or a refusal of whatever the reply sends next.
  * @param {FastifyReply} reply
  * @param {() => HttpResponse} responseOf
@@ -78,12 +89,7 @@ function answerWith(reply, responseOf) {
     const response = responseOf();
     const { status, body } = response;
     if (type === undefined) reply.removeHeader('content-type');
-    if (formOf(response) === 'raw') {
-      const { raw } = reply.hijack();
-      for (const [name, value = ''] of Object.entries(reply.getHeaders()))
-        raw.setHeader(name, value);
-      return respond(raw, response);
-    }
+    if (formOf(response) === 'raw') return respondPast(reply, response);
     const headers = {
       getHeader: reply.getHeader.bind(reply),
       setHeader: reply.header.bind(reply),
@@ -169,4 +175,4 @@ function watchReply(reply, exchange, mayBeOwn = false) {
   return raw;
 }
 
-module.exports = { answerWith, watchReply };
+module.exports = { answerWith, respondPast, watchReply };

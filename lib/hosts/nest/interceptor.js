@@ -16,7 +16,7 @@ const { platformOf } = require('./platforms');
 const ROUTES = 'IdempotencyModule.forRoot()';
 
 /** Nest sets these as it sends what the replay replaces. */
-const SET_BY_SENDING = ['content-type', 'location'];
+const SET_BY_SENDING = ['content-type', 'content-length', 'content-disposition', 'location'];
 
 /**
  * Interceptors outside the guard still run, and the headers that they set are the retry's own.
@@ -28,7 +28,12 @@ function replay(response, answer, route) {
   const before = snapshot(response);
   platformOf(response).answerWith(response, () => {
     for (const name in changedSince(snapshot(response), before)) {
-      if (!SET_BY_SENDING.includes(name)) delete answer.headers[name];
+      if (!SET_BY_SENDING.includes(name)) {
+        delete answer.headers[name];
+        continue;
+      }
+      response.removeHeader(name);
+      if (name in before) response.header(name, before[name]);
     }
     return answer;
   });

@@ -9,6 +9,7 @@ const { respond } = require('../node/replay');
 const { isOver, requestOf } = require('../node/request');
 const { watchResponse } = require('../node/watch');
 
+/** @import { ServerResponse } from 'node:http' */
 /** @import { HttpRequest, HttpResponse } from '../../http/decision' */
 /** @import { Exchange } from '../../http/exchange' */
 
@@ -17,8 +18,53 @@ const { watchResponse } = require('../node/watch');
  * @property {(request: any, response: any) => HttpRequest} requestOf
  * @property {(request: any, response: any) => boolean} isOver
  * @property {(request: any, response: any, exchange: Exchange, mayBeOwn: boolean) => void} watch
- * @property {(response: any, answerOf: () => HttpResponse) => void} answerWith On the next `send`.
+ * @property {(response: any, answerOf: () => HttpResponse) => void} answerWith In place of what is
+ *   sent next.
  */
+
+const WRITERS = ['writeHead', 'flushHeaders', 'write', 'end'];
+
+/**
+ * Files, events and some filters write straight to Node's response. Their first call is turned into
+ * `answer`, and the rest are dropped.
+ * @param {ServerResponse} res
+ * @param {() => void} answer
+ * @returns {() => void} Puts the response's methods back.
+ */
+function divertWrites(res, answer) {
+  const own = WRITERS.map((name) => Object.getOwnPropertyDescriptor(res, name));
+  const { writeHead } = res;
+  let isAnswered = false;
+
+  function restore() {
+    for (const [at, name] of WRITERS.entries()) {
+      if (own[at]) Object.defineProperty(res, name, own[at]);
+      else delete Object(res)[name];
+    }
+  }
+
+  /** @type {(name: string, args: unknown[]) => unknown} */
+  function divert(name, args) {
+    if (!isAnswered) {
+      isAnswered = true;
+      restore();
+      answer();
+      install();
+    } else if (name === 'writeHead' && !res.headersSent) {
+      // Earlier middleware has put the answer off, and sends it now.
+      return Reflect.apply(writeHead, res, args);
+    }
+    return name === 'write' || res;
+  }
+
+  function install() {
+    for (const name of WRITERS)
+      Object(res)[name] = (/** @type {unknown[]} */ ...args) => divert(name, args);
+  }
+
+  install();
+  return restore;
+}
 
 /** @type {Platform} */
 const EXPRESS = {
@@ -26,7 +72,9 @@ const EXPRESS = {
   isOver,
   watch: watchResponse,
   answerWith(res, answerOf) {
-    const send = () => (res.writableEnded || respond(res, answerOf()), res);
+    const answer = () => res.writableEnded || respond(res, answerOf());
+    const restore = divertWrites(res, answer);
+    const send = () => (restore(), answer(), res);
     Object.assign(res, { send, json: send, redirect: send, render: send });
   },
 };
@@ -45,7 +93,10 @@ const FASTIFY = {
       then.apply(reply, args)
     );
   },
-  answerWith: fastifyReply.answerWith,
+  answerWith(reply, answerOf) {
+    const restore = divertWrites(reply.raw, () => fastifyReply.respondPast(reply, answerOf()));
+    fastifyReply.answerWith(reply, () => (restore(), answerOf()));
+  },
 };
 
 const platformOf = (/** @type {any} */ response) => (response.hijack ? FASTIFY : EXPRESS);
