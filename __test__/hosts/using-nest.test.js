@@ -3,10 +3,10 @@
 const { once } = require('node:events');
 const { controllerOf, moduleOf } = require('../../harness/hosts/decorators');
 const nest = require('@nestjs/common');
-const { finalize, map, of, timer } = require('rxjs');
+const { finalize, map, of, retry, timeout, timer } = require('rxjs');
 const { createIdempotencyStore } = require('../..');
 const { IdempotencyModule, Idempotent } = require('../../nest');
-const { defer } = require('../support');
+const { defer, gate } = require('../support');
 const { hostOf } = require('../support/hosts');
 const { outcomes, send } = require('../support/http');
 
@@ -164,6 +164,36 @@ describe.each(['Nest on Express', 'Nest on Fastify'])('%s', (host) => {
       { text, isReplay: true },
       { status: 422 },
     ]);
+  });
+
+  describe('an interceptor that retries', () => {
+    const listenWith = (handler, ...operators) => {
+      const retrying = { intercept: (_context, next) => next.handle().pipe(...operators) };
+      const setUp = (app) => void app.useGlobalInterceptors(retrying);
+      return listen(controllerOf({ pay: route(handler) }), { setUp });
+    };
+    const failsOnce = (then) => jest.fn(then).mockRejectedValueOnce(new Error('Deadlock'));
+
+    test('has its last answer stored', async () => {
+      const post = await listenWith(failsOnce(paid), retry(1));
+      expect(await outcomes(post, [{}, {}])).toEqual([201, 'replay']);
+    });
+
+    test('frees the key if every call fails', async () => {
+      const post = await listenWith(() => Promise.reject(new Error()), retry(1));
+      expect(await outcomes(post, [{}, {}])).toEqual([500, 500]);
+    });
+
+    test('holds the key while a later call outlasts a timeout', async () => {
+      const finish = gate();
+      const post = await listenWith(
+        failsOnce(() => finish),
+        retry(1),
+        timeout(100),
+      );
+      expect(await outcomes(post, [{}, {}])).toEqual([500, 409]);
+      finish.open();
+    });
   });
 
   test("after keep(), an exception filter's answer is stored", async () => {

@@ -76,6 +76,15 @@ class Exchange {
     this.#endHandler('threw', false);
   }
 
+  /** The handler is called again for the same request, as by an interceptor that retries. */
+  onRestart() {
+    if (this.#isAnswered) return;
+    // Unless the earlier call threw, it may have done the work, whatever this one comes to.
+    if (this.#handler !== 'threw') this.doubt();
+    this.#handler = 'running';
+    this.#hasSucceeded = false;
+  }
+
   /**
    * @param {'returned' | 'threw'} how
    * @param {boolean} hasSucceeded

@@ -8,9 +8,20 @@ const { changedSince, snapshot } = require('../../http/header-changes');
 const { platformOf } = require('./platforms');
 
 /** @import { CallHandler, ExecutionContext } from '@nestjs/common' */
-/** @import { HttpResponse } from '../../http/decision' */
+/** @import { Decision, HttpResponse } from '../../http/decision' */
 /** @import { Exchange } from '../../http/exchange' */
 /** @import { Route, Routes } from './routes' */
+
+/**
+ * One request. An outer interceptor that retries brings it to the guard more than once.
+ * @typedef {object} Visit
+ * @property {Decision | Promise<Decision>} decision
+ * @property {boolean} isRepeat Whether the decision has been carried out before.
+ * @property {number} running How many calls of the handler have not ended.
+ */
+
+/** @type {WeakMap<object, Visit>} */
+const visits = new WeakMap();
 
 /** Nest prints this name when it cannot find the provider. */
 const ROUTES = 'IdempotencyModule.forRoot()';
@@ -38,35 +49,42 @@ function replay(response, answer, route) {
     return answer;
   });
   if (route.sendsItself) response.send();
-  return of(undefined);
 }
 
 /**
  * Runs the handler on a subscription of its own, which sees it end even if an outer interceptor,
  * such as a timeout, has stopped listening.
- * @param {any} request
- * @param {any} response
+ * @param {ExecutionContext} context
  * @param {CallHandler} next
  * @param {Exchange} exchange
  * @param {Route} route
+ * @param {Visit} visit
  */
-function run(request, response, next, exchange, { sendsItself }) {
+function run(context, next, exchange, { sendsItself }, visit) {
+  const [request, response] = context.getArgs();
   const platform = platformOf(response);
   const results = new ReplaySubject();
   // Nest drops a handler's Observable when its client leaves, and then sends nothing.
   const isDropped = () => !results.observed && platform.isOver(request, response);
   request.idempotency = exchange.context;
-  platform.watch(request, response, exchange, sendsItself);
+  if (visit.isRepeat) exchange.onRestart();
+  else platform.watch(request, response, exchange, sendsItself);
+  visit.isRepeat = true;
+  visit.running++;
   next.handle().subscribe({
     next: (value) => results.next(value),
     error(error) {
-      exchange.onThrow();
-      if (isDropped()) exchange.fail(error);
+      if (--visit.running === 0) {
+        exchange.onThrow();
+        if (isDropped()) exchange.fail(error);
+      }
       results.error(error);
     },
     complete() {
-      exchange.onReturn(sendsItself ? undefined : response.statusCode);
-      if (isDropped() && !sendsItself) exchange.loseResult().catch(ignore);
+      if (--visit.running === 0) {
+        exchange.onReturn(sendsItself ? undefined : response.statusCode);
+        if (isDropped() && !sendsItself) exchange.loseResult().catch(ignore);
+      }
       results.complete();
     },
   });
@@ -89,17 +107,24 @@ class IdempotencyInterceptor {
     const route = this.#routes.find(context);
     if (!route) return next.handle();
     const [request, response] = context.getArgs();
-    const described = platformOf(response).requestOf(request, response);
-    return andThen(route.guard.decide(described), (decision) => {
+    const visit = visits.get(request) ?? {
+      decision: route.guard.decide(platformOf(response).requestOf(request, response)),
+      isRepeat: false,
+      running: 0,
+    };
+    visits.set(request, visit);
+    return andThen(visit.decision, (decision) => {
       switch (decision.action) {
         case 'pass':
           return next.handle();
         case 'drop':
           return of(undefined);
         case 'respond':
-          return replay(response, decision.response, route);
+          if (!visit.isRepeat) replay(response, decision.response, route);
+          visit.isRepeat = true;
+          return of(undefined);
         case 'run':
-          return run(request, response, next, decision.exchange, route);
+          return run(context, next, decision.exchange, route, visit);
       }
     });
   }
