@@ -3,10 +3,10 @@
 const { once } = require('node:events');
 const { controllerOf, moduleOf } = require('../../harness/hosts/decorators');
 const nest = require('@nestjs/common');
-const { finalize, map, of, retry, timeout, timer } = require('rxjs');
+const { finalize, interval, map, of, retry, timeout, timer } = require('rxjs');
 const { createIdempotencyStore } = require('../..');
 const { IdempotencyModule, Idempotent } = require('../../nest');
-const { defer, gate } = require('../support');
+const { defer, gate, until } = require('../support');
 const { hostOf } = require('../support/hosts');
 const { outcomes, send } = require('../support/http');
 
@@ -164,6 +164,17 @@ describe.each(['Nest on Express', 'Nest on Fastify'])('%s', (host) => {
       { text, isReplay: true },
       { status: 422 },
     ]);
+  });
+
+  test('endless events stop when their client leaves', async () => {
+    const stopped = jest.fn();
+    const decorators = [nest.Sse('pay', { method: nest.RequestMethod.POST }), Idempotent()];
+    const handler = () => interval(5).pipe(map(String), finalize(stopped));
+    const post = await listen(controllerOf({ pay: { decorators, handler } }));
+    const first = post();
+    await once(first.request, 'response').then(first.leave);
+    await until(() => stopped.mock.calls.length > 0);
+    expect((await post()).status).toBe(410);
   });
 
   describe('an interceptor that retries', () => {

@@ -2,6 +2,7 @@
 
 const { Inject, Injectable } = require('@nestjs/common');
 const { ReplaySubject, of } = require('rxjs');
+const { takeWhile } = require('rxjs/operators');
 const { ignore } = require('../../base/events');
 const { andThen } = require('../../http/and-then');
 const { changedSince, snapshot } = require('../../http/header-changes');
@@ -71,7 +72,9 @@ function run(context, next, exchange, { sendsItself }, visit) {
   else platform.watch(request, response, exchange, sendsItself);
   visit.isRepeat = true;
   visit.running++;
-  next.handle().subscribe({
+  // An endless Observable, as of events, would otherwise run on for nobody.
+  const values = next.handle().pipe(takeWhile(() => !isDropped(), true));
+  values.subscribe({
     next: (value) => results.next(value),
     error(error) {
       if (--visit.running === 0) {
