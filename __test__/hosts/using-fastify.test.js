@@ -178,6 +178,17 @@ describe.each(SPEEDS)('with %s', (_speed, createStore) => {
     await until(async () => (await post()).status === 410);
   });
 
+  test("a hook's refusal stands while an onSend hook is at work on it", async () => {
+    const preHandler = async ({ headers }, reply) =>
+      void (headers.stranger && reply.code(401).send({}));
+    const onSend = () => sleep(20);
+    const handler = jest.fn(paid);
+    const post = await listen(guarded().post('/pay', { ...GUARDED, preHandler, onSend }, handler));
+    const stranger = { headers: { stranger: '1' } };
+    const answers = await outcomes(post, [stranger, {}, stranger, { ...stranger, key: null }]);
+    expect([answers, handler.mock.calls.length]).toEqual([[401, 200, 401, 401], 1]);
+  });
+
   test('handlerTimeout abandons the key', async () => {
     const [store, finish] = [createStore({ inFlightTtlMs: 200 }), gate()];
     const handler = jest.fn(() => finish.then(() => Promise.reject(new Error('declined'))));

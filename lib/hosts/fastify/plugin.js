@@ -2,7 +2,7 @@
 
 const { misuse } = require('../../base/errors');
 const { runHandler } = require('./handler');
-const { answerWith } = require('./reply');
+const { answerWith, hookSending, isAnswered } = require('./reply');
 const { BodyTap, requestOf } = require('./request');
 const { optInOf, routeOf } = require('./route');
 
@@ -33,6 +33,7 @@ const preHandlerOf = (guard) => (request, reply, done) => {
   /** @param {Decision} decision */
   function act(decision) {
     if (decision.action === 'respond') {
+      if (isAnswered(reply)) return;
       answerWith(reply, () => decision.response);
       return void reply.send();
     }
@@ -71,6 +72,7 @@ function arm(request, route) {
   /** @type {Guard} */
   const guard = guardOf(route.config.idempotency);
   const { handler } = route;
+  hookSending(route);
   route.preHandler = [...(route.preHandler ?? []), preHandlerOf(guard)];
   route.handler = (/** @type {FastifyRequest} */ own, /** @type {FastifyReply} */ reply) => {
     const exchange = exchanges.get(own);

@@ -18,14 +18,17 @@ const { routeOf } = require('./route');
 /** @import { FastifyReply } from 'fastify' */
 /** @import { HttpResponse } from '../../http/decision' */
 /** @import { Exchange } from '../../http/exchange' */
+/** @import { RouteRecord } from './route' */
 
 /** @type {WeakMap<FastifyReply, (payload: any) => unknown>} */
 const replacers = new WeakMap();
+/** @type {WeakSet<FastifyReply>} Sent with no replacer. They may still be in an async hook. */
+const underWay = new WeakSet();
 
 /** @type {(request: unknown, reply: FastifyReply, payload: unknown, done: Function) => unknown} */
 function onSend(_request, reply, payload, done) {
   const replace = replacers.get(reply);
-  if (!replace) return void done();
+  if (!replace) return void (underWay.add(reply), done());
   // If a later hook fails, the error's response comes by too.
   replacers.delete(reply);
   const replaced = replace(payload);
@@ -57,13 +60,20 @@ function restoreHead(reply, status, headers) {
   }
 }
 
+/** @param {RouteRecord} route */
+function hookSending(route) {
+  if (route.onSend?.[0] !== onSend) route.onSend = [onSend, ...(route.onSend ?? [])];
+}
+
+/** Whether something has answered, even if Fastify does not count the reply as sent yet. */
+const isAnswered = (/** @type {FastifyReply} */ reply) => reply.sent || underWay.has(reply);
+
 /**
  * @param {FastifyReply} reply
  * @param {(payload: any) => unknown} replace Gives the payload to send in place of the first one.
  */
 function replaceFirstPayload(reply, replace) {
-  const route = routeOf(reply.request);
-  if (route.onSend?.[0] !== onSend) route.onSend = [onSend, ...(route.onSend ?? [])];
+  hookSending(routeOf(reply.request));
   replacers.set(reply, replace);
 }
 
@@ -175,4 +185,4 @@ function watchReply(reply, exchange, mayBeOwn = false) {
   return raw;
 }
 
-module.exports = { answerWith, respondPast, watchReply };
+module.exports = { answerWith, hookSending, isAnswered, respondPast, watchReply };

@@ -2,6 +2,7 @@
 
 const { tooLarge } = require('../../http/problems');
 const { requestOf: nodeRequestOf } = require('../node/request');
+const { isAnswered } = require('./reply');
 
 /** @import { IncomingMessage } from 'node:http' */
 /** @import { FastifyReply, FastifyRequest } from 'fastify' */
@@ -58,7 +59,7 @@ function requestOf(request, reply, tap) {
   const described = nodeRequestOf(request.raw, reply.raw, request);
   const { body, isOver } = described;
   if (tap) described.body = (maxBytes) => tap.take() ?? body(maxBytes);
-  described.isOver = () => reply.sent || isOver();
+  described.isOver = () => isAnswered(reply) || isOver();
   return described;
 }
 
