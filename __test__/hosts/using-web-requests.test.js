@@ -10,7 +10,7 @@ const { stream } = require('hono/streaming');
 const { timeout } = require('hono/timeout');
 const { withIdempotency } = require('../../fetch');
 const { idempotency } = require('../../hono');
-const { gate, untilState } = require('../support');
+const { gate, sleep, until, untilState } = require('../support');
 const { SPEEDS, serve } = require('../support/http');
 
 const SHARED = { scope: false };
@@ -28,6 +28,44 @@ async function shown(handler, body) {
 }
 
 describe.each(SPEEDS)('with %s', (_speed, createStore) => {
+  describe.each([
+    ['withIdempotency', (store, pay) => withIdempotency(store, pay, SHARED)],
+    [
+      'Hono',
+      (store, pay) =>
+        new Hono().post('/pay', idempotency(store, SHARED), (c) => pay(c.req.raw)).fetch,
+    ],
+  ])('when a client leaves a stream on %s', (_host, guarded) => {
+    test.each([
+      [
+        'stops at the signal gives 410',
+        (request) => request.signal.aborted,
+        [410, expect.any(String), false],
+      ],
+      ['writes on is stored', () => false, [200, 'abc', true]],
+    ])('one that %s', async (_what, stops, expected) => {
+      const [store, client] = [createStore(), new AbortController()];
+      async function write(request, output) {
+        for (const part of 'abc') {
+          if (stops(request)) break;
+          await sleep(20);
+          output.enqueue(Buffer.from(part));
+        }
+        output.close();
+      }
+      const handler = guarded(
+        store,
+        (request) =>
+          new Response(new ReadableStream({ start: (output) => write(request, output) })),
+      );
+      const first = new Request(requestOf(), { signal: client.signal });
+      await handler(first);
+      client.abort();
+      await until(async () => (await shown(handler))[0] !== 409);
+      expect([first.signal.aborted, await shown(handler)]).toEqual([true, expected]);
+    });
+  });
+
   describe('withIdempotency', () => {
     test('passes on `this` and the other arguments', async () => {
       const handler = jest.fn(() => new Response());

@@ -2,7 +2,7 @@
 
 const { changedSince } = require('../http/header-changes');
 const { WEB_ROUTE } = require('./fetch/handler');
-const { decide, requestOf } = require('./fetch/request');
+const { decide, requestOf, watchSignal } = require('./fetch/request');
 const { responseOf, settleResponse, unsent } = require('./fetch/response');
 
 /** @import { Context, MiddlewareHandler, Next } from 'hono' */
@@ -82,6 +82,7 @@ function foreignStatus({ env, error, res }) {
 async function run(c, next, exchange) {
   const before = Object.fromEntries(headersOf(c));
   const changesIn = (/** @type {any} */ headers) => changedSince(headers, before);
+  const leaving = watchSignal(c.req.raw);
   c.set('idempotency', Object(exchange.context));
   exchange.allowSaveIn(() => ({
     ...WEB_ROUTE,
@@ -97,7 +98,7 @@ async function run(c, next, exchange) {
   exchange.onReturn();
   const status = foreignStatus(c);
   if (status === undefined) {
-    replaceResponse(c, await settleResponse(exchange, c.res, changesIn, () => c.req.raw.signal));
+    replaceResponse(c, await settleResponse(exchange, c.res, changesIn, () => leaving));
   } else {
     exchange.doubt();
     await exchange.answerWith(status, '{}', undefined);

@@ -23,7 +23,10 @@ const { Body } = require('./body');
  * @property {string} head
  * @property {unknown} length Its Content-Length, after which the client takes it for whole.
  * @property {AbortSignal} departure Aborts when the client leaves.
+ * @property {() => boolean} [isHeeded] Whether the handler has that signal, and so may stop at it.
  */
+
+/** @typedef {Pick<Streamed, 'departure' | 'isHeeded'>} Leaving */
 
 /** How long a stream may go on once its client has left. It is then cancelled, and counts as lost. */
 const GRACE_MS = 2000;
@@ -102,10 +105,15 @@ class Relay {
         await new Promise((resolve) => (this.#onPull = () => resolve(undefined)));
       } else if (count % CHUNKS_PER_TURN === 0) await nextTurn();
     }
-    // A handler that ends with nothing more written has given up on a client that left.
-    await this.#settle(length === Infinity && body.size !== this.#sizeAtDeparture);
+    await this.#settle(length === Infinity && !this.#mayHaveStopped());
     this.#passOn();
     this.#output?.close();
+  }
+
+  /** Whether the stream's end may be its handler giving up on a client that has left. */
+  #mayHaveStopped() {
+    const { departure, isHeeded } = this.#streamed;
+    return this.#body.size === this.#sizeAtDeparture || (departure.aborted && isHeeded?.());
   }
 
   #passOn() {

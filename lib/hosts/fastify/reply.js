@@ -146,12 +146,12 @@ function serialize(reply, value, status, type) {
  */
 function settle(reply, payload, exchange, changesWith, mayBeOwn) {
   const { statusCode: status } = reply;
-  const departure = () => departureOf(reply.request.raw, reply.raw);
-  if (isResponse(payload)) return settleResponse(exchange, payload, changesWith, departure);
+  const leaving = () => ({ departure: departureOf(reply.request.raw, reply.raw) });
+  if (isResponse(payload)) return settleResponse(exchange, payload, changesWith, leaving);
   const isEmpty = payload === undefined || payload === null || isBodiless(status);
   if (!isEmpty && isStream(payload)) {
     const [head, length] = [headOf(changesWith(), 'stream'), reply.getHeader('content-length')];
-    return relayStream(payload, exchange, { status, head, length, departure: departure() });
+    return relayStream(payload, exchange, { status, head, length, ...leaving() });
   }
   const isText = typeof payload === 'string';
   const isJson = isText && isJsonType(reply.getHeader('content-type'));

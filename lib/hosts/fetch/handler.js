@@ -1,7 +1,7 @@
 'use strict';
 
 const { PLAIN_ROUTE } = require('../../http/saved-answer');
-const { decide, requestOf } = require('./request');
+const { decide, requestOf, watchSignal } = require('./request');
 const { isResponse, responseOf, settleResponse, unsent } = require('./response');
 
 /** @import { Guard } from '../../http/decision' */
@@ -22,6 +22,7 @@ const ended = new WeakSet();
 async function run(exchange, request, handle) {
   Object(request).idempotency = exchange.context;
   exchange.allowSaveIn(() => WEB_ROUTE);
+  const leaving = watchSignal(request);
   /** @type {any} */
   let response;
   try {
@@ -37,7 +38,7 @@ async function run(exchange, request, handle) {
     exchange,
     response,
     (headers) => headers,
-    () => request.signal,
+    () => leaving,
   );
 }
 

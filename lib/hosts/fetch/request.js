@@ -8,6 +8,7 @@ const { cutShort, tooLarge } = require('../../http/problems');
 
 /** @import { FoundBody } from '../../http/body' */
 /** @import { Decision, Guard, HttpRequest } from '../../http/decision' */
+/** @import { Leaving } from '../streams' */
 
 /** @type {WeakMap<Request, Request[]>} Node cancels a body when a clone of it is collected. */
 const clones = new WeakMap();
@@ -102,4 +103,17 @@ async function decide(guard, request, described) {
   }
 }
 
-module.exports = { decide, requestOf };
+/**
+ * Gives the request's signal, and notes whether the handler takes it too.
+ * @param {Request} request
+ * @returns {Leaving}
+ */
+function watchSignal(request) {
+  const { signal } = request;
+  let isHeeded = false;
+  const get = () => ((isHeeded = true), signal);
+  Object.defineProperty(request, 'signal', { get, configurable: true });
+  return { departure: signal, isHeeded: () => isHeeded };
+}
+
+module.exports = { decide, requestOf, watchSignal };

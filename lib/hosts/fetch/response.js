@@ -11,7 +11,7 @@ const { relay } = require('../streams');
 
 /** @import { HttpResponse } from '../../http/decision' */
 /** @import { Exchange } from '../../http/exchange' */
-/** @import { Reader } from '../streams' */
+/** @import { Leaving, Reader } from '../streams' */
 
 /** For a client that has left. The status is nginx's for that. */
 const unsent = () => new Response(null, { status: 499 });
@@ -76,10 +76,10 @@ async function readAtOnce(reader, limit) {
  * @param {Exchange} exchange
  * @param {Response} response
  * @param {(headers: Record<string, string>) => object} changesIn Those that the handler made.
- * @param {() => AbortSignal} departure
+ * @param {() => Leaving} leaving
  * @returns {Promise<Response>}
  */
-async function settleResponse(exchange, response, changesIn, departure) {
+async function settleResponse(exchange, response, changesIn, leaving) {
   // First, since `@hono/node-server` forgets changes to them once the body has been looked at.
   let { headers } = response;
   const { status, statusText, body } = response;
@@ -104,15 +104,12 @@ async function settleResponse(exchange, response, changesIn, departure) {
   const read = await readAtOnce(body.getReader(), exchange.maxBodyBytes);
   if (Buffer.isBuffer(read)) {
     // An empty stream may be a handler that gave up on a client that had left.
-    const isLost = read.length === 0 && headers.has('content-type') && departure().aborted;
+    const isLost = read.length === 0 && headers.has('content-type') && leaving().departure.aborted;
     await exchange.answerWith(status, headOf(changes), isLost ? undefined : read);
     return new Response(Object(read), init);
   }
   const [head, length] = [headOf(changes, 'stream'), headers.get('content-length')];
-  return new Response(
-    relay(read, exchange, { status, head, length, departure: departure() }),
-    init,
-  );
+  return new Response(relay(read, exchange, { status, head, length, ...leaving() }), init);
 }
 
 /** By its tag, since `@hono/node-server` and Next.js each have a class of their own. */
