@@ -12,7 +12,8 @@ const refusal = (status) => new Response(null, { status });
 
 const withPlugins = (handler) => async (request) => {
   const isAllowed = isLoggedIn(request.headers.get('Authorization'));
-  const { body, status, headers: own } = isAllowed ? await handler(request) : refusal(401);
+  // The headers first: `@hono/node-server` spells its default type another way once `body` is read.
+  const { headers: own, body, status } = isAllowed ? await handler(request) : refusal(401);
   const headers = new Headers(own);
   headers.set('X-Request-Id', randomUUID());
   if (request.headers.has('Origin'))
