@@ -1,5 +1,6 @@
 'use strict';
 
+const { Readable } = require('node:stream');
 const fastify = require('fastify');
 const { createIdempotencyStore } = require('../..');
 const { idempotency } = require('../../fastify');
@@ -83,6 +84,10 @@ describe.each(SPEEDS)('with %s', (_speed, createStore) => {
       'returns its reply',
       async (_request, reply) => (setTimeout(() => reply.code(201).send('a'), 5), reply),
     ],
+    [
+      'sends a stream in an async function',
+      async (_request, reply) => void reply.code(201).send(Readable.from(['a'])),
+    ],
     ['returns a Response', async () => new Response('a', { status: 201 })],
     [
       'returns a web stream',
@@ -130,6 +135,58 @@ describe.each(SPEEDS)('with %s', (_speed, createStore) => {
     const onSend = async () => (failures.length > 0 ? Promise.reject(failures.pop()) : undefined);
     const post = await listen(guarded().post('/pay', { ...GUARDED, onSend }, paid));
     expect([(await post()).status, (await post()).text]).toEqual([500, '{"paid":true}']);
+  });
+
+  test.each([
+    ['a bad header', async (_request, reply) => (reply.header('X-Name', '請求'), 'a')],
+    ['a payload of the wrong type', async (_request, reply) => (reply.type('text/plain'), {})],
+  ])('%s gives 500, and does not run again', async (_what, handler) => {
+    const post = await listen(guarded().post('/pay', GUARDED, handler));
+    expect(await outcomes(post, [{}, {}])).toEqual([500, 410]);
+  });
+
+  test("a hook's bad header gives 500 on a replay", async () => {
+    const onRequest = async ({ headers }, reply) =>
+      void (headers.bad && reply.header('X-Name', '請求'));
+    const config = { idempotency: { scope: async () => '' } };
+    const post = await listen(guarded().post('/pay', { config, onRequest }, paid));
+    await post();
+    expect((await post({ headers: { bad: '1' } })).status).toBe(500);
+  });
+
+  test('what a handler does to a reply after sending it has no effect', async () => {
+    const handler = (_request, reply) => {
+      reply.code(402).send('a');
+      reply.code(201).type('text/csv').header('X-Late', '1').send('b');
+    };
+    const { status, text, headers } = await (
+      await listen(guarded().post('/pay', GUARDED, handler))
+    )();
+    expect([status, text, headers['content-type'], headers['x-late']]).toEqual([
+      402,
+      'a',
+      'text/plain; charset=utf-8',
+      undefined,
+    ]);
+  });
+
+  test('a locked stream gives 500, and does not run again', async () => {
+    const [store, stream] = [createStore(), new Blob(['a']).stream()];
+    stream.getReader();
+    const post = await listen(guarded(store).post('/pay', GUARDED, async () => stream));
+    expect((await post()).status).toBe(500);
+    await until(async () => (await post()).status === 410);
+  });
+
+  test("a hook's refusal stands while an onSend hook is at work on it", async () => {
+    const preHandler = async ({ headers }, reply) =>
+      void (headers.stranger && reply.code(401).send({}));
+    const onSend = () => sleep(20);
+    const handler = jest.fn(paid);
+    const post = await listen(guarded().post('/pay', { ...GUARDED, preHandler, onSend }, handler));
+    const stranger = { headers: { stranger: '1' } };
+    const answers = await outcomes(post, [stranger, {}, stranger, { ...stranger, key: null }]);
+    expect([answers, handler.mock.calls.length]).toEqual([[401, 200, 401, 401], 1]);
   });
 
   test('handlerTimeout abandons the key', async () => {

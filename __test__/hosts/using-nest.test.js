@@ -3,10 +3,10 @@
 const { once } = require('node:events');
 const { controllerOf, moduleOf } = require('../../harness/hosts/decorators');
 const nest = require('@nestjs/common');
-const { finalize, map, timer } = require('rxjs');
+const { finalize, interval, map, of, retry, timeout, timer } = require('rxjs');
 const { createIdempotencyStore } = require('../..');
 const { IdempotencyModule, Idempotent } = require('../../nest');
-const { defer } = require('../support');
+const { defer, gate, until } = require('../support');
 const { hostOf } = require('../support/hosts');
 const { outcomes, send } = require('../support/http');
 
@@ -104,6 +104,7 @@ describe.each(['Nest on Express', 'Nest on Fastify'])('%s', (host) => {
       isReplay: true,
       headers: { location: '/orders/1' },
     });
+    expect((await post({ json: {} })).headers.location).toBeUndefined();
   });
 
   test.each(['the app', 'the method, before', 'the method, after'])(
@@ -138,6 +139,72 @@ describe.each(['Nest on Express', 'Nest on Fastify'])('%s', (host) => {
     const post = await listen(controllerOf({ pay: route(() => ({ rows: [1] })) }), { setUp });
     await post();
     expect(await post()).toMatchObject({ status: 201, text: '[1]', isReplay: true });
+  });
+
+  test('a file that an interceptor makes does not take the place of a replay', async () => {
+    const asFile = (rows = []) => new nest.StreamableFile(Buffer.from(`rows: ${rows}`));
+    const exporting = { intercept: (_context, next) => next.handle().pipe(map(asFile)) };
+    const setUp = (app) => void app.useGlobalInterceptors(exporting);
+    const post = await listen(controllerOf({ pay: route(() => [1, 2]) }), { setUp });
+    expect([await post(), await post(), await post({ json: {} })]).toMatchObject([
+      { text: 'rows: 1,2' },
+      { text: 'rows: 1,2', isReplay: true },
+      { code: 'KEY_MISMATCH' },
+    ]);
+  });
+
+  test('events are replayed, and a refusal is no stream of events', async () => {
+    const decorators = [nest.Sse('pay', { method: nest.RequestMethod.POST }), Idempotent()];
+    const post = await listen(
+      controllerOf({ pay: { decorators, handler: () => of({ data: 'a' }) } }),
+    );
+    const text = expect.stringContaining('data: a');
+    expect([await post(), await post(), await post({ json: {} })]).toMatchObject([
+      { text },
+      { text, isReplay: true },
+      { status: 422 },
+    ]);
+  });
+
+  test('endless events stop when their client leaves', async () => {
+    const stopped = jest.fn();
+    const decorators = [nest.Sse('pay', { method: nest.RequestMethod.POST }), Idempotent()];
+    const handler = () => interval(5).pipe(map(String), finalize(stopped));
+    const post = await listen(controllerOf({ pay: { decorators, handler } }));
+    const first = post();
+    await once(first.request, 'response').then(first.leave);
+    await until(() => stopped.mock.calls.length > 0);
+    expect((await post()).status).toBe(410);
+  });
+
+  describe('an interceptor that retries', () => {
+    const listenWith = (handler, ...operators) => {
+      const retrying = { intercept: (_context, next) => next.handle().pipe(...operators) };
+      const setUp = (app) => void app.useGlobalInterceptors(retrying);
+      return listen(controllerOf({ pay: route(handler) }), { setUp });
+    };
+    const failsOnce = (then) => jest.fn(then).mockRejectedValueOnce(new Error('Deadlock'));
+
+    test('has its last answer stored', async () => {
+      const post = await listenWith(failsOnce(paid), retry(1));
+      expect(await outcomes(post, [{}, {}])).toEqual([201, 'replay']);
+    });
+
+    test('frees the key if every call fails', async () => {
+      const post = await listenWith(() => Promise.reject(new Error()), retry(1));
+      expect(await outcomes(post, [{}, {}])).toEqual([500, 500]);
+    });
+
+    test('holds the key while a later call outlasts a timeout', async () => {
+      const finish = gate();
+      const post = await listenWith(
+        failsOnce(() => finish),
+        retry(1),
+        timeout(100),
+      );
+      expect(await outcomes(post, [{}, {}])).toEqual([500, 409]);
+      finish.open();
+    });
   });
 
   test("after keep(), an exception filter's answer is stored", async () => {

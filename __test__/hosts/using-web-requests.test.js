@@ -1,14 +1,16 @@
 'use strict';
 
-// Hono and `withIdempotency`, called as Bun or a test calls them: with no Node server in between.
+// Hono and `withIdempotency`, mostly called as Bun or a test calls them: with no Node server between.
 
 const zlib = require('node:zlib');
+const { getRequestListener } = require('@hono/node-server');
+const { RESPONSE_ALREADY_SENT } = require('@hono/node-server/utils/response');
 const { Hono } = require('hono');
 const { stream } = require('hono/streaming');
 const { timeout } = require('hono/timeout');
 const { withIdempotency } = require('../../fetch');
 const { idempotency } = require('../../hono');
-const { gate, untilState } = require('../support');
+const { gate, sleep, until, untilState } = require('../support');
 const { SPEEDS, serve } = require('../support/http');
 
 const SHARED = { scope: false };
@@ -26,6 +28,44 @@ async function shown(handler, body) {
 }
 
 describe.each(SPEEDS)('with %s', (_speed, createStore) => {
+  describe.each([
+    ['withIdempotency', (store, pay) => withIdempotency(store, pay, SHARED)],
+    [
+      'Hono',
+      (store, pay) =>
+        new Hono().post('/pay', idempotency(store, SHARED), (c) => pay(c.req.raw)).fetch,
+    ],
+  ])('when a client leaves a stream on %s', (_host, guarded) => {
+    test.each([
+      [
+        'stops at the signal gives 410',
+        (request) => request.signal.aborted,
+        [410, expect.any(String), false],
+      ],
+      ['writes on is stored', () => false, [200, 'abc', true]],
+    ])('one that %s', async (_what, stops, expected) => {
+      const [store, client] = [createStore(), new AbortController()];
+      async function write(request, output) {
+        for (const part of 'abc') {
+          if (stops(request)) break;
+          await sleep(20);
+          output.enqueue(Buffer.from(part));
+        }
+        output.close();
+      }
+      const handler = guarded(
+        store,
+        (request) =>
+          new Response(new ReadableStream({ start: (output) => write(request, output) })),
+      );
+      const first = new Request(requestOf(), { signal: client.signal });
+      await handler(first);
+      client.abort();
+      await until(async () => (await shown(handler))[0] !== 409);
+      expect([first.signal.aborted, await shown(handler)]).toEqual([true, expected]);
+    });
+  });
+
   describe('withIdempotency', () => {
     test('passes on `this` and the other arguments', async () => {
       const handler = jest.fn(() => new Response());
@@ -82,6 +122,13 @@ describe.each(SPEEDS)('with %s', (_speed, createStore) => {
       ]);
     });
 
+    test('guards each call that is made with the same request', async () => {
+      const pay = jest.fn(() => new Response('paid')).mockRejectedValueOnce(new Error('Deadlock'));
+      const [handler, request] = [withIdempotency(createStore(), pay, SHARED), requestOf()];
+      await handler(request).catch(() => handler(request));
+      expect([await shown(handler), pay.mock.calls.length]).toEqual([[200, 'paid', true], 2]);
+    });
+
     test('refuses a body that was read before it', async () => {
       const request = requestOf();
       await request.text();
@@ -129,5 +176,35 @@ describe.each(SPEEDS)('with %s', (_speed, createStore) => {
       expect((await shown(appOf(guard(store), timeout(10), gate)))[0]).toBe(504);
       await untilState(store, { key: 'key-1' }, 'abandoned');
     });
+  });
+});
+
+// Last, since this server replaces the global `Request` and `Response`.
+describe.each(SPEEDS)('Hono on Node, with %s', (_speed, createStore) => {
+  const listen = (...chain) =>
+    serve(
+      getRequestListener(
+        new Hono().post('/pay', idempotency(createStore(), SHARED), ...chain).fetch,
+      ),
+    );
+
+  test.each([
+    ['a body', (c) => c.json({})],
+    ['no body', (c) => c.body(null, 204)],
+  ])('keeps a header that is added to a response with %s', async (_what, handler) => {
+    const post = await listen(
+      (c, next) => next().then(() => c.res.headers.set('X-Inner', '1')),
+      handler,
+    );
+    const headers = { 'x-inner': '1' };
+    expect([await post(), await post()]).toMatchObject([{ headers }, { headers, isReplay: true }]);
+  });
+
+  test("an answer that is written to Node's response gives retries 410", async () => {
+    const post = await listen((c) => {
+      setTimeout(() => c.env.outgoing.end('paid'), 50);
+      return RESPONSE_ALREADY_SENT;
+    });
+    expect([(await post()).text, (await post()).status]).toEqual(['paid', 410]);
   });
 });

@@ -2,7 +2,7 @@
 
 const { changedSince } = require('../http/header-changes');
 const { WEB_ROUTE } = require('./fetch/handler');
-const { decide, requestOf } = require('./fetch/request');
+const { decide, requestOf, watchSignal } = require('./fetch/request');
 const { responseOf, settleResponse, unsent } = require('./fetch/response');
 
 /** @import { Context, MiddlewareHandler, Next } from 'hono' */
@@ -12,6 +12,8 @@ const { responseOf, settleResponse, unsent } = require('./fetch/response');
 
 /** `hono/timeout` throws one of these in place of a handler that may still be working. */
 const TIMEOUT_STATUSES = [408, 504];
+/** Marks `RESPONSE_ALREADY_SENT`, which stands for what the handler writes to Node's response. */
+const SENT_PAST_HONO = 'x-hono-already-sent';
 
 /**
  * A body that earlier middleware has read through `c.req`, in the form nearest to what was sent.
@@ -68,7 +70,7 @@ function replaceResponse(c, response) {
 function foreignStatus({ env, error, res }) {
   if (env?.outgoing?.headersSent) return env.outgoing.statusCode;
   const isForeign =
-    TIMEOUT_STATUSES.includes(Object(error).status) || res.bodyUsed || res.body?.locked;
+    TIMEOUT_STATUSES.includes(Object(error).status) || res.headers.has(SENT_PAST_HONO);
   return isForeign ? res.status : undefined;
 }
 
@@ -80,6 +82,7 @@ function foreignStatus({ env, error, res }) {
 async function run(c, next, exchange) {
   const before = Object.fromEntries(headersOf(c));
   const changesIn = (/** @type {any} */ headers) => changedSince(headers, before);
+  const leaving = watchSignal(c.req.raw);
   c.set('idempotency', Object(exchange.context));
   exchange.allowSaveIn(() => ({
     ...WEB_ROUTE,
@@ -95,7 +98,7 @@ async function run(c, next, exchange) {
   exchange.onReturn();
   const status = foreignStatus(c);
   if (status === undefined) {
-    replaceResponse(c, await settleResponse(exchange, c.res, changesIn, () => c.req.raw.signal));
+    replaceResponse(c, await settleResponse(exchange, c.res, changesIn, () => leaving));
   } else {
     exchange.doubt();
     await exchange.answerWith(status, '{}', undefined);

@@ -18,33 +18,74 @@ const { routeOf } = require('./route');
 /** @import { FastifyReply } from 'fastify' */
 /** @import { HttpResponse } from '../../http/decision' */
 /** @import { Exchange } from '../../http/exchange' */
+/** @import { RouteRecord } from './route' */
 
 /** @type {WeakMap<FastifyReply, (payload: any) => unknown>} */
 const replacers = new WeakMap();
+/** @type {WeakSet<FastifyReply>} Sent with no replacer. They may still be in an async hook. */
+const underWay = new WeakSet();
 
 /** @type {(request: unknown, reply: FastifyReply, payload: unknown, done: Function) => unknown} */
 function onSend(_request, reply, payload, done) {
   const replace = replacers.get(reply);
-  if (!replace) return void done();
+  if (!replace) return void (underWay.add(reply), done());
   // If a later hook fails, the error's response comes by too.
   replacers.delete(reply);
   const replaced = replace(payload);
   if (!(replaced instanceof Promise)) return void (reply.sent || done(null, replaced));
   // With no guard it would have left by now, and Fastify sends again a reply that has not.
   Object.defineProperty(reply, 'sent', { value: true, configurable: true });
-  /** @type {(error: unknown, result?: unknown) => void} */
-  const goOn = (error, result) => (delete Object(reply).sent, done(error, result));
-  replaced.then((result) => goOn(null, result), goOn);
+  const [status, headers] = [reply.statusCode, snapshot(Object(reply))];
+  const letGo = () => (delete Object(reply).sent, restoreHead(reply, status, headers));
+  replaced
+    .then(
+      (result) => (letGo(), done(null, result)),
+      (error) => (letGo(), done(error)),
+    )
+    // `done` goes on to write the response, which throws at a bad header or payload.
+    .catch((error) => done(error));
 }
+
+/**
+ * Undoes what a handler did to a reply that it had already sent.
+ * @param {FastifyReply} reply
+ * @param {number} status
+ * @param {OutgoingHttpHeaders} headers
+ */
+function restoreHead(reply, status, headers) {
+  reply.raw.statusCode = status;
+  for (const name in changedSince(snapshot(Object(reply)), headers)) {
+    reply.removeHeader(name);
+    if (name in headers) reply.header(name, headers[name]);
+  }
+}
+
+/** @param {RouteRecord} route */
+function hookSending(route) {
+  if (route.onSend?.[0] !== onSend) route.onSend = [onSend, ...(route.onSend ?? [])];
+}
+
+/** Whether something has answered, even if Fastify does not count the reply as sent yet. */
+const isAnswered = (/** @type {FastifyReply} */ reply) => reply.sent || underWay.has(reply);
 
 /**
  * @param {FastifyReply} reply
  * @param {(payload: any) => unknown} replace Gives the payload to send in place of the first one.
  */
 function replaceFirstPayload(reply, replace) {
-  const route = routeOf(reply.request);
-  if (route.onSend?.[0] !== onSend) route.onSend = [onSend, ...(route.onSend ?? [])];
+  hookSending(routeOf(reply.request));
   replacers.set(reply, replace);
+}
+
+/**
+ * Sends a replay or a refusal past the hooks.
+ * @param {FastifyReply} reply
+ * @param {HttpResponse} response
+ */
+function respondPast(reply, response) {
+  const { raw } = reply.hijack();
+  for (const [name, value = ''] of Object.entries(reply.getHeaders())) raw.setHeader(name, value);
+  respond(raw, response);
 }
 
 /**
@@ -58,12 +99,7 @@ function answerWith(reply, responseOf) {
     const response = responseOf();
     const { status, body } = response;
     if (type === undefined) reply.removeHeader('content-type');
-    if (formOf(response) === 'raw') {
-      const { raw } = reply.hijack();
-      for (const [name, value = ''] of Object.entries(reply.getHeaders()))
-        raw.setHeader(name, value);
-      return respond(raw, response);
-    }
+    if (formOf(response) === 'raw') return respondPast(reply, response);
     const headers = {
       getHeader: reply.getHeader.bind(reply),
       setHeader: reply.header.bind(reply),
@@ -110,12 +146,12 @@ function serialize(reply, value, status, type) {
  */
 function settle(reply, payload, exchange, changesWith, mayBeOwn) {
   const { statusCode: status } = reply;
-  const departure = () => departureOf(reply.request.raw, reply.raw);
-  if (isResponse(payload)) return settleResponse(exchange, payload, changesWith, departure);
+  const leaving = () => ({ departure: departureOf(reply.request.raw, reply.raw) });
+  if (isResponse(payload)) return settleResponse(exchange, payload, changesWith, leaving);
   const isEmpty = payload === undefined || payload === null || isBodiless(status);
   if (!isEmpty && isStream(payload)) {
     const [head, length] = [headOf(changesWith(), 'stream'), reply.getHeader('content-length')];
-    return relayStream(payload, exchange, { status, head, length, departure: departure() });
+    return relayStream(payload, exchange, { status, head, length, ...leaving() });
   }
   const isText = typeof payload === 'string';
   const isJson = isText && isJsonType(reply.getHeader('content-type'));
@@ -149,4 +185,4 @@ function watchReply(reply, exchange, mayBeOwn = false) {
   return raw;
 }
 
-module.exports = { answerWith, watchReply };
+module.exports = { answerWith, hookSending, isAnswered, respondPast, watchReply };

@@ -1,7 +1,7 @@
 'use strict';
 
 const { PLAIN_ROUTE } = require('../../http/saved-answer');
-const { decide, requestOf } = require('./request');
+const { decide, requestOf, watchSignal } = require('./request');
 const { isResponse, responseOf, settleResponse, unsent } = require('./response');
 
 /** @import { Guard } from '../../http/decision' */
@@ -11,6 +11,9 @@ const { isResponse, responseOf, settleResponse, unsent } = require('./response')
 /** @type {Route} As `Response.json` would make it. */
 const WEB_ROUTE = { ...PLAIN_ROUTE, typeOfText: (type) => type };
 
+/** @type {WeakSet<object>} The contexts of handlers that have ended. They guard no later call. */
+const ended = new WeakSet();
+
 /**
  * @param {Exchange} exchange
  * @param {Request} request
@@ -19,12 +22,15 @@ const WEB_ROUTE = { ...PLAIN_ROUTE, typeOfText: (type) => type };
 async function run(exchange, request, handle) {
   Object(request).idempotency = exchange.context;
   exchange.allowSaveIn(() => WEB_ROUTE);
+  const leaving = watchSignal(request);
   /** @type {any} */
   let response;
   try {
     response = await handle();
   } catch (error) {
     throw await exchange.fail(error);
+  } finally {
+    ended.add(exchange.context);
   }
   if (!isResponse(response)) return (await exchange.loseResult(), response);
   exchange.onReturn();
@@ -32,7 +38,7 @@ async function run(exchange, request, handle) {
     exchange,
     response,
     (headers) => headers,
-    () => request.signal,
+    () => leaving,
   );
 }
 
@@ -47,7 +53,9 @@ const guardHandler = (guard, handler) =>
    * @param {unknown[]} rest
    */
   async function guarded(request, ...rest) {
-    const decision = await decide(guard, request, requestOf(request));
+    const described = requestOf(request);
+    if (ended.has(Object(described.context))) described.context = undefined;
+    const decision = await decide(guard, request, described);
     const handle = () => handler.call(this, request, ...rest);
     switch (decision.action) {
       case 'pass':
