@@ -67,6 +67,20 @@ describe.each(SPEEDS)('with %s', (_speed, createStore) => {
   });
 
   describe('withIdempotency', () => {
+    test.each([
+      ['rows', 410, (text) => new Response(new Blob([text]).stream())],
+      ['JSON', 200, (text) => Response.json(text)],
+    ])(
+      'if the handler saw its client leave, and then gave %s, the retry gets %d',
+      async (_what, status, make) => {
+        const client = new AbortController();
+        const handle = (request) => (client.abort(), make(request.signal.aborted ? 'half' : 'all'));
+        const handler = withIdempotency(createStore(), handle, SHARED);
+        await handler(new Request(requestOf(), { signal: client.signal }));
+        expect((await shown(handler))[0]).toBe(status);
+      },
+    );
+
     test('passes on `this` and the other arguments', async () => {
       const handler = jest.fn(() => new Response());
       const [self, request] = [{}, requestOf()];

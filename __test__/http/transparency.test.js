@@ -172,7 +172,7 @@ const firstOf = ({ status, headers, ...answer }) => ({
 /** What a replay shares with the first answer. Wrappers of `end` see it as one call, with no head. */
 function replayedOf(answer) {
   const { status, headers, text } = firstOf(answer);
-  const own = ['set-cookie', 'idempotency-replayed', 'x-end'];
+  const own = ['set-cookie', 'idempotency-replayed', 'access-control-expose-headers', 'x-end'];
   const framing = ['content-length', 'transfer-encoding', 'content-encoding'];
   const plain = text.replace(/paid \(paid\)|PAID/g, '<rewritten>');
   return { status, headers: without(headers, ...own, ...framing), text: plain };

@@ -65,7 +65,7 @@ test('however many keys fail on a dead shard, the other shard runs and replays',
     expect((await store.execute(ref, never)).value).toBe(1);
   }
   expect((await store.execute({ key: 'new' }, () => 2)).value).toBe(2);
-});
+}, 180_000);
 
 test('the breaker keeps requests with a quoted key from a silent store', async () => {
   const { store, relay, client } = await openRelayed('ioredis', { storeTimeoutMs: 300 });

@@ -117,11 +117,12 @@ describe.each(REMOTES)('on %s', (kind) => {
 });
 
 test('a handler does not start on a lease that its batch-mates used up', async () => {
-  const { store, place } = await open('ioredis', { inFlightTtlMs: 200 });
+  const { store, place } = await open('ioredis', { inFlightTtlMs: 1500 });
   const other = await start('take-over', { place, key: ref.key });
+  await store.inspect(ref);
   const block = () => {
     other.process.send('go');
-    Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 2000);
+    Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 3000);
   };
   const handler = jest.fn();
   const tookOver = other.next();

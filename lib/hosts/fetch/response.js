@@ -4,7 +4,7 @@
 
 const { clearImmediate, setImmediate } = require('node:timers');
 const { ignore } = require('../../base/events');
-const { headOf } = require('../../http/forms');
+const { headOf, isJsonType } = require('../../http/forms');
 const { applyHeaders } = require('../../http/header-changes');
 const { isBodiless } = require('../../http/saved-answer');
 const { relay } = require('../streams');
@@ -103,8 +103,10 @@ async function settleResponse(exchange, response, changesIn, leaving) {
   }
   const read = await readAtOnce(body.getReader(), exchange.maxBodyBytes);
   if (Buffer.isBuffer(read)) {
-    // An empty stream may be a handler that gave up on a client that had left.
-    const isLost = read.length === 0 && headers.has('content-type') && leaving().departure.aborted;
+    // A stream that was cut short for a client that had left looks like any other body, but for JSON.
+    const [type, { departure, isHeeded }] = [headers.get('content-type'), leaving()];
+    const mayBeCut = read.length === 0 ? type !== null : isHeeded?.() && !isJsonType(type);
+    const isLost = mayBeCut && departure.aborted;
     await exchange.answerWith(status, headOf(changes), isLost ? undefined : read);
     return new Response(Object(read), init);
   }
