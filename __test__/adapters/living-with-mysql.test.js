@@ -144,6 +144,17 @@ describe('on mysql', () => {
     expect((await store.execute({ key: 'k' }, never)).value).toBe(1);
   });
 
+  test('a save in a transaction that goes back to the pool open does not count', async () => {
+    const { store, pool } = await openOnPool(await newPlace('mysql'), { connectionLimit: 2 });
+    const forgetful = async ({ saveIn }) => {
+      const tx = await pool.getConnection();
+      await tx.beginTransaction();
+      await saveIn(tx, 1).finally(() => tx.release());
+    };
+    await refused(store.execute({ key: 'k' }, forgetful), 'NOT_COMMITTED');
+    expect(await store.execute({ key: 'k' }, () => 2)).toMatchObject({ value: 2, recovered: true });
+  });
+
   test('a callback pool works, and so does its connection in saveIn', async () => {
     const place = await newPlace('mysql');
     const pool = mysql.createPool(mysqlConnection(place.port));

@@ -65,6 +65,10 @@ class Session {
     this.maxBytes = habits.maxBytes;
     this.#isMariadb = habits.isMariadb;
     await this.set(habits.corrections);
+    // A read would see that transaction's own save, or its old snapshot. The status that mysql2 has
+    // kept is stale after an error, and older versions keep none.
+    const mayBeOpen = (this.#connection.serverStatus ?? IN_TRANSACTION) & IN_TRANSACTION;
+    if (mayBeOpen) await this.write('DO 0');
   }
 
   /** @param {Settings} settings They hold until `restore`. */
