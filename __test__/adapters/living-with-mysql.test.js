@@ -340,6 +340,26 @@ describe('locks on mysql', () => {
     expect([(await blocked).length, (await finish())[0].leaseLost]).toEqual([40, undefined]);
   });
 
+  test('blocked inserts that outnumber a small pool hold up no lease', async () => {
+    const { store: other, place } = await open('mysql');
+    const options = { inFlightTtlMs: 5000, maxRunMs: 60_000, storeTimeoutMs: 30_000 };
+    const { store } = await openOnPool(place, { connectionLimit: 1 }, options);
+    await runAll(store, ['x', 'z']);
+    const { finish } = await startHandlers(store, ['a']);
+    const unlock = await holdTransaction(place, lockOf(place, 'y'));
+    const blocked = runAll(
+      store,
+      times(100, (at) => `y${at}`),
+    );
+    const states = new Set();
+    for (const endAt = Date.now() + 6500; Date.now() < endAt; await sleep(100)) {
+      states.add((await other.inspect({ key: 'a' })).state);
+    }
+    await unlock();
+    await Promise.all([blocked, finish()]);
+    expect([...states]).toEqual(['in_flight']);
+  });
+
   test('a save that a deadlock ends gives the error of the client, and nothing after it commits', async () => {
     const { store, place, client } = await open('mysql');
     const orders = `${place.name}_orders`;

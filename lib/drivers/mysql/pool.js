@@ -18,6 +18,8 @@ class MysqlPool {
   maxBytes = Infinity;
   /** @type {SharedPool} */
   #shared;
+  /** @type {Array<() => void>} */
+  #inserts = [];
 
   /** @param {any} pool A callback pool. */
   constructor(pool) {
@@ -26,6 +28,21 @@ class MysqlPool {
     this.#shared = new SharedPool(new Mysql2PoolView(pool), ping);
     this.whenReady = this.#shared.whenReady;
   }
+
+  /**
+   * On MySQL an insert can wait a second for a lock. So inserts share one place in the queue for
+   * connections, or a renewal would stand behind them all.
+   * @param {() => void} send
+   */
+  whenReadyToInsert = (send) => {
+    if (this.#inserts.push(send) === 1) this.whenReady(this.#sendNextInsert);
+  };
+
+  #sendNextInsert = () => {
+    const send = this.#inserts.shift();
+    if (this.#inserts.length > 0) queueMicrotask(() => this.whenReady(this.#sendNextInsert));
+    send?.();
+  };
 
   /**
    * Each statement of `work` commits by itself, so a client that vanishes leaves no row locked.

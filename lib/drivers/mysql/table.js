@@ -12,7 +12,7 @@ const { checkMysql } = require('./check');
 const errors = require('./errors');
 const { SHORTEST_LOCK_WAIT, statements } = require('./sql');
 
-/** @import { Call } from '../batcher' */
+/** @import { Call, Transport } from '../batcher' */
 /** @import { Op, Timed } from '../contract' */
 /** @import { Stored, Table } from '../sql/table' */
 /** @import { MysqlPool } from './pool' */
@@ -70,7 +70,9 @@ class MysqlTable {
     const sql = (this.sql = statements(name));
     this.#pool = pool;
     this.#name = name;
-    this.insert = this.#batched('reserve', (session, calls) => this.#insert(session, calls));
+    this.insert = this.#batched('reserve', (session, calls) => this.#insert(session, calls), {
+      whenReady: pool.whenReadyToInsert,
+    });
     this.read = this.#batched('read', (session, calls, largest) =>
       this.#read(session, calls, largest),
     );
@@ -96,26 +98,24 @@ class MysqlTable {
       const count = await session.write(sql.sweep(keysOf(calls)));
       return calls.map((_, at) => at < count);
     });
-    this.#alone = this.#batched(
-      'scan',
-      async (session, [{ args }]) => [await args.work(session)],
-      1,
-    );
+    this.#alone = this.#batched('scan', async (session, [{ args }]) => [await args.work(session)], {
+      maxCalls: 1,
+    });
   }
 
   /**
    * @param {Op} op
    * @param {(session: Session, calls: Call[], largest: number | undefined) => Promise<unknown[]>} work
-   * @param {number} [maxCalls]
+   * @param {Pick<Transport, 'maxCalls' | 'whenReady'>} [options]
    */
-  #batched(op, work, maxCalls) {
+  #batched(op, work, options) {
     const pool = this.#pool;
     const batcher = new Batcher({
       send: (calls, largest) =>
         pool.use(timeoutOf(calls), (session) => work(session, calls, largest)),
       whenReady: pool.whenReady,
       isCallFault: errors.isRowFault,
-      maxCalls,
+      ...options,
     });
     return (/** @type {Timed} */ call) => batcher.add(op, call);
   }
