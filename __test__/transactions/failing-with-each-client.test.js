@@ -43,6 +43,20 @@ describe.each(SETUPS)('%s on %s', (name, kind) => {
     await it.expectSoundPool();
   });
 
+  test('nor do writes that are sent while it is being refused', async () => {
+    const it = await bank();
+    const busy = ({ saveIn }) =>
+      it.transaction(async (tx) => {
+        let isRefused = false;
+        const saving = swallow(saveIn(tx, 1n)).then(() => (isRefused = true));
+        while (!isRefused) await swallow(it.insert(tx));
+        await saving;
+      });
+    await swallow(it.store.execute(ref, busy));
+    expect(await it.rows()).toEqual([]);
+    await it.expectSoundPool();
+  });
+
   test('a success that is claimed after it was rolled back is not saved', async () => {
     const it = await bank();
     const claiming = ({ saveIn }) =>

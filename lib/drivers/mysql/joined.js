@@ -118,7 +118,8 @@ class JoinedTransaction {
   /** Replaces the transaction with one that can write nothing. */
   async #replace() {
     const savepoints = savepointsOf(this.#tx).map((name) => `SAVEPOINT ${name}`);
-    for (const sql of [...REPLACE, ...savepoints]) await this.#send(sql).catch(ignore);
+    // All are queued at once: a write of the handler's that came between them would commit by itself.
+    await Promise.allSettled([...REPLACE, ...savepoints].map(this.#send));
   }
 }
 
