@@ -57,6 +57,21 @@ describe.each(SETUPS)('%s on %s', (name, kind) => {
     await it.expectSoundPool();
   });
 
+  test('a rollback in the midst of the save leaves no answer', async () => {
+    const it = await bank();
+    for (let at = 0; at < 16; at++) {
+      const racing = ({ saveIn }) =>
+        it.transaction(async (tx) => {
+          void swallow(saveIn(tx, await it.insert(tx)));
+          for (let left = at % 4; left > 0; left--) await it.run(tx, 'SELECT 1');
+          await fail();
+        });
+      await swallow(it.store.execute({ key: `${at}` }, racing));
+      expect((await swallow(it.store.execute({ key: `${at}` }, () => 1))).cached).not.toBe(true);
+    }
+    await it.expectSoundPool();
+  });
+
   test('a success that is claimed after it was rolled back is not saved', async () => {
     const it = await bank();
     const claiming = ({ saveIn }) =>

@@ -24,7 +24,7 @@ class MysqlDriver extends SqlDriver {
     this.transactions = {
       method: 'saveIn',
       join: (tx) => new JoinedTransaction(tx, table),
-      isTooLarge: (call) => table.sql.completeAll([call]).length > pool.maxBytes,
+      isTooLarge: (call) => table.sql.completeMarked(call).length > pool.maxBytes,
       fateOf: (owner, saves) => fateOf(table, owner, saves),
     };
   }

@@ -69,7 +69,7 @@ class JoinedTransaction {
     let outcome;
     try {
       outcome = await saveOnceUnlocked(() => this.#lock(call, earlier), call.timeoutMs);
-      if (outcome === 'saved') await this.#send(this.#table.sql.completeAll([call]));
+      if (outcome === 'saved') await this.#send(this.#table.sql.completeMarked(call));
       return outcome;
     } catch (error) {
       // An error leaves a MySQL transaction free to commit with no record. A deadlock ends it, so that
@@ -80,7 +80,7 @@ class JoinedTransaction {
   }
 
   /**
-   * Locks the row, and gives what a save would come to. The store's own connection sees what has
+   * Locks and marks the row, and gives what a save would come to. The store's own connection sees what has
    * committed, and which rows are locked.
    * @param {Complete} call
    * @param {Complete[]} earlier
@@ -91,6 +91,7 @@ class JoinedTransaction {
     const found = cellOf(await this.#send(table.sql.lock(call.key)));
     const token = found && Buffer.from(found, 'hex').toString();
     const isOwner = token === call.token;
+    if (isOwner) await this.#send(table.sql.mark(call));
     // A lock outlasts its statement only in a transaction.
     const holdsLock = isOwner && (await table.unlocked(call).then((row) => !row, ignore));
     if (!holdsLock && !(await this.#isOpen())) return 'no_transaction';

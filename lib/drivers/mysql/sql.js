@@ -20,6 +20,9 @@ const blob = (/** @type {string} */ text) =>
 const whole = (/** @type {number} */ ms) => String(Math.ceil(ms));
 const quoted = (/** @type {string} */ table) => `\`${table.replace('.', '`.`')}\``;
 
+/** A bit of `recovered` that `saveIn` sets before it saves, and that a rollback takes away. */
+const MARK = 2;
+
 const IS_LIVE = `expires_at > ${NOW}`;
 const HAS_LAPSED = `expires_at - retain_ms <= ${NOW}`;
 const IS_SETTLED = `${IS_LIVE} AND (retain_ms IS NULL OR ${HAS_LAPSED})`;
@@ -76,7 +79,7 @@ function statements(name) {
   /** @type {(columns: string, keys: string[]) => string} The limit overrules `sql_select_limit`. */
   const select = (columns, keys) =>
     `SELECT k, ${columns} FROM ${byKey} WHERE ${isAmong(keys)} LIMIT ${keys.length}`;
-  const ROW = `token, retain_ms, recovered, expires_at - ${NOW}`;
+  const ROW = `token, retain_ms, recovered & 1, expires_at - ${NOW}`;
 
   return {
     table,
@@ -146,9 +149,17 @@ function statements(name) {
     replace: ({ key, from, to }) =>
       change(`${isKey(key)} AND ${hasRecord(from)}`, `t.record = ${blob(to)}`),
 
-    /** @param {string} key Inside the user's transaction, where `completeAll` follows it. */
+    /** @param {string} key Inside the user's transaction, as are the next two. */
     lock: (key) =>
       `SELECT HEX(token) AS token FROM ${byKey} WHERE ${isKey(key)} FOR UPDATE SKIP LOCKED`,
+
+    /** @param {Owner} call */
+    mark: (call) =>
+      `UPDATE ${byKey} SET recovered = recovered | ${MARK} WHERE ${isOwnedBy([call])}`,
+
+    /** @param {Complete} call After a rollback it would commit by itself, so it needs the mark. */
+    completeMarked: (call) =>
+      `UPDATE ${byKey} SET ${saving([call])} WHERE ${isOwnedBy([call])} AND recovered & ${MARK}`,
   };
 
   /**
