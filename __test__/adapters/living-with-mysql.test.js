@@ -360,6 +360,23 @@ describe('locks on mysql', () => {
     expect([...states]).toEqual(['in_flight']);
   });
 
+  test('calls that give up on a locked table leave no statement waiting on the server', async () => {
+    const { store, place, client } = await open('mysql', { storeTimeoutMs: 500 });
+    const locker = await client.getConnection();
+    await locker.query(`LOCK TABLES ${place.name} WRITE`);
+    const isWaiting = async () =>
+      (await locker.query('SHOW FULL PROCESSLIST'))[0].some(
+        ({ State, Info }) => /lock/.test(State) && Info?.includes(place.name),
+      );
+    try {
+      const refusal = refused(store.inspect({ key: 'k' }), 'STORE_UNAVAILABLE');
+      await Promise.all([refusal, until(isWaiting)]);
+      await until(async () => !(await isWaiting()));
+    } finally {
+      await locker.query('UNLOCK TABLES');
+    }
+  });
+
   test('a save that a deadlock ends gives the error of the client, and nothing after it commits', async () => {
     const { store, place, client } = await open('mysql');
     const orders = `${place.name}_orders`;

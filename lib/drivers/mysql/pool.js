@@ -61,7 +61,7 @@ class MysqlPool {
    */
   async #run(work, limitMs) {
     const { client, release } = await this.#shared.checkOut(limitMs);
-    const session = new Session(client);
+    const session = new Session(client, limitMs);
     let isSound = true;
     try {
       const working = session.open().then(() => {

@@ -8,8 +8,9 @@ const { isConflict, isRejection, tooLarge } = require('./errors');
 /** @typedef {{ maxBytes: number, isMariadb: boolean, corrections: Settings }} Habits */
 
 const IN_TRANSACTION = 1;
-/** What the packet holds beside its statement. */
+/** What the packet holds beside its statement, the hint included. */
 const PACKET_OVERHEAD = 64;
+const TAKES_HINT = /^(SELECT|INSERT|UPDATE|DELETE)/;
 
 const SHOW_HABITS = `SHOW SESSION VARIABLES WHERE Variable_name IN
   ('version', 'max_allowed_packet', 'autocommit', 'sql_safe_updates', 'tx_isolation', 'transaction_isolation')`;
@@ -50,10 +51,16 @@ class Session {
   #changed = [];
   #isMariadb = false;
   #connection;
+  #hint;
 
-  /** @param {any} connection */
-  constructor(connection) {
+  /**
+   * @param {any} connection
+   * @param {number} limitMs After this the connection is closed.
+   */
+  constructor(connection, limitMs) {
     this.#connection = connection;
+    // On MySQL a wait for a locked table outlives its client, and these would use up `max_connections`.
+    this.#hint = `/*+ SET_VAR(lock_wait_timeout=${Math.ceil(limitMs / 1000) + 1}) */`;
   }
 
   async open() {
@@ -142,7 +149,8 @@ class Session {
         delete error.sql;
         reject(error);
       };
-      this.#connection.query({ sql, ...AS_TEXT }, settle);
+      const hinted = this.#isMariadb ? sql : sql.replace(TAKES_HINT, `$& ${this.#hint}`);
+      this.#connection.query({ sql: hinted, ...AS_TEXT }, settle);
     });
   }
 }
