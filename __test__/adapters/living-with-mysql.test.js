@@ -144,6 +144,17 @@ describe('on mysql', () => {
     expect((await store.execute({ key: 'k' }, never)).value).toBe(1);
   });
 
+  test('a save in a transaction that goes back to the pool open does not count', async () => {
+    const { store, pool } = await openOnPool(await newPlace('mysql'), { connectionLimit: 2 });
+    const forgetful = async ({ saveIn }) => {
+      const tx = await pool.getConnection();
+      await tx.beginTransaction();
+      await saveIn(tx, 1).finally(() => tx.release());
+    };
+    await refused(store.execute({ key: 'k' }, forgetful), 'NOT_COMMITTED');
+    expect(await store.execute({ key: 'k' }, () => 2)).toMatchObject({ value: 2, recovered: true });
+  });
+
   test('a callback pool works, and so does its connection in saveIn', async () => {
     const place = await newPlace('mysql');
     const pool = mysql.createPool(mysqlConnection(place.port));
@@ -327,6 +338,43 @@ describe('locks on mysql', () => {
     await untilRenewedPastLease(store, { key: 'a' });
     await unlock();
     expect([(await blocked).length, (await finish())[0].leaseLost]).toEqual([40, undefined]);
+  });
+
+  test('blocked inserts that outnumber a small pool hold up no lease', async () => {
+    const { store: other, place } = await open('mysql');
+    const options = { inFlightTtlMs: 5000, maxRunMs: 60_000, storeTimeoutMs: 30_000 };
+    const { store } = await openOnPool(place, { connectionLimit: 1 }, options);
+    await runAll(store, ['x', 'z']);
+    const { finish } = await startHandlers(store, ['a']);
+    const unlock = await holdTransaction(place, lockOf(place, 'y'));
+    const blocked = runAll(
+      store,
+      times(100, (at) => `y${at}`),
+    );
+    const states = new Set();
+    for (const endAt = Date.now() + 6500; Date.now() < endAt; await sleep(100)) {
+      states.add((await other.inspect({ key: 'a' })).state);
+    }
+    await unlock();
+    await Promise.all([blocked, finish()]);
+    expect([...states]).toEqual(['in_flight']);
+  });
+
+  test('calls that give up on a locked table leave no statement waiting on the server', async () => {
+    const { store, place, client } = await open('mysql', { storeTimeoutMs: 500 });
+    const locker = await client.getConnection();
+    await locker.query(`LOCK TABLES ${place.name} WRITE`);
+    const isWaiting = async () =>
+      (await locker.query('SHOW FULL PROCESSLIST'))[0].some(
+        ({ State, Info }) => /lock/.test(State) && Info?.includes(place.name),
+      );
+    try {
+      const refusal = refused(store.inspect({ key: 'k' }), 'STORE_UNAVAILABLE');
+      await Promise.all([refusal, until(isWaiting)]);
+      await until(async () => !(await isWaiting()));
+    } finally {
+      await locker.query('UNLOCK TABLES');
+    }
   });
 
   test('a save that a deadlock ends gives the error of the client, and nothing after it commits', async () => {

@@ -43,6 +43,35 @@ describe.each(SETUPS)('%s on %s', (name, kind) => {
     await it.expectSoundPool();
   });
 
+  test('nor do writes that are sent while it is being refused', async () => {
+    const it = await bank();
+    const busy = ({ saveIn }) =>
+      it.transaction(async (tx) => {
+        let isRefused = false;
+        const saving = swallow(saveIn(tx, 1n)).then(() => (isRefused = true));
+        while (!isRefused) await swallow(it.insert(tx));
+        await saving;
+      });
+    await swallow(it.store.execute(ref, busy));
+    expect(await it.rows()).toEqual([]);
+    await it.expectSoundPool();
+  });
+
+  test('a rollback in the midst of the save leaves no answer', async () => {
+    const it = await bank();
+    for (let at = 0; at < 16; at++) {
+      const racing = ({ saveIn }) =>
+        it.transaction(async (tx) => {
+          void swallow(saveIn(tx, await it.insert(tx)));
+          for (let left = at % 4; left > 0; left--) await it.run(tx, 'SELECT 1');
+          await fail();
+        });
+      await swallow(it.store.execute({ key: `${at}` }, racing));
+      expect((await swallow(it.store.execute({ key: `${at}` }, () => 1))).cached).not.toBe(true);
+    }
+    await it.expectSoundPool();
+  });
+
   test('a success that is claimed after it was rolled back is not saved', async () => {
     const it = await bank();
     const claiming = ({ saveIn }) =>
