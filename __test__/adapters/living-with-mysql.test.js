@@ -25,6 +25,7 @@ const { listed } = require('../support/operations');
 const {
   holdTransaction,
   openOnPool,
+  openRelayed,
   relayTo,
   startHandlers,
   untilRenewedPastLease,
@@ -236,6 +237,14 @@ describe('sharing a mysql pool', () => {
     await pool.end();
     await until(() => opened.every(({ stream }) => stream.destroyed));
     expect([opened.length, pool.pool.config.connectionLimit]).toEqual([3, 2]);
+  });
+
+  test('pool.end() does not wait for ever behind a statement on a silent connection', async () => {
+    const { store, relay, client } = await openRelayed('mysql', { storeTimeoutMs: 500 });
+    let ending;
+    relay.before(/SELECT/, () => (relay.silence(), (ending = Promise.allSettled([client.end()]))));
+    await refused(store.inspect({ key: 'k' }), 'STORE_UNAVAILABLE');
+    expect(await ending).toHaveLength(1);
   });
 
   test('at the connection limit, calls wait their turn in the pool', async () => {

@@ -1,5 +1,7 @@
 'use strict';
 
+const { failure } = require('../../base/errors');
+const { ignore } = require('../../base/events');
 const { isFromServer } = require('./errors');
 
 /** @import { PoolView } from '../sql/shared-pool' */
@@ -68,9 +70,12 @@ class Mysql2PoolView {
   /** @type {PoolView['release']} */
   release(connection, isBroken) {
     if (!isBroken) return connection.release();
-    connection.destroy();
-    // That only says goodbye, which a silent server never answers.
-    connection.stream.destroy();
+    connection.on('error', ignore).destroy();
+    // That only says goodbye, which a silent server never answers. The error ends the commands that
+    // wait on the connection, or `pool.end()` would wait for ever behind them.
+    connection.stream.destroy(
+      failure('oncekey closed this connection', 'PROTOCOL_CONNECTION_LOST'),
+    );
   }
 
   isRefusal = isFromServer;
