@@ -96,7 +96,8 @@ describe.each(MAIN)('on %s', (kind) => {
 
   test('when an owner completes just as another takes over, one result wins and stays', async () => {
     const { store, place, adapter } = await open(kind, { inFlightTtlMs: 10 });
-    const other = (await open(place, place.port ? {} : { adapter })).store;
+    // It waits, since a row that the owner's save has locked counts as in flight.
+    const other = (await open(place, { waitMs: 20_000, ...(!place.port && { adapter }) })).store;
     const refs = times(40, (at) => ({ key: `${at}` }));
     const owners = await Promise.all(refs.map(store.reserve));
     for (const each of refs) await untilState(other, each, 'abandoned');

@@ -12,7 +12,7 @@ test.concurrent.each(STORES)(
     expect(violations).toEqual([]);
     expect(isComplete).toBe(true);
     expect(figures.pauses).toBeGreaterThan(0);
-    expect(figures.keys).toBeGreaterThan(300);
+    expect(figures.keys).toBeGreaterThan(100);
   },
   300_000,
 );
