@@ -111,6 +111,8 @@ test('a connection that a statement opens after a failed spare has a time limit'
   const poolOptions = { max: 1, Client: Watched };
   const { store, pool } = await openOnPool({ ...place, port: relay.port }, poolOptions);
   await store.execute({ key: 'warm' }, () => 1);
+  // A slow first call opens a spare of its own.
+  await until(() => pool.totalCount === 1);
   const held = await pool.connect();
   relay.cutOn(/oncekey/, 'request');
   const running = store.execute({ key: 'k' }, () => 1);
