@@ -5,19 +5,8 @@ const { PostgresAdapter, createIdempotencyStore } = require('../..');
 const { postgresPool } = require('../../harness/backends');
 const { HOST } = require('../../harness/servers');
 const { defer, never, newPlace, open, refused, times, until, warnings } = require('../support');
-const { holdTransaction, openOnPool, relayTo } = require('../support/remote');
-const { startHandlers, untilRenewedPastLease } = require('../support/remote');
-
-const RENEWED = { inFlightTtlMs: 1500, maxRunMs: 60_000 };
-const keysOf = (count) => times(count, (at) => `key-${at}`);
-
-/** Checks out every connection, as requests that take one before the guard do. */
-async function useUp(pool) {
-  const clients = await Promise.all(times(pool.options.max, () => pool.connect()));
-  const giveBack = () => clients.splice(0).forEach((client) => client.release());
-  defer(giveBack);
-  return giveBack;
-}
+const { RENEWED, holdTransaction, keysOf, openOnPool, relayTo } = require('../support/remote');
+const { startHandlers, untilRenewedPastLease, useUp } = require('../support/remote');
 
 describe.each(['postgres', 'pgbouncer'])('on %s', (kind) => {
   test.each([1, 10])('handlers that use up a pool of %d keep their leases', async (max) => {

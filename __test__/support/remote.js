@@ -2,7 +2,14 @@
 
 const { sqlOf } = require('../../harness/backends');
 const { Relay } = require('../../harness/relay');
-const { defer, gate, open, until } = require('.');
+const { defer, gate, open, times, until } = require('.');
+
+/** A lease that a test can outlast. */
+const RENEWED = { inFlightTtlMs: 1500, maxRunMs: 60_000 };
+
+const keysOf = (count) => times(count, (at) => `key-${at}`);
+const runAll = (store, keys) => Promise.all(keys.map((key) => store.execute({ key }, () => key)));
+const valuesOf = (results) => results.map(({ value }) => value);
 
 async function relayTo(port) {
   const relay = await Relay.to(port);
@@ -31,6 +38,15 @@ async function openOnPool(place, poolOptions, options) {
   defer(() => pool.ending || pool.end());
   const adapter = new Adapter(pool, { table: place.name });
   return { ...(await open(place, { adapter, ...options })), pool };
+}
+
+/** Checks out every connection, as requests that take one before the guard do. */
+async function useUp(pool) {
+  const size = pool.options?.max ?? pool.pool.config.connectionLimit;
+  const clients = await Promise.all(times(size, () => pool.getConnection?.() ?? pool.connect()));
+  const giveBack = () => clients.splice(0).forEach((client) => client.release());
+  defer(giveBack);
+  return giveBack;
 }
 
 /** Runs `sql` in a transaction that stays open. Gives the function that rolls it back. */
@@ -69,11 +85,16 @@ async function untilRenewedPastLease(observer, ref) {
 }
 
 module.exports = {
+  RENEWED,
   atReserve,
   holdTransaction,
+  keysOf,
   openOnPool,
   openRelayed,
   relayTo,
+  runAll,
   startHandlers,
   untilRenewedPastLease,
+  useUp,
+  valuesOf,
 };

@@ -1,6 +1,8 @@
 'use strict';
 
+const { overdueAfter, withDeadline } = require('../../base/deadline');
 const { ignore } = require('../../base/events');
+const { DEFAULT_PATIENCE_MS } = require('../retry');
 const { isAlreadyEnded, savepointsOf, senderOf } = require('../sql/clients');
 const { rowLocked, saveOnceUnlocked } = require('../sql/locks');
 
@@ -92,11 +94,18 @@ class JoinedTransaction {
     const token = found && Buffer.from(found, 'hex').toString();
     const isOwner = token === call.token;
     if (isOwner) await this.#send(table.sql.mark(call));
+    // The store may have no connection until this transaction gives its own back.
+    const { timeoutMs = DEFAULT_PATIENCE_MS } = call;
     // A lock outlasts its statement only in a transaction.
-    const holdsLock = isOwner && (await table.unlocked(call).then((row) => !row, ignore));
+    const holdsLock =
+      isOwner &&
+      (await withDeadline(table.unlocked(call), overdueAfter(timeoutMs)).then(
+        (row) => !row,
+        ignore,
+      ));
     if (!holdsLock && !(await this.#isOpen())) return 'no_transaction';
     if (isOwner) return 'saved';
-    if ((await table.owner(call))?.token !== call.token) return 'fenced';
+    if ((await withDeadline(table.owner(call), timeoutMs))?.token !== call.token) return 'fenced';
     if (earlier.some(({ receipt }) => receipt === token)) return 'repeated';
     if (token === undefined) throw rowLocked();
     return 'fenced';
