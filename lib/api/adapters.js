@@ -3,13 +3,23 @@
 // The public adapter classes. Each checks its options and hands them to its driver, which is
 // loaded only then, so that an app's start pays for no other store.
 
+const { lazy } = require('../base/lazy');
 const { checkArgument, checkOptions, is, oneOf, rule, withMethods } = require('../base/options');
-const { MemoryDriver } = require('../drivers/memory/driver');
-const { BuiltInAdapter, driverOf } = require('./adapter-methods');
+const { BuiltInAdapter, driverOf } = require('./built-in-adapter');
 
 /** @import { MemoryAdapterOptions, PostgresAdapterOptions, PostgresLikeClient } from '../../index' */
 /** @import { MysqlAdapterOptions, MysqlPool } from '../../index' */
 /** @import { RedisAdapterOptions, SqliteAdapterOptions } from '../../index' */
+/** @import { MemoryDriver } from '../drivers/memory/driver' */
+
+const memory = lazy(() => require('../drivers/memory/driver'));
+const sqlite = lazy(() => require('../drivers/sqlite/driver'));
+const redis = lazy(() => require('../drivers/redis/driver'));
+const postgres = lazy(() => require('../drivers/postgres/driver'));
+const postgresSql = lazy(() => require('../drivers/postgres/sql'));
+const mysql = lazy(() => require('../drivers/mysql/driver'));
+const mysqlSql = lazy(() => require('../drivers/mysql/sql'));
+const mysqlPools = lazy(() => require('../drivers/mysql/pool-view'));
 
 const DEFAULT_SQL_TABLE = 'idempotency_keys';
 
@@ -19,7 +29,7 @@ const SQL_TABLE = rule(
 );
 
 /** @param {unknown} pool */
-const corePoolOf = (pool) => require('../drivers/mysql/pool-view').corePoolOf(pool);
+const corePoolOf = (pool) => mysqlPools().corePoolOf(pool);
 
 const MYSQL_POOL = rule(
   'a pool from createPool of mysql2 or mysql2/promise',
@@ -51,6 +61,7 @@ class MemoryAdapter extends BuiltInAdapter {
   /** @param {MemoryAdapterOptions} [options] */
   constructor(options = {}) {
     checkOptions('MemoryAdapter', options, { maxBytes: is.count });
+    const { MemoryDriver } = memory();
     super(new MemoryDriver(options));
   }
 
@@ -68,7 +79,7 @@ class SqliteAdapter extends BuiltInAdapter {
       synchronous: oneOf('full', 'normal'),
     };
     checkOptions('SqliteAdapter', options, rules, ['path']);
-    const { SqliteDriver } = require('../drivers/sqlite/driver');
+    const { SqliteDriver } = sqlite();
     super(new SqliteDriver(options));
   }
 
@@ -85,7 +96,7 @@ class RedisAdapter extends BuiltInAdapter {
   constructor(client, options = {}) {
     checkArgument('RedisAdapter: the client', client, withMethods('eval'));
     checkOptions('RedisAdapter', options, { keyPrefix: is.string, hashKeys: is.boolean });
-    const { RedisDriver } = require('../drivers/redis/driver');
+    const { RedisDriver } = redis();
     super(new RedisDriver(client, options));
   }
 }
@@ -99,13 +110,13 @@ class PostgresAdapter extends BuiltInAdapter {
     checkArgument('PostgresAdapter: the pool', pool, withMethods('query'));
     checkOptions('PostgresAdapter', options, { table: SQL_TABLE, hashKeys: is.boolean });
     const { table = DEFAULT_SQL_TABLE, hashKeys = false } = options;
-    const { PostgresDriver } = require('../drivers/postgres/driver');
+    const { PostgresDriver } = postgres();
     super(new PostgresDriver(pool, { table, hashKeys }));
   }
 
   static schemaSql(table = DEFAULT_SQL_TABLE) {
     checkArgument('PostgresAdapter.schemaSql: the table', table, SQL_TABLE);
-    return require('../drivers/postgres/sql').schemaSql(table);
+    return postgresSql().schemaSql(table);
   }
 }
 
@@ -118,13 +129,13 @@ class MysqlAdapter extends BuiltInAdapter {
     checkArgument('MysqlAdapter: the pool', pool, MYSQL_POOL);
     checkOptions('MysqlAdapter', options, { table: SQL_TABLE, hashKeys: is.boolean });
     const { table = DEFAULT_SQL_TABLE, hashKeys = false } = options;
-    const { MysqlDriver } = require('../drivers/mysql/driver');
+    const { MysqlDriver } = mysql();
     super(new MysqlDriver(corePoolOf(pool), { table, hashKeys }));
   }
 
   static schemaSql(table = DEFAULT_SQL_TABLE) {
     checkArgument('MysqlAdapter.schemaSql: the table', table, SQL_TABLE);
-    return require('../drivers/mysql/sql').schemaSql(table);
+    return mysqlSql().schemaSql(table);
   }
 }
 

@@ -11,7 +11,6 @@ const { Guard } = require('../http/decision');
 const { driverFor, unalteredDriver } = require('./attached-driver');
 const { MAX_REQUEST_BYTES, MIB, SHARED_RULES, WRITING_METHODS } = require('./guard-options');
 const { among, guardOf, headerName, ownStore, sharedSettings } = require('./guard-options');
-const { dbStore, memoryStore, resealMigrate } = require('./record-stores');
 const { engineOf } = require('./store');
 
 /** @import { HttpIdempotencyOptions, IdempotencyKeyOptions, IdempotencyStore } from '../../index' */
@@ -80,7 +79,4 @@ function idempotencyKey(options) {
   return middlewareOf(guard);
 }
 
-module.exports = {
-  httpIdempotency,
-  idempotencyKey: Object.assign(idempotencyKey, { memoryStore, dbStore, resealMigrate }),
-};
+module.exports = { httpIdempotency, idempotencyKey };

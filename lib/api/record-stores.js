@@ -11,9 +11,10 @@ const { fromKeyValue, toKeyValue } = require('../base/plain-records');
 const { EVICTED, MemoryDriver } = require('../drivers/memory/driver');
 const { HandleDriver } = require('../drivers/sqlite/handle');
 const { UNSUPPORTED, resealNow } = require('../engine/reseal');
-const { BuiltInAdapter, formatOf } = require('./adapter-methods');
+const { formatOf } = require('./adapter-methods');
 const { SQLITE_TABLE_RULES } = require('./adapters');
 const { attachDriver, attachedDriver } = require('./attached-driver');
+const { BuiltInAdapter } = require('./built-in-adapter');
 const { vaultSecret } = require('./vault');
 
 /** @import { OperableAdapter } from '../../index' */

@@ -11,12 +11,21 @@ function platform() {
   return `${base}-${usesGlibc() ? 'gnu' : 'musl'}`;
 }
 
+/** @param {string} name */
+function firstPageOf(name) {
+  const [file, page] = [fs.openSync(name, 'r'), Buffer.alloc(4096)];
+  try {
+    fs.readSync(file, page);
+    return page;
+  } finally {
+    fs.closeSync(file);
+  }
+}
+
 /** Node's own executable names its loader in its first page. */
 function usesGlibc() {
   try {
-    const [file, start] = [fs.openSync(process.execPath, 'r'), Buffer.alloc(4096)];
-    fs.readSync(file, start);
-    fs.closeSync(file);
+    const start = firstPageOf(process.execPath);
     if (start.includes('/ld-musl-')) return false;
     if (start.includes('/ld-linux')) return true;
   } catch {

@@ -1,0 +1,40 @@
+'use strict';
+
+// Tells which of oncekey's files are loaded by `require`, by setting up, and by serving.
+
+const { once } = require('node:events');
+const path = require('node:path');
+const { openPlace } = require('../../harness/backends');
+const { childSettings } = require('../../harness/child');
+
+const LIB = path.join(__dirname, '..', '..', 'lib');
+const seen = new Set();
+
+function newlyLoaded() {
+  const files = Object.keys(require.cache).filter((it) => it.startsWith(LIB) && !seen.has(it));
+  for (const file of files) seen.add(file);
+  return files.map((file) => path.relative(LIB, file).replaceAll(path.sep, '/'));
+}
+
+async function main({ place }) {
+  const { createIdempotencyStore, httpIdempotency } = require('../..');
+  const byRequire = newlyLoaded();
+  const store = createIdempotencyStore({ adapter: (await openPlace(place)).adapter });
+  const byStore = newlyLoaded();
+  const app = require('express')().post('/', httpIdempotency(store), (_req, res) => res.json(1));
+  newlyLoaded();
+
+  const server = app.listen(0, '127.0.0.1');
+  await once(server, 'listening');
+  const statuses = [];
+  for (const body of ['a', 'a', 'b']) {
+    const request = { method: 'POST', headers: { 'Idempotency-Key': 'k' }, body };
+    statuses.push((await fetch(`http://127.0.0.1:${server.address().port}`, request)).status);
+  }
+  await store.execute({ key: 'other' }, () => 1);
+  await store.inspect({ key: 'k' });
+  await store.close();
+  process.send({ byRequire, byStore, byServing: newlyLoaded(), statuses });
+}
+
+main(childSettings());

@@ -1,0 +1,21 @@
+'use strict';
+
+const { createPlace } = require('../../harness/backends');
+const { MAIN, tempDir } = require('../support');
+const { start } = require('../support/programs');
+
+test.each(MAIN)('on %s, each part is loaded as it is set up, and none later', async (kind) => {
+  const { report } = await start('list-loaded', { place: await createPlace(kind, tempDir()) });
+  expect(report.byRequire.filter((file) => !/^(api|base)\//.test(file))).toEqual([]);
+  expect(report.byStore).toContain('engine/engine.js');
+  expect(report.byStore.filter((file) => file.startsWith('hosts/'))).toEqual([]);
+  expect(report).toMatchObject({ byServing: [], statuses: [200, 200, 422] });
+});
+
+test('a copy that was required before jest.resetModules() still throws its own errors', async () => {
+  jest.resetModules();
+  const { InvalidIdempotencyKeyError, createIdempotencyStore } = require('../..');
+  jest.resetModules();
+  const refusal = createIdempotencyStore().reserve({ key: '' });
+  await expect(refusal).rejects.toBeInstanceOf(InvalidIdempotencyKeyError);
+});
