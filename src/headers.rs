@@ -31,7 +31,7 @@ pub enum Field {
 }
 
 impl Field {
-    fn texts(&self) -> &[String] {
+    pub fn texts(&self) -> &[String] {
         match self {
             Self::Text(text) => std::slice::from_ref(text),
             Self::Number(_) => &[],

@@ -20,6 +20,8 @@ mod fingerprint;
 mod headers;
 mod key;
 mod node;
+#[cfg(test)]
+mod properties;
 mod record;
 mod replay;
 mod seal;

@@ -48,6 +48,23 @@ test.each(FIELDS)('the query %s is compared by its fields', async (...fields) =>
   await expectFields(post, (query) => ({ path: `/pay?${query}` }), fields);
 });
 
+const SUM = 'Content-Disposition: form-data; name="sum"';
+
+test.each([
+  ['a first boundary in the middle of a line', `?--XX\r\n${SUM}\r\n\r\n42`, ['\r\n', '\r-']],
+  ['a part with no headers', `--XX\r\n\r\n?\r\n\r\n42`, ['pay', 'refund']],
+  ['a repeated header', `--XX\r\n${SUM}; filename=?\r\n${SUM}\r\n\r\n42`, ['a', 'b']],
+])(
+  'multipart with %s, which parsers read differently, is compared as sent',
+  async (_, text, fills) => {
+    const post = await serve(app(guard(), counter()));
+    const [first, other] = fills.map((fill) =>
+      typed('multipart/form-data; boundary=XX', `${text.replace('?', fill)}\r\n--XX--\r\n`),
+    );
+    expect(await outcomes(post, [first, first, other])).toEqual([201, 'replay', 422]);
+  },
+);
+
 test('an empty query is none, and the path is compared as it was sent', async () => {
   const paths = ['/a+b', '/a+b?', '/a%20b', '/a+b/'].map((path) => ({ path }));
   const post = await serve(app(guard(), counter()));

@@ -81,8 +81,8 @@ pub fn by_type<'a>(content_type: &str, body: &'a [u8]) -> Result<(Canonical<'a>,
     Ok((json.unwrap_or(Canonical::new("bytes", body)), None))
 }
 
-pub fn of_parts(parts: &Parts) -> Canonical<'static> {
-    Canonical::new("multipart", parts.in_field_order())
+pub fn of_parts(parts: &Parts) -> Option<Canonical<'static>> {
+    (!parts.has_gaps).then(|| Canonical::new("multipart", parts.in_field_order()))
 }
 
 pub fn as_json(text: &[u8]) -> Result<Option<Canonical<'static>>> {
@@ -93,7 +93,7 @@ pub fn as_json(text: &[u8]) -> Result<Option<Canonical<'static>>> {
 pub fn of_text<'a>(content_type: &str, body: &'a [u8]) -> Result<Canonical<'a>> {
     let understood = match Media::of(content_type) {
         Media::Json => as_json(body)?,
-        Media::Multipart => Parts::parse(content_type, body).as_ref().map(of_parts),
+        Media::Multipart => Parts::parse(content_type, body).as_ref().and_then(of_parts),
         Media::Form => as_form(body)?,
         Media::Other => None,
     };

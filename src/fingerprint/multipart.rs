@@ -5,14 +5,46 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader};
 
 use futures_util::{FutureExt, stream};
+use memchr::memmem;
 use sha3::{Digest, Sha3_256};
 
 use super::{fields, push_field};
 use crate::error::{Error, Result};
 
-/// Each part's field name, and its canonical form.
 #[derive(Default)]
-pub struct Parts(Vec<(String, Vec<u8>)>);
+pub struct Parts {
+    /// Each part's field name, and its canonical form.
+    named: Vec<(String, Vec<u8>)>,
+    /// Whether the parser passed over something that another may read. Rule 1 cannot know of this.
+    pub has_gaps: bool,
+}
+
+/// How much the parser read of one part.
+#[derive(PartialEq, Eq)]
+struct Extent {
+    headers: usize,
+    content_bytes: usize,
+}
+
+/// What lies between the delimiters of a body. The parser drops a repeated header, and the start
+/// of a part that has no headers, so what it read is checked against this.
+fn extents_of(body: &[u8], boundary: &str) -> Option<Vec<Extent>> {
+    let delimiter = format!("\r\n--{boundary}");
+    let delimiter = delimiter.as_bytes();
+    let finder = memmem::Finder::new(delimiter);
+    let mut rest = body
+        .strip_prefix(&delimiter[2..])
+        .or_else(|| Some(&body[finder.find(body)? + delimiter.len()..]))?;
+    let mut extents = Vec::new();
+    while !rest.starts_with(b"--") {
+        let (part, after) = rest.split_at(finder.find(rest)?);
+        let (head, content) = part.split_at(memmem::find(part, b"\r\n\r\n")?);
+        let headers = memchr::memchr_iter(b'\n', head).count();
+        extents.push(Extent { headers, content_bytes: content.len() - 4 });
+        rest = &after[delimiter.len()..];
+    }
+    Some(extents)
+}
 
 impl Parts {
     /// The parts of a raw body, or `None` if it is not well-formed multipart.
@@ -23,7 +55,7 @@ impl Parts {
         let mut parser = multer::Multipart::new(whole, boundary);
 
         // The whole body is at hand, so the parser never has to wait.
-        let mut parts = Vec::new();
+        let (mut named, mut read) = (Vec::new(), Vec::new());
         while let Some(field) = parser.next_field().now_or_never()?.ok()? {
             let name = field.name().unwrap_or_default().to_owned();
             let mut headers: Vec<_> = field.headers().iter().collect();
@@ -33,11 +65,15 @@ impl Parts {
                 push_field(&mut part, name.as_ref());
                 push_field(&mut part, value.as_ref());
             }
-            push_field(&mut part, &Sha3_256::digest(field.bytes().now_or_never()?.ok()?));
-            parts.push((name, part));
+            let headers = field.headers().len();
+            let content = field.bytes().now_or_never()?.ok()?;
+            push_field(&mut part, &Sha3_256::digest(&content));
+            named.push((name, part));
+            read.push(Extent { headers, content_bytes: content.len() });
         }
+        let has_gaps = extents_of(body, boundary) != Some(read);
         // With no part found, everything in the body would go uncompared.
-        (!parts.is_empty()).then_some(Self(parts))
+        (!named.is_empty()).then_some(Self { named, has_gaps })
     }
 
     /// The files that a parser took out of a body, under rule 1 and under rule 2.
@@ -51,7 +87,7 @@ impl Parts {
                     push_field(&mut part, text.as_bytes());
                 }
                 push_field(&mut part, &hash);
-                parts.0.push((labels.first().cloned().unwrap_or_default(), part));
+                parts.named.push((labels.first().cloned().unwrap_or_default(), part));
             }
         }
         Ok(rules)
@@ -59,21 +95,21 @@ impl Parts {
 
     /// Rule 1: sorted by field name. Parts that share a name keep their order.
     pub fn by_name(&self) -> Vec<u8> {
-        let mut order: Vec<_> = (0..self.0.len()).collect();
-        order.sort_by_key(|at| &self.0[*at].0);
+        let mut order: Vec<_> = (0..self.named.len()).collect();
+        order.sort_by_key(|at| &self.named[*at].0);
         self.join(order)
     }
 
     /// Rule 2: in the order of a form's fields.
     pub fn in_field_order(&self) -> Vec<u8> {
-        let names: Vec<_> = self.0.iter().map(|(name, _)| name.as_bytes()).collect();
+        let names: Vec<_> = self.named.iter().map(|(name, _)| name.as_bytes()).collect();
         self.join(fields::canonical_order(&names))
     }
 
     fn join(&self, order: Vec<usize>) -> Vec<u8> {
         let mut joined = Vec::new();
         for at in order {
-            push_field(&mut joined, &self.0[at].1);
+            push_field(&mut joined, &self.named[at].1);
         }
         joined
     }

@@ -100,7 +100,9 @@ impl Body<'_> {
             }
             _ if media == Media::Json => first.borrowed(),
             _ => match parts {
-                Some(parts) => content::of_parts(&parts),
+                Some(parts) => {
+                    content::of_parts(&parts).unwrap_or(Canonical::new("bytes", content))
+                }
                 None => content::of_text(content_type, content)?,
             },
         })
