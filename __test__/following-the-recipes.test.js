@@ -2,77 +2,24 @@
 
 // The programs in the docs, as they stand there, with the packed tarball.
 
-const { spawn } = require('node:child_process');
-const { once } = require('node:events');
 const fs = require('node:fs');
-const os = require('node:os');
 const path = require('node:path');
 const { Queue } = require('bullmq');
 const Stripe = require('stripe');
 const { createIdempotencyStore, httpIdempotency } = require('..');
-const { freePorts } = require('../harness/processes');
-const { defer, open, sleep, until } = require('./support');
+const { defer, open, until } = require('./support');
 const { ROOT, node, outcomeOf, tool } = require('./support/commands');
-const { app, send, serve } = require('./support/http');
-const { install, pack } = require('./support/package');
+const { RECIPES, projectOf } = require('./support/docs');
+const { app, serve } = require('./support/http');
 
 jest.setTimeout(180_000);
 
-const PAGES = ['frameworks', 'webhooks-and-jobs', 'clients'];
 const NEIGHBOURS = (
   '@hono @koa @nestjs @types bullmq esbuild express fastify got hono ioredis koa ky next react ' +
   'react-dom reflect-metadata rxjs stripe'
 ).split(' ');
 
-const directory = fs.mkdtempSync(path.join(os.tmpdir(), 'oncekey-recipes-'));
-const project = { cwd: path.join(directory, 'project') };
-
-function write(name, text) {
-  fs.mkdirSync(path.dirname(path.join(project.cwd, name)), { recursive: true });
-  fs.writeFileSync(path.join(project.cwd, name), text);
-}
-
-beforeAll(async () => {
-  await install(await pack(path.join(directory, 'source')), project.cwd, NEIGHBOURS);
-  for (const page of PAGES) {
-    const text = fs.readFileSync(path.join(ROOT, 'docs', `${page}.md`), 'utf8');
-    for (const [, name, code] of text.matchAll(/```[jt]s\n\/\/ (\S+)\n(.*?)```/gs))
-      write(name, code);
-  }
-});
-
-afterAll(() => fs.rmSync(directory, { recursive: true }));
-
-/** Starts a program that runs until the test ends. Gives a function for what it has printed. */
-function launch(args, env) {
-  const child = spawn(process.execPath, args, { ...project, env: { ...process.env, ...env } });
-  const closed = once(child, 'close');
-  let output = '';
-  for (const stream of [child.stdout, child.stderr]) stream.on('data', (it) => (output += it));
-  defer(() => (child.kill('SIGKILL'), closed));
-  return () => {
-    if (child.exitCode !== null) throw new Error(`It ended:\n${output}`);
-    return output;
-  };
-}
-
-async function launchServer(args, env) {
-  const [port] = await freePorts(1);
-  const output = launch(args, { ...env, PORT: port });
-  const ping = { method: 'OPTIONS', body: null };
-  await until(() => (output(), send(port, ping).catch(() => sleep(50))));
-  return Object.assign((options) => send(port, options), { output });
-}
-
-async function expectReplay(args, env) {
-  const post = await launchServer(args, env);
-  const pay = (tenant, amount = 42) =>
-    post({ path: '/payments', json: { amount }, headers: { 'X-Tenant': tenant } });
-  const first = await pay('acme');
-  expect([first.status, JSON.parse(first.text).amount]).toEqual([201, 42]);
-  expect(await pay('acme')).toMatchObject({ status: 201, text: first.text, isReplay: true });
-  expect([(await pay('other')).isReplay, (await pay('acme', 43)).status]).toEqual([false, 422]);
-}
+const { expectReplay, launch, launchServer, project, write } = projectOf(RECIPES, NEIGHBOURS);
 
 test.each(['fastify.mjs', 'hono.mjs', 'koa.mjs'])('%s replays', (file) => expectReplay([file]));
 
