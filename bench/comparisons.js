@@ -2,13 +2,17 @@
 
 // oncekey beside its peers. The last contender of each table is its baseline.
 
+const { execFileSync } = require('node:child_process');
 const { HOSTS } = require('../harness/hosts');
-const { against, alternate, expressTrial, hostTrial, printTable, trial } = require('./runner');
+const { against, alternate, expressTrial, hostTrial, printTable, startupTrial, trial } = require('./runner');
+const { STEPS } = require('./startup');
 const { resultFor } = require('./work');
 
 const OURS = ['oncekey', 'oncekey, sealed'];
 const TENANT = 'tenant-idempotency';
 const NODE_IDEMPOTENCY = '@node-idempotency';
+/** The Express table is made on this Node, and on a second one if OTHER_NODE gives its path. */
+const NODES = [process.execPath, process.env.OTHER_NODE].filter(Boolean);
 
 async function rates(title, kind, contenders, settings) {
   const run = (contender) => trial(kind, { trial: 'rate', contender, ...settings });
@@ -27,7 +31,32 @@ async function rates(title, kind, contenders, settings) {
   );
 }
 
+async function expressOn(execPath) {
+  const body = Buffer.from(JSON.stringify(resultFor('0'.repeat(36))));
+  const work = { count: 12_000, connections: 32, body };
+  const run = (contender) => expressTrial({ contender, parsesJson: true, execPath }, work);
+  const rows = await alternate(['no middleware', 'oncekey', TENANT], run);
+  const version = execFileSync(execPath, ['--version'], { encoding: 'utf8' }).trim();
+  printTable(
+    `Express 5 on Node ${version}, memory store, fresh keys`,
+    ['', 'Requests/s', 'p99 ms', 'Longest stall ms', 'RSS MB'],
+    rows.map((it) => [
+      it.contender,
+      against(it.rate, rows.at(-1).rate),
+      it.p99Ms,
+      it.stallMs,
+      it.rssMb,
+    ]),
+  );
+}
+
 const COMPARISONS = {
+  async startup() {
+    const rows = await alternate(Object.keys(STEPS), startupTrial);
+    const rowOf = ({ contender, ms }) => [contender, against(ms, rows.at(-1).ms)];
+    printTable('Start-up', ['', 'ms'], rows.map(rowOf));
+  },
+
   memory: () =>
     rates('Memory', 'memory', ['oncekey', NODE_IDEMPOTENCY, TENANT], {
       count: 200_000,
@@ -113,21 +142,7 @@ const COMPARISONS = {
   },
 
   async express() {
-    const body = Buffer.from(JSON.stringify(resultFor('0'.repeat(36))));
-    const run = (contender) =>
-      expressTrial({ contender, parsesJson: true }, { count: 12_000, connections: 32, body });
-    const rows = await alternate(['oncekey', TENANT, 'no middleware'], run);
-    printTable(
-      'Express 5, memory store, fresh keys',
-      ['', 'Requests/s', 'p99 ms', 'Longest stall ms', 'RSS MB'],
-      rows.map((it) => [
-        it.contender,
-        against(it.rate, rows.at(-1).rate),
-        it.p99Ms,
-        it.stallMs,
-        it.rssMb,
-      ]),
-    );
+    for (const execPath of NODES) await expressOn(execPath);
   },
 
   async hosts() {

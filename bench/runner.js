@@ -40,8 +40,14 @@ async function trial(kind, settings, inspect) {
   }
 }
 
-async function serverTrial(program, settings, work) {
-  const child = new Child(require.resolve(program), settings);
+async function startupTrial(step) {
+  const child = new Child(require.resolve('./startup'), step);
+  return child.next().finally(() => child.kill());
+}
+
+/** `execPath` is the Node that runs the server. */
+async function serverTrial(program, { execPath, ...settings }, work) {
+  const child = new Child(require.resolve(program), settings, { execPath });
   try {
     const port = await child.next();
     await load(port, work);
@@ -90,5 +96,6 @@ module.exports = {
   hostTrial,
   medians,
   printTable,
+  startupTrial,
   trial,
 };
