@@ -4,7 +4,15 @@
 
 const { execFileSync } = require('node:child_process');
 const { HOSTS } = require('../harness/hosts');
-const { against, alternate, expressTrial, hostTrial, printTable, startupTrial, trial } = require('./runner');
+const {
+  against,
+  alternate,
+  expressTrial,
+  hostTrial,
+  printTable,
+  startupTrial,
+  trial,
+} = require('./runner');
 const { STEPS } = require('./startup');
 const { resultFor } = require('./work');
 

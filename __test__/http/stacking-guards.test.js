@@ -58,6 +58,14 @@ test('a later guard whose options all hold does not warn', async () => {
   expect(await warningsOf(...guards)).toEqual([]);
 });
 
+test.each([[null], ['mine'], [{ key: 'a' }]])(
+  "an app's own req.idempotency of %j is not taken for an earlier guard",
+  async (value) => {
+    const setOwn = (req, _res, next) => ((req.idempotency = value), next());
+    expect(await warningsOf(setOwn, httpIdempotency(createIdempotencyStore()))).toEqual([]);
+  },
+);
+
 test('a later guard handles what an earlier one lets by', async () => {
   const store = createIdempotencyStore();
   const guards = [httpIdempotency(store, { required: false }), httpIdempotency(store)];

@@ -224,3 +224,23 @@ describe.each(SETUPS)('on %s with %s', (_framework, _speed, express, create) => 
     });
   });
 });
+
+test.each(SETUPS)(
+  'on %s with %s, req and res keep their own properties',
+  async (_framework, _speed, express, create) => {
+    const propertiesOf = (req, res) => [
+      Object.getOwnPropertyDescriptor(req, 'httpVersionMinor'),
+      Object.getOwnPropertyDescriptor(res, 'sendDate'),
+    ];
+    const seen = [];
+    const hideDate = (req, res, next) => {
+      Object.defineProperty(res, 'sendDate', { value: false, enumerable: false });
+      seen.push(propertiesOf(req, res));
+      next();
+    };
+    const handler = (req, res) => (seen.push(propertiesOf(req, res)), res.send('paid'));
+    const post = await serve(appOn(express, hideDate, httpIdempotency(create()), handler));
+    expect((await post()).headers).not.toHaveProperty('date');
+    expect(seen[1]).toEqual(seen[0]);
+  },
+);

@@ -51,6 +51,15 @@ class RequestContext extends Context {
     this.#run = run;
   }
 
+  /**
+   * Undefined for anything else that an app keeps under that name.
+   * @param {unknown} value
+   */
+  static requestOf(value) {
+    const isOurs = typeof value === 'object' && value !== null && #run in value;
+    return isOurs ? value.#run.request : undefined;
+  }
+
   get release() {
     return () => void (this.#run.choice = 'release');
   }

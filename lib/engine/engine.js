@@ -35,7 +35,8 @@ const { waitInLine } = require('./waiting');
  * @property {string | undefined} route An HTTP request's method and path.
  * @property {unknown} metadata Read at the reserve, and again at the save.
  * @property {Trace | undefined} trace
- * @property {AbortSignal} [signal] Ends that wait.
+ * @property {object} [guardedUnder] The settings of an HTTP request's guard.
+ * @property {AbortSignal} [signal] Ends the wait of `waitMs`.
  * @property {string} [legacyKey] The key to use if `tenant-idempotency` left a record under it.
  */
 

@@ -7,6 +7,7 @@ const native = require('../base/native');
 const { IN_FLIGHT_MESSAGE, IdempotencyError, misuse, translated } = require('../base/errors');
 const { warn } = require('../base/events');
 const { scopeText } = require('../base/options');
+const { RequestContext } = require('../engine/context');
 const { andThen } = require('./and-then');
 const { callerOf, hasCredentials } = require('./caller');
 const { fingerprintOf } = require('./comparison');
@@ -59,9 +60,6 @@ const { overruledOptions } = require('./settings');
 const PASS = { action: 'pass' };
 const IN_FLIGHT = { code: 'IDEMPOTENCY_IN_FLIGHT', message: IN_FLIGHT_MESSAGE };
 
-/** @type {WeakMap<any, Settings>} The settings that each running request is guarded under. */
-const settingsOfContext = new WeakMap();
-
 /** @type {(trace: Trace | undefined) => Decision} */
 const drop = (trace) => (trace?.end('dropped'), { action: 'drop' });
 
@@ -88,8 +86,8 @@ class Guard {
   decide(request) {
     const { settings } = this;
     if (!settings.covers(request.method)) return PASS;
-    const earlier = request.context !== undefined && settingsOfContext.get(request.context);
-    if (earlier) return this.#leaveTo(earlier);
+    const earlier = RequestContext.requestOf(request.context)?.guardedUnder;
+    if (earlier) return this.#leaveTo(/** @type {Settings} */ (earlier));
     if (!settings.key) return this.#decideOn(request, request.header(settings.header));
     return andThen(settings.key(request.subject), (key) =>
       this.#decideOn(request, key ?? undefined),
@@ -177,6 +175,7 @@ class Guard {
             route: `${request.method} ${request.url.split('?', 1)[0]}`,
             metadata: checkedMetadata(metadata),
             trace,
+            guardedUnder: settings,
           };
           if (waitMs > 0) attempt.signal = request.signal();
           // tenant-idempotency filed a key under the header as it was sent, quotes and all.
@@ -206,9 +205,7 @@ class Guard {
         outcome.release();
         return dropped;
       }
-      const exchange = new Exchange(this, outcome);
-      settingsOfContext.set(exchange.context, settings);
-      return { action: 'run', exchange };
+      return { action: 'run', exchange: new Exchange(this, outcome) };
     });
   }
 

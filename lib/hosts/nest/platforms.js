@@ -7,6 +7,7 @@ const fastifyReply = require('../fastify/reply');
 const fastifyRequest = require('../fastify/request');
 const { respond } = require('../node/replay');
 const { isOver, requestOf } = require('../node/request');
+const { prepareForWrapping } = require('../node/shapes');
 const { watchResponse } = require('../node/watch');
 
 /** @import { ServerResponse } from 'node:http' */
@@ -68,7 +69,10 @@ function divertWrites(res, answer) {
 
 /** @type {Platform} */
 const EXPRESS = {
-  requestOf,
+  requestOf(req, res) {
+    prepareForWrapping(req, res);
+    return requestOf(req, res);
+  },
   isOver,
   watch: watchResponse,
   answerWith(res, answerOf) {

@@ -5,6 +5,7 @@
 const { warn } = require('../../base/events');
 const { respond } = require('./replay');
 const { requestOf } = require('./request');
+const { prepareForWrapping } = require('./shapes');
 const { watchResponse } = require('./watch');
 
 /** @import { ServerResponse } from 'node:http' */
@@ -42,6 +43,7 @@ function middlewareOf(guard) {
   return async (req, res, next) => {
     let decision;
     try {
+      prepareForWrapping(req, res);
       decision = guard.decide(requestOf(req, res));
       if (decision instanceof Promise) decision = await decision;
     } catch (error) {
