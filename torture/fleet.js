@@ -65,9 +65,9 @@ class Fleet {
   async harm(randomFor, isDone) {
     const { serverFaults, storeFaults } = this.#store;
     const diceFor = (name) => ({ leaseMs: this.leaseMs, random: randomFor(name) });
-    // The seats draw from one rota, so that even a short run meets every fault. A third are kills.
+    // The seats draw from one rota, so that even a short run meets every fault. Half are kills.
     const others = Object.keys(serverFaults).filter((name) => name !== 'kills');
-    const rota = others.flatMap((name, at) => (at % 2 ? [name] : ['kills', name]));
+    const rota = others.flatMap((name) => ['kills', name]);
     let turn = 0;
 
     const harmSeat = async (seat) => {
