@@ -65,6 +65,15 @@ test.each([
   },
 );
 
+test('malformed multipart under another boundary is another request', async () => {
+  const post = await serve(app(guard(), counter()));
+  const form = (name, sum) => `--${name}\r\n${SUM}\r\n${SUM}\r\n\r\n${sum}\r\n--${name}--\r\n`;
+  const [first, other] = ['AA', 'BB'].map((name) =>
+    typed(`multipart/form-data; boundary=${name}`, form('AA', 1) + form('BB', 999)),
+  );
+  expect(await outcomes(post, [first, first, other])).toEqual([201, 'replay', 422]);
+});
+
 test('an empty query is none, and the path is compared as it was sent', async () => {
   const paths = ['/a+b', '/a+b?', '/a%20b', '/a+b/'].map((path) => ({ path }));
   const post = await serve(app(guard(), counter()));

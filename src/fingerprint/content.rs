@@ -81,8 +81,10 @@ pub fn by_type<'a>(content_type: &str, body: &'a [u8]) -> Result<(Canonical<'a>,
     Ok((json.unwrap_or(Canonical::new("bytes", body)), None))
 }
 
-pub fn of_parts(parts: &Parts) -> Option<Canonical<'static>> {
-    (!parts.has_gaps).then(|| Canonical::new("multipart", parts.in_field_order()))
+/// Rule 2. The bytes alone would not do for a body with gaps: they do not say which boundary counts.
+pub fn of_parts(parts: &Parts, body: &[u8]) -> Canonical<'static> {
+    let read = Canonical::new("multipart", parts.in_field_order());
+    if parts.has_gaps { Canonical::all(&[&read, &Canonical::new("bytes", body)]) } else { read }
 }
 
 pub fn as_json(text: &[u8]) -> Result<Option<Canonical<'static>>> {
@@ -93,7 +95,7 @@ pub fn as_json(text: &[u8]) -> Result<Option<Canonical<'static>>> {
 pub fn of_text<'a>(content_type: &str, body: &'a [u8]) -> Result<Canonical<'a>> {
     let understood = match Media::of(content_type) {
         Media::Json => as_json(body)?,
-        Media::Multipart => Parts::parse(content_type, body).as_ref().and_then(of_parts),
+        Media::Multipart => Parts::parse(content_type, body).map(|parts| of_parts(&parts, body)),
         Media::Form => as_form(body)?,
         Media::Other => None,
     };

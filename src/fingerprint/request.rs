@@ -100,9 +100,7 @@ impl Body<'_> {
             }
             _ if media == Media::Json => first.borrowed(),
             _ => match parts {
-                Some(parts) => {
-                    content::of_parts(&parts).unwrap_or(Canonical::new("bytes", content))
-                }
+                Some(parts) => content::of_parts(&parts, content),
                 None => content::of_text(content_type, content)?,
             },
         })
