@@ -8,12 +8,12 @@ const { relayTo, runAll, startHandlers, untilRenewedPastLease } = require('../su
 const { useUp, valuesOf } = require('../support/remote');
 
 /** A pool of one, whose user the server allows no spare connection. */
-async function openAtLimit() {
+async function openAtLimit(storeTimeoutMs = 20_000) {
   const { place, client } = await open('mysql');
   const user = place.name.slice(0, 20);
   await client.query(`CREATE USER ${user} WITH MAX_USER_CONNECTIONS 1`);
   await client.query(`GRANT ALL ON ${place.name} TO ${user}`);
-  return openOnPool(place, { connectionLimit: 1, user }, { storeTimeoutMs: 20_000 });
+  return { ...(await openOnPool(place, { connectionLimit: 1, user }, { storeTimeoutMs })), client };
 }
 
 describe('sharing a mysql pool', () => {
@@ -71,6 +71,17 @@ describe('sharing a mysql pool', () => {
       await tx.commit().finally(() => tx.release());
     });
     expect([value, (await store.execute({ key: 'k' }, never)).value]).toEqual([1, 1]);
+  });
+
+  test('at the connection limit, a saveIn that cannot find its row says that the store is away', async () => {
+    const { store, pool, place, client } = await openAtLimit(1500);
+    const paying = store.execute({ key: 'k' }, async ({ saveIn }) => {
+      await client.query(`DELETE FROM ${place.name}`);
+      const tx = await pool.getConnection();
+      await tx.beginTransaction();
+      await saveIn(tx, 1).finally(() => tx.rollback().finally(() => tx.release()));
+    });
+    await refused(paying, 'STORE_UNAVAILABLE');
   });
 
   test('3,000 sequential keys, a third of which fail, meet no deadlock and no new connection', async () => {

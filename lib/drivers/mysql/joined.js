@@ -1,6 +1,7 @@
 'use strict';
 
 const { overdueAfter, withDeadline } = require('../../base/deadline');
+const { storeUnavailable } = require('../../base/errors');
 const { ignore } = require('../../base/events');
 const { DEFAULT_PATIENCE_MS } = require('../retry');
 const { isAlreadyEnded, savepointsOf, senderOf } = require('../sql/clients');
@@ -105,7 +106,10 @@ class JoinedTransaction {
       ));
     if (!holdsLock && !(await this.#isOpen())) return 'no_transaction';
     if (isOwner) return 'saved';
-    if ((await withDeadline(table.owner(call), timeoutMs))?.token !== call.token) return 'fenced';
+    const owner = await withDeadline(table.owner(call), timeoutMs).catch((error) => {
+      throw storeUnavailable(error);
+    });
+    if (owner?.token !== call.token) return 'fenced';
     if (earlier.some(({ receipt }) => receipt === token)) return 'repeated';
     if (token === undefined) throw rowLocked();
     return 'fenced';
