@@ -31,5 +31,10 @@ module.exports = [
   },
   { files: ['**/*.js'], languageOptions: { sourceType: 'commonjs' } },
   ...LAYERS.map(importRule),
+  {
+    files: ['lib/**'],
+    ignores: ['lib/base/timers.js'],
+    rules: { 'no-restricted-modules': ['error', 'node:timers', 'node:timers/promises'] },
+  },
   { files: ['__test__/**'], languageOptions: { globals: globals.jest } },
 ];

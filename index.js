@@ -14,8 +14,9 @@ const {
 } = require('./lib/base/errors');
 const { lazy } = require('./lib/base/lazy');
 
-// Now, so that a missing binary fails at start.
+// Now, so that a missing binary fails at start, and before any test fakes the timers.
 require('./lib/base/native');
+require('./lib/base/timers');
 
 // Each part is loaded when the app sets it up, so a worker never loads the HTTP guards.
 const stores = lazy(() => require('./lib/api/store'));

@@ -12,6 +12,11 @@ test.each(MAIN)('on %s, each part is loaded as it is set up, and none later', as
   expect(report).toMatchObject({ byServing: [], statuses: [200, 200, 422] });
 });
 
+test("a first store under a test's fake timers leaves later ones working", async () => {
+  const { report } = await start('fake-timers', { path: `${tempDir()}/keys.db` });
+  expect(report).toEqual({ value: 'paid' });
+});
+
 test('a copy that was required before jest.resetModules() still throws its own errors', async () => {
   jest.resetModules();
   const { InvalidIdempotencyKeyError, createIdempotencyStore } = require('../..');

@@ -1,8 +1,8 @@
 'use strict';
 
-const { clearTimeout, setTimeout } = require('node:timers');
 const { failure } = require('./errors');
 const { LONGEST_TIMER_MS } = require('./options');
+const { clearTimeout, setTimeout } = require('./timers');
 
 const timedOut = () => failure('it did not answer within storeTimeoutMs', 'TIMEOUT');
 

@@ -2,10 +2,10 @@
 
 // Hands content to the core, which decides when two requests are the same.
 
-const { setImmediate: nextTurn } = require('node:timers/promises');
 const native = require('./native');
 const { bytesOf, strictJsonOf } = require('./describe');
 const { translate, translated } = require('./errors');
+const { nextTurn } = require('./timers');
 
 /** @import { Failure, StagedFile } from '../../native/binding' */
 /** @typedef {string | Uint8Array} Chunk */

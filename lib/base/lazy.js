@@ -9,8 +9,7 @@
  */
 function lazy(load) {
   // Jest can swap its module registry before then, which would make a second copy of shared state.
-  // @ts-expect-error Jest puts this name in the scope of each module.
-  let loaded = typeof jest === 'object' ? load() : undefined;
+  let loaded = process.env.JEST_WORKER_ID ? load() : undefined;
   return () => (loaded ??= load());
 }
 

@@ -1,8 +1,8 @@
 'use strict';
 
 const { performance } = require('node:perf_hooks');
-const { clearTimeout, setImmediate, setTimeout } = require('node:timers');
 const { timedOut } = require('../base/deadline');
+const { clearTimeout, setImmediate, setTimeout } = require('../base/timers');
 const { detached } = require('../base/tracing');
 const { noEffect } = require('./contract');
 

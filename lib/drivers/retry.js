@@ -1,7 +1,7 @@
 'use strict';
 
 const { performance } = require('node:perf_hooks');
-const { setTimeout: sleep } = require('node:timers/promises');
+const { sleep } = require('../base/timers');
 
 /** For a caller that has no deadline. */
 const DEFAULT_PATIENCE_MS = 5000;

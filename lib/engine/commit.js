@@ -1,11 +1,10 @@
 'use strict';
 
 const { performance } = require('node:perf_hooks');
-const { setImmediate } = require('node:timers');
-const { setTimeout: sleep } = require('node:timers/promises');
 const { withDeadline } = require('../base/deadline');
 const { inFlight, reasonOf } = require('../base/errors');
 const { ignore } = require('../base/events');
+const { setImmediate, sleep } = require('../base/timers');
 const errors = require('./commit-errors');
 const { UNAVAILABLE } = require('./records');
 

@@ -1,11 +1,11 @@
 'use strict';
 
 const { performance } = require('node:perf_hooks');
-const { setTimeout: sleep } = require('node:timers/promises');
 const { withDeadline } = require('../base/deadline');
 const { failure, misuse, reasonOf, storeUnavailable, translate } = require('../base/errors');
 const { Events, ignore, warn } = require('../base/events');
 const { DAY_MS } = require('../base/options');
+const { sleep } = require('../base/timers');
 const { startTrace } = require('../base/tracing');
 const { MemoryDriver } = require('../drivers/memory/driver');
 const { Leases } = require('./lease');

@@ -1,10 +1,10 @@
 'use strict';
 
 const { performance } = require('node:perf_hooks');
-const { clearTimeout, setTimeout } = require('node:timers');
 const { withDeadline } = require('../base/deadline');
 const { failure } = require('../base/errors');
 const { ignore } = require('../base/events');
+const { clearTimeout, setTimeout } = require('../base/timers');
 const { detached } = require('../base/tracing');
 const { newToken } = require('../drivers/contract');
 

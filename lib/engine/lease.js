@@ -1,10 +1,10 @@
 'use strict';
 
 const { performance } = require('node:perf_hooks');
-const { clearInterval, setInterval } = require('node:timers');
 const { doubled } = require('../base/deadline');
 const { reasonOf } = require('../base/errors');
 const { ignore } = require('../base/events');
+const { clearInterval, setInterval } = require('../base/timers');
 const { detached } = require('../base/tracing');
 
 /** @import { Records } from './records' */

@@ -1,12 +1,12 @@
 'use strict';
 
 const { performance } = require('node:perf_hooks');
-const { setImmediate: nextTurn } = require('node:timers/promises');
 const native = require('../base/native');
 const { withDeadline } = require('../base/deadline');
 const { resultUnavailable } = require('../base/errors');
 const { ignore } = require('../base/events');
 const { createFormat, underEitherKey } = require('../base/format');
+const { nextTurn } = require('../base/timers');
 const { newToken } = require('../drivers/contract');
 const { noteOf } = require('./note');
 const { reseal } = require('./reseal');

@@ -1,10 +1,10 @@
 'use strict';
 
 const { performance } = require('node:perf_hooks');
-const { clearTimeout, setTimeout } = require('node:timers');
 const native = require('../base/native');
 const { timedOut, withDeadline } = require('../base/deadline');
 const { failure } = require('../base/errors');
+const { clearTimeout, setTimeout } = require('../base/timers');
 const { hadNoEffect, newToken } = require('../drivers/contract');
 const { Breaker } = require('./breaker');
 const { GiveBacks } = require('./give-backs');

@@ -1,9 +1,8 @@
 'use strict';
 
 const { performance } = require('node:perf_hooks');
-const { clearTimeout, setTimeout } = require('node:timers');
-const { setImmediate: nextTurn } = require('node:timers/promises');
 const { withDeadline } = require('../base/deadline');
+const { clearTimeout, nextTurn, setTimeout } = require('../base/timers');
 const { detached } = require('../base/tracing');
 
 /** @import { Driver } from '../drivers/contract' */

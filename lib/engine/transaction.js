@@ -1,9 +1,9 @@
 'use strict';
 
-const { setTimeout: sleep } = require('node:timers/promises');
 const { doubled, withDeadline } = require('../base/deadline');
 const { inFlight } = require('../base/errors');
 const { ignore } = require('../base/events');
+const { sleep } = require('../base/timers');
 const { endedByHandler } = require('./commit-errors');
 
 /** @import { IdempotencyStore } from '../../index' */

@@ -1,7 +1,7 @@
 'use strict';
 
 const { performance } = require('node:perf_hooks');
-const { clearTimeout, setTimeout } = require('node:timers');
+const { clearTimeout, setTimeout } = require('../base/timers');
 
 /** @import { Finding } from '../../native/binding' */
 /** @import { Names, Request } from './engine' */

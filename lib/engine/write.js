@@ -1,10 +1,10 @@
 'use strict';
 
 const { performance } = require('node:perf_hooks');
-const { clearTimeout, setTimeout } = require('node:timers');
 const { doubled, timedOut } = require('../base/deadline');
 const { reasonOf } = require('../base/errors');
 const { BLANK_RESERVATION } = require('../base/format');
+const { clearTimeout, setTimeout } = require('../base/timers');
 const { detached } = require('../base/tracing');
 const { RefusedAnswer } = require('./refused-answer');
 

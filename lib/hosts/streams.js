@@ -4,9 +4,8 @@
 // client, since nobody pulls a stream whose client has left, and the retry needs all of it.
 
 const { PassThrough, Readable } = require('node:stream');
-const { clearTimeout, setTimeout } = require('node:timers');
-const { setImmediate: nextTurn } = require('node:timers/promises');
 const { ignore } = require('../base/events');
+const { clearTimeout, nextTurn, setTimeout } = require('../base/timers');
 const { Body } = require('./body');
 
 /** @import { Exchange } from '../http/exchange' */

@@ -2,9 +2,9 @@
 
 const assert = require('node:assert/strict');
 const { randomUUID } = require('node:crypto');
-const { setTimeout: sleep } = require('node:timers/promises');
 const { dateIn } = require('../drivers/contract');
 const { BLANK_RESERVATION } = require('../base/format');
+const { sleep } = require('../base/timers');
 
 /** @import { AdapterInspection } from '../../index' */
 /** @import { Recovery, ReserveResult, ResultMetadata, Secret, OperableAdapter } from '../../index' */

@@ -1,8 +1,8 @@
 'use strict';
 
-const { clearTimeout, setTimeout } = require('node:timers');
 const { overdueAfter, timedOut, withDeadline } = require('../../base/deadline');
 const { ignore } = require('../../base/events');
+const { clearTimeout, setTimeout } = require('../../base/timers');
 const { noEffect } = require('../contract');
 const { DEFAULT_PATIENCE_MS } = require('../retry');
 const { SharedPool } = require('../sql/shared-pool');

@@ -1,9 +1,9 @@
 'use strict';
 
 const { performance } = require('node:perf_hooks');
-const { clearInterval, clearTimeout, setInterval, setTimeout } = require('node:timers');
 const { overdueAfter, withDeadline } = require('../../base/deadline');
 const { ignore } = require('../../base/events');
+const { clearInterval, clearTimeout, setInterval, setTimeout } = require('../../base/timers');
 const { newToken } = require('../contract');
 const { withoutCommand } = require('./client');
 const { SCRIPT, SCRIPT_SHA } = require('./script');

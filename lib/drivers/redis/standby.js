@@ -1,6 +1,6 @@
 'use strict';
 
-const { clearTimeout, setTimeout } = require('node:timers');
+const { clearTimeout, setTimeout } = require('../../base/timers');
 
 /** @import { Client, Duplicate } from './client' */
 

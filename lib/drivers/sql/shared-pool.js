@@ -1,9 +1,9 @@
 'use strict';
 
 const { performance } = require('node:perf_hooks');
-const { clearTimeout, setTimeout } = require('node:timers');
 const { doubled, overdueAfter } = require('../../base/deadline');
 const { ignore } = require('../../base/events');
+const { clearTimeout, setTimeout } = require('../../base/timers');
 const { noEffect } = require('../contract');
 const { Spare } = require('./spare');
 

@@ -1,8 +1,8 @@
 'use strict';
 
 const { performance } = require('node:perf_hooks');
-const { clearInterval, setInterval } = require('node:timers');
 const { ignore } = require('../../base/events');
+const { clearInterval, setInterval } = require('../../base/timers');
 
 /** @import { PoolView } from './shared-pool' */
 

@@ -2,8 +2,8 @@
 
 // Stores a web `Response`, and makes one of a replay.
 
-const { clearImmediate, setImmediate } = require('node:timers');
 const { ignore } = require('../../base/events');
+const { clearImmediate, setImmediate } = require('../../base/timers');
 const { headOf, isJsonType } = require('../../http/forms');
 const { applyHeaders } = require('../../http/header-changes');
 const { isBodiless } = require('../../http/saved-answer');

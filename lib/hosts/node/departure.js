@@ -1,7 +1,7 @@
 'use strict';
 
 const { performance } = require('node:perf_hooks');
-const { clearTimeout, setImmediate, setTimeout } = require('node:timers');
+const { clearTimeout, setImmediate, setTimeout } = require('../../base/timers');
 
 /** @import { IncomingMessage, ServerResponse } from 'node:http' */
 /** @import { Http2Stream } from 'node:http2' */
