@@ -45,7 +45,7 @@ describe('guard a route', () => {
   });
 
   test('a form that is submitted twice goes to one payment', async () => {
-    const headers = { ...ACME, 'Content-Type': 'application/x-www-form-urlencoded' };
+    const headers = { 'Content-Type': 'application/x-www-form-urlencoded' };
     const form = { path: '/checkout', key: null, body: 'formKey=f1&amount=42', headers };
     const [first, second] = await twice(await launchServer(['shop.mjs']), form);
     expect([first.status, second.status]).toEqual([303, 303]);
