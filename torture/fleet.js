@@ -5,6 +5,9 @@ const { Child } = require('../harness/child');
 const { Relay } = require('../harness/relay');
 
 const SEATS = ['a', 'b', 'c', 'd'];
+/** These are never killed, so that one process lives through every other fault, again and again. */
+const SURVIVORS = ['c', 'd'];
+const KILLS_PER_OTHER_FAULT = 3;
 
 /** One server's seat: its current process, and its own line to the store. */
 class Seat {
@@ -15,14 +18,15 @@ class Seat {
 
   constructor(name, settings, relay, onCrash) {
     Object.assign(this, { name, settings, relay, onCrash });
+    this.isSurvivor = SURVIVORS.includes(name);
   }
 
   async start() {
     const { place } = this.settings;
     const id = (this.id = `${this.name}${++this.#generation}`);
     const settings = { ...this.settings, id, place: { ...place, port: this.relay?.port } };
-    // A server is killed before optimised code would repay the CPU that compiling it takes.
-    const options = { env: process.env, execArgv: ['--no-opt'] };
+    // The rest are killed before optimised code would repay the CPU that compiling it takes.
+    const options = { env: process.env, execArgv: this.isSurvivor ? [] : ['--no-opt'] };
     const child = new Child(require.resolve('./server'), settings, options);
     child.exited.then(([code, signal]) => signal === 'SIGKILL' || this.onCrash(signal ?? code));
     this.child = child;
@@ -65,15 +69,15 @@ class Fleet {
   async harm(randomFor, isDone) {
     const { serverFaults, storeFaults } = this.#store;
     const diceFor = (name) => ({ leaseMs: this.leaseMs, random: randomFor(name) });
-    // The seats draw from one rota, so that even a short run meets every fault. Half are kills.
-    const others = Object.keys(serverFaults).filter((name) => name !== 'kills');
-    const rota = others.flatMap((name) => ['kills', name]);
+    // The seats draw from one rota, so that even a short run meets every fault.
+    const rota = Object.keys(serverFaults).filter((name) => name !== 'kills');
     let turn = 0;
 
     const harmSeat = async (seat) => {
       const dice = diceFor(seat.name);
-      while (await this.#calm(dice, 1, isDone)) {
-        const name = rota[turn++ % rota.length];
+      for (let at = 1; await this.#calm(dice, seat.isSurvivor ? 2 : 1, isDone); at++) {
+        const isKill = !seat.isSurvivor && at % (KILLS_PER_OTHER_FAULT + 1) !== 0;
+        const name = isKill ? 'kills' : rota[turn++ % rota.length];
         const [server, from] = [seat.id, Date.now()];
         const kind = await serverFaults[name](seat, dice, this);
         if (kind) this.outages.push({ kind, server, from, to: Date.now() });
