@@ -144,4 +144,6 @@ jobs:
       - run: |
           name=$(tar -xzOf oncekey.tgz package/package.json | jq -r '.name + "@" + .version')
           [ "$name" = "oncekey@${GITHUB_REF_NAME#v}" ] || { echo "The tag does not name $name"; exit 1; }
-          npm publish ./oncekey.tgz --access public
+          # npm refuses to make a prerelease the latest version.
+          case $GITHUB_REF_NAME in *-*) tag=next ;; *) tag=latest ;; esac
+          npm publish ./oncekey.tgz --access public --tag "$tag"
