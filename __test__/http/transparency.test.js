@@ -234,7 +234,8 @@ test.each(SETUPS)(
     ];
     const seen = [];
     const hideDate = (req, res, next) => {
-      Object.defineProperty(res, 'sendDate', { value: false, enumerable: false });
+      res.sendDate = false;
+      Object.defineProperty(res, 'sendDate', { enumerable: false });
       seen.push(propertiesOf(req, res));
       next();
     };

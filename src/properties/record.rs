@@ -57,7 +57,10 @@ fn check(text: &[u8], _edited: &[u8]) {
             let blank = Record::marker(Kind::Pending, "");
             let is_genuine = |record: &Record| Ok(*record == blank || records().contains(record));
             assert_ne!(SEALED.decode(ROW, &stored, is_genuine), Ok(false), "a forgery opened");
-            KEYED.decode(ROW, &stored, |record| Ok(check_opened(record)))
+            KEYED.decode(ROW, &stored, |record| {
+                check_opened(record);
+                Ok(())
+            })
         });
         assert!(matches!(opened, Ok(()) | Err(Error::Unreadable(_))), "{opened:?}");
     }
