@@ -6,16 +6,29 @@ const globals = require('globals');
 /** The folders of `lib/`. Each imports only from those after it. */
 const LAYERS = ['cli', 'testing', 'api', 'hosts', 'http', 'engine', 'drivers', 'base'];
 
+/** The folders whose code runs for each request. */
+const PER_REQUEST = ['api', 'hosts', 'http', 'engine'];
+
+const LONG_LIVED_METHOD = {
+  selector: 'AssignmentExpression[left.type="MemberExpression"] > :function.right',
+  message: 'This keeps its request from the young collector. Wrap it in shortLived().',
+};
+
 /** Refuses a `require` of the folders above `layer`, and of the package's entry points. */
 function importRule(layer, at) {
   // A selector's pattern cannot hold a slash, so that is \x2F.
   const above = [...LAYERS.slice(0, at), 'testing', 'index', 'lib'].join('|');
   const upwards = `/^(\\.\\.\\x2F)+((${above})(\\x2F|\\.js$|$)|\\.\\.$)/`;
-  const rule = {
+  return {
     selector: `CallExpression[callee.name="require"] > Literal[value=${upwards}]`,
     message: `Imports in lib/ point one way: ${LAYERS.join(' > ')}.`,
   };
-  return { files: [`lib/${layer}/**`], rules: { 'no-restricted-syntax': ['error', rule] } };
+}
+
+function configOf(layer, at) {
+  const refused = [importRule(layer, at)];
+  if (PER_REQUEST.includes(layer)) refused.push(LONG_LIVED_METHOD);
+  return { files: [`lib/${layer}/**`], rules: { 'no-restricted-syntax': ['error', ...refused] } };
 }
 
 module.exports = [
@@ -30,7 +43,7 @@ module.exports = [
     },
   },
   { files: ['**/*.js'], languageOptions: { sourceType: 'commonjs' } },
-  ...LAYERS.map(importRule),
+  ...LAYERS.map(configOf),
   {
     files: ['lib/**'],
     ignores: ['lib/base/timers.js'],

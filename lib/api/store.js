@@ -2,6 +2,7 @@
 
 const { IdempotencyInFlightError, misuse } = require('../base/errors');
 const { checkArgument, checkOptions, is, oneOf } = require('../base/options');
+const { shortLived } = require('../base/short-lived');
 const { MemoryDriver } = require('../drivers/memory/driver');
 const { Engine } = require('../engine/engine');
 const { TransactionalRun } = require('../engine/transaction');
@@ -99,7 +100,7 @@ function createIdempotencyStore(options = {}) {
 
     const starting = run.start();
     if (starting) await starting;
-    if (transactions) run.answerOf = (value) => results.answerOf(value, metadata);
+    if (transactions) run.answerOf = shortLived((value) => results.answerOf(value, metadata));
     let value;
     try {
       value = handler(run.context);

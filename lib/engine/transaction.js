@@ -3,6 +3,7 @@
 const { doubled, withDeadline } = require('../base/deadline');
 const { inFlight } = require('../base/errors');
 const { ignore } = require('../base/events');
+const { shortLived } = require('../base/short-lived');
 const { sleep } = require('../base/timers');
 const { endedByHandler } = require('./commit-errors');
 
@@ -44,7 +45,7 @@ class TransactionalRun {
     const run = this.#run;
     await run.start();
     const session = await this.#open();
-    run.onLeaseLost = () => void this.#cutOffOnceReplaced(session);
+    run.onLeaseLost = shortLived(() => void this.#cutOffOnceReplaced(session));
     if (run.hasLapsed) run.onLeaseLost();
     let value;
     try {

@@ -1,6 +1,7 @@
 'use strict';
 
 const { performance } = require('node:perf_hooks');
+const { shortLived } = require('../base/short-lived');
 const { clearTimeout, setTimeout } = require('../base/timers');
 
 /** @import { Finding } from '../../native/binding' */
@@ -33,10 +34,10 @@ class Waiter {
   sleep(ms) {
     return new Promise((resolve) => {
       const timer = setTimeout(resolve, Math.ceil(ms), true);
-      this.#interrupt = () => {
+      this.#interrupt = shortLived(() => {
         clearTimeout(timer);
         resolve(false);
-      };
+      });
     });
   }
 }

@@ -1,5 +1,6 @@
 'use strict';
 
+const { shortLived } = require('../base/short-lived');
 const { changedSince } = require('../http/header-changes');
 const { WEB_ROUTE } = require('./fetch/handler');
 const { decide, requestOf, watchSignal } = require('./fetch/request');
@@ -41,11 +42,11 @@ function describe(c) {
   const { raw, bodyCache } = c.req;
   const request = requestOf(raw);
   const { body } = request;
-  request.body = (maxBytes) => (raw.bodyUsed ? cachedBody(bodyCache) : body(maxBytes));
+  request.body = shortLived((maxBytes) => (raw.bodyUsed ? cachedBody(bodyCache) : body(maxBytes)));
   request.credentials = { user: c.get('user'), auth: c.get('jwtPayload') };
   request.subject = c;
   request.context = c.get('idempotency');
-  request.isOver = () => c.finalized || raw.signal.aborted;
+  request.isOver = shortLived(() => c.finalized || raw.signal.aborted);
   return request;
 }
 

@@ -5,6 +5,7 @@
 
 const { Readable } = require('node:stream');
 const { chunkOf } = require('../base/fingerprint');
+const { shortLived } = require('../base/short-lived');
 const { formOf, headOf } = require('../http/forms');
 const { applyHeaders, changedSince, snapshot } = require('../http/header-changes');
 const { PLAIN_ROUTE, isBodiless } = require('../http/saved-answer');
@@ -26,11 +27,11 @@ const { isStream, relayStream } = require('./streams');
 function describe(ctx) {
   const request = requestOf(ctx.req, ctx.res, ctx.request);
   const { body } = request;
-  request.body = (maxBytes) => {
+  request.body = shortLived((maxBytes) => {
     // A validator may have changed the parsed body, but not the text that the parser kept.
     const sent = ctx.req.readableEnded && chunkOf(Object(ctx.request).rawBody);
     return sent ? { sent: [sent], isKept: true } : body(maxBytes);
-  };
+  });
   request.credentials = Object(ctx.state);
   request.subject = ctx;
   request.context = ctx.state.idempotency;

@@ -5,6 +5,7 @@
 
 const { PassThrough, Readable } = require('node:stream');
 const { ignore } = require('../base/events');
+const { shortLived } = require('../base/short-lived');
 const { clearTimeout, nextTurn, setTimeout } = require('../base/timers');
 const { Body } = require('./body');
 
@@ -101,7 +102,7 @@ class Relay {
       if (Number(this.#output?.desiredSize) > 0) this.#passOn();
       if (exchange.isAnswered && this.#sizeAtDeparture !== undefined) return this.#stopReading();
       if (exchange.isAnswered && this.#ahead.length > 0) {
-        await new Promise((resolve) => (this.#onPull = () => resolve(undefined)));
+        await new Promise((resolve) => (this.#onPull = shortLived(() => resolve(undefined))));
       } else if (count % CHUNKS_PER_TURN === 0) await nextTurn();
     }
     await this.#settle(length === Infinity && !this.#mayHaveStopped());

@@ -3,6 +3,7 @@
 // What a route's response does to its key. A host says when the handler ends and when the response
 // is known, and holds the last bytes back until the key is settled.
 
+const { shortLived } = require('../base/short-lived');
 const { differenceOf, savedAnswerOf } = require('./saved-answer');
 
 /** @import { SavedResponse } from '../../index' */
@@ -53,14 +54,15 @@ class Exchange {
    * @param {() => Route} route
    */
   allowSaveIn(route) {
-    this.#run.answerOf = (value, options) =>
+    this.#run.answerOf = shortLived((value, options) =>
       savedAnswerOf(
         'saveIn',
         value,
         /** @type {SavedResponse} */ (options),
         route(),
         this.maxBodyBytes,
-      );
+      ),
+    );
   }
 
   /**

@@ -3,6 +3,7 @@
 const { overdueAfter, withDeadline } = require('../../base/deadline');
 const { storeUnavailable } = require('../../base/errors');
 const { ignore } = require('../../base/events');
+const { shortLived } = require('../../base/short-lived');
 const { DEFAULT_PATIENCE_MS } = require('../retry');
 const { isAlreadyEnded, savepointsOf, senderOf } = require('../sql/clients');
 const { rowLocked, saveOnceUnlocked } = require('../sql/locks');
@@ -48,7 +49,7 @@ class JoinedTransaction {
   constructor(tx, table) {
     const send = senderOf(tx, 'mysql2');
     this.#tx = tx;
-    this.#send = (/** @type {string} */ sql) => send(sql, []);
+    this.#send = shortLived((/** @type {string} */ sql) => send(sql, []));
     this.#table = table;
   }
 

@@ -1,12 +1,14 @@
 'use strict';
 
 const { misuse } = require('../../base/errors');
+const { createSlot } = require('../../base/short-lived');
 const { runHandler } = require('./handler');
 const { answerWith, hookSending, isAnswered } = require('./reply');
 const { BodyTap, requestOf } = require('./request');
 const { optInOf, routeOf } = require('./route');
 
 /** @import { FastifyInstance, FastifyReply, FastifyRequest } from 'fastify' */
+/** @import { Slot } from '../../base/short-lived' */
 /** @import { Decision, Guard } from '../../http/decision' */
 /** @import { Exchange } from '../../http/exchange' */
 /** @import { RouteRecord } from './route' */
@@ -18,10 +20,10 @@ const GUARD_OF = Symbol('oncekey.guardOf');
 const hookedApps = new WeakSet();
 /** @type {WeakMap<RouteRecord, Guard>} */
 const guards = new WeakMap();
-/** @type {WeakMap<FastifyRequest, BodyTap>} */
-const taps = new WeakMap();
-/** @type {WeakMap<FastifyRequest, Exchange>} */
-const exchanges = new WeakMap();
+/** @type {Slot<FastifyRequest, BodyTap>} */
+const taps = createSlot();
+/** @type {Slot<FastifyRequest, Exchange>} */
+const exchanges = createSlot();
 
 const isOptIn = (/** @type {unknown} */ it) => it !== undefined && it !== false && it !== null;
 
@@ -74,11 +76,12 @@ function arm(request, route) {
   const { handler } = route;
   hookSending(route);
   route.preHandler = [...(route.preHandler ?? []), preHandlerOf(guard)];
-  route.handler = (/** @type {FastifyRequest} */ own, /** @type {FastifyReply} */ reply) => {
+  const guarded = (/** @type {FastifyRequest} */ own, /** @type {FastifyReply} */ reply) => {
     const exchange = exchanges.get(own);
     const handle = (/** @type {FastifyReply} */ given) => handler.call(route, own, given);
     return exchange ? runHandler(handle, reply, exchange) : handle(reply);
   };
+  route.handler = guarded;
   guards.set(route, guard);
   return guard;
 }

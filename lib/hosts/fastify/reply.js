@@ -4,6 +4,7 @@
 // goes through the other hooks once, as the first response did.
 
 const { Readable } = require('node:stream');
+const { createSlot } = require('../../base/short-lived');
 const { formOf, headOf, isJsonType } = require('../../http/forms');
 const { applyHeaders, changedSince, snapshot } = require('../../http/header-changes');
 const { PLAIN_ROUTE, isBodiless } = require('../../http/saved-answer');
@@ -16,12 +17,13 @@ const { routeOf } = require('./route');
 
 /** @import { OutgoingHttpHeaders } from 'node:http' */
 /** @import { FastifyReply } from 'fastify' */
+/** @import { Slot } from '../../base/short-lived' */
 /** @import { HttpResponse } from '../../http/decision' */
 /** @import { Exchange } from '../../http/exchange' */
 /** @import { RouteRecord } from './route' */
 
-/** @type {WeakMap<FastifyReply, (payload: any) => unknown>} */
-const replacers = new WeakMap();
+/** @type {Slot<FastifyReply, (payload: any) => unknown>} */
+const replacers = createSlot();
 /** @type {WeakSet<FastifyReply>} Sent with no replacer. They may still be in an async hook. */
 const underWay = new WeakSet();
 
@@ -30,7 +32,7 @@ function onSend(_request, reply, payload, done) {
   const replace = replacers.get(reply);
   if (!replace) return void (underWay.add(reply), done());
   // If a later hook fails, the error's response comes by too.
-  replacers.delete(reply);
+  replacers.set(reply, undefined);
   const replaced = replace(payload);
   if (!(replaced instanceof Promise)) return void (reply.sent || done(null, replaced));
   // With no guard it would have left by now, and Fastify sends again a reply that has not.

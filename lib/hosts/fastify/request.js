@@ -1,5 +1,6 @@
 'use strict';
 
+const { shortLived } = require('../../base/short-lived');
 const { tooLarge } = require('../../http/problems');
 const { requestOf: nodeRequestOf } = require('../node/request');
 const { isAnswered } = require('./reply');
@@ -26,10 +27,10 @@ class BodyTap {
     this.#req = req;
     // A `data` listener would start the flow before the parser is there.
     const { emit } = req;
-    req.emit = (/** @type {any[]} */ ...args) => {
+    req.emit = shortLived((/** @type {any[]} */ ...args) => {
       if (this.#isOn && args[0] === 'data') this.#add(args[1]);
       return Reflect.apply(emit, req, args);
-    };
+    });
   }
 
   /** @param {Buffer | string} chunk */
@@ -58,8 +59,8 @@ class BodyTap {
 function requestOf(request, reply, tap) {
   const described = nodeRequestOf(request.raw, reply.raw, request);
   const { body, isOver } = described;
-  if (tap) described.body = (maxBytes) => tap.take() ?? body(maxBytes);
-  described.isOver = () => isAnswered(reply) || isOver();
+  if (tap) described.body = shortLived((maxBytes) => tap.take() ?? body(maxBytes));
+  described.isOver = shortLived(() => isAnswered(reply) || isOver());
   return described;
 }
 

@@ -4,14 +4,16 @@
 // handler's, so everyone else reads a clone.
 
 const { ignore } = require('../../base/events');
+const { createSlot } = require('../../base/short-lived');
 const { cutShort, tooLarge } = require('../../http/problems');
 
+/** @import { Slot } from '../../base/short-lived' */
 /** @import { FoundBody } from '../../http/body' */
 /** @import { Decision, Guard, HttpRequest } from '../../http/decision' */
 /** @import { Leaving } from '../streams' */
 
-/** @type {WeakMap<Request, Request[]>} Node cancels a body when a clone of it is collected. */
-const clones = new WeakMap();
+/** @type {Slot<Request, Request[]>} Node cancels a body when a clone of it is collected. */
+const clones = createSlot();
 
 /** @param {Request} request */
 function cloneOf(request) {

@@ -4,11 +4,13 @@ const { Inject, Injectable } = require('@nestjs/common');
 const { ReplaySubject, of } = require('rxjs');
 const { takeWhile } = require('rxjs/operators');
 const { ignore } = require('../../base/events');
+const { createSlot } = require('../../base/short-lived');
 const { andThen } = require('../../http/and-then');
 const { changedSince, snapshot } = require('../../http/header-changes');
 const { platformOf } = require('./platforms');
 
 /** @import { CallHandler, ExecutionContext } from '@nestjs/common' */
+/** @import { Slot } from '../../base/short-lived' */
 /** @import { Decision, HttpResponse } from '../../http/decision' */
 /** @import { Exchange } from '../../http/exchange' */
 /** @import { Route, Routes } from './routes' */
@@ -21,8 +23,8 @@ const { platformOf } = require('./platforms');
  * @property {number} running How many calls of the handler have not ended.
  */
 
-/** @type {WeakMap<object, Visit>} */
-const visits = new WeakMap();
+/** @type {Slot<object, Visit>} */
+const visits = createSlot();
 
 /** Nest prints this name when it cannot find the provider. */
 const ROUTES = 'IdempotencyModule.forRoot()';

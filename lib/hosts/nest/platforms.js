@@ -3,6 +3,7 @@
 // Nest's response is taken where its platform sends it, after every interceptor and filter. So a
 // replay takes the place of whatever Nest goes on to send.
 
+const { shortLived } = require('../../base/short-lived');
 const fastifyReply = require('../fastify/reply');
 const fastifyRequest = require('../fastify/request');
 const { respond } = require('../node/replay');
@@ -60,7 +61,7 @@ function divertWrites(res, answer) {
 
   function install() {
     for (const name of WRITERS)
-      Object(res)[name] = (/** @type {unknown[]} */ ...args) => divert(name, args);
+      Object(res)[name] = shortLived((/** @type {unknown[]} */ ...args) => divert(name, args));
   }
 
   install();
@@ -92,9 +93,8 @@ const FASTIFY = {
     if (!mayBeOwn) return;
     // A handler that returns its reply has ended, though its promise waits for the response.
     const { then } = reply;
-    reply.then = (/** @type {unknown[]} */ ...args) => (
-      exchange.onReturn(),
-      then.apply(reply, args)
+    reply.then = shortLived(
+      (/** @type {unknown[]} */ ...args) => (exchange.onReturn(), then.apply(reply, args)),
     );
   },
   answerWith(reply, answerOf) {

@@ -2,6 +2,7 @@
 
 const { isUint8Array } = require('node:util').types;
 const { failure } = require('../../base/errors');
+const { shortLived } = require('../../base/short-lived');
 const { bytesIn, callbackIn, isChunk } = require('../body');
 const { watchForEarlyEnd } = require('./early-end');
 const { applyWriteHead } = require('./head');
@@ -68,11 +69,13 @@ class Capture {
     // Each property that is added to an Express response costs some microseconds.
     /** @type {Record<string, Function>} */
     const { writeHead, flushHeaders, write, end, sendFile } = /** @type {any} */ (res);
-    this.#ownWriteHead = (/** @type {any[]} */ ...args) => this.#writeHead(writeHead, args);
+    this.#ownWriteHead = shortLived((/** @type {any[]} */ ...args) =>
+      this.#writeHead(writeHead, args),
+    );
     res.writeHead = this.#ownWriteHead;
-    res.flushHeaders = () => this.#flushHeaders(flushHeaders);
-    res.write = (/** @type {any[]} */ ...args) => this.#write(write, args);
-    res.end = this.#ownEnd = (/** @type {any[]} */ ...args) => this.#end(end, args);
+    res.flushHeaders = shortLived(() => this.#flushHeaders(flushHeaders));
+    res.write = shortLived((/** @type {any[]} */ ...args) => this.#write(write, args));
+    res.end = this.#ownEnd = shortLived((/** @type {any[]} */ ...args) => this.#end(end, args));
     // A handler can hear `aborted` before `close`.
     req.on('aborted', () => this.#watchEnd());
     res.on('close', () => {
@@ -81,10 +84,10 @@ class Capture {
     });
     res.on('pipe', () => recording.stream());
     if (sendFile) {
-      Object(res).sendFile = (/** @type {any[]} */ ...args) => {
+      Object(res).sendFile = shortLived((/** @type {any[]} */ ...args) => {
         recording.streamFile();
         return sendFile.apply(res, args);
-      };
+      });
     }
   }
 

@@ -1,5 +1,6 @@
 'use strict';
 
+const { shortLived } = require('../../base/short-lived');
 const { isChunk } = require('../body');
 
 /** @import { ServerResponse } from 'node:http' */
@@ -16,15 +17,15 @@ const hasBytes = (/** @type {any} */ chunk) => isChunk(chunk) && chunk.length > 
 function watchForEarlyEnd(res, onEarlyEnd) {
   const { write, end } = res;
   let isKnown = false;
-  res.write = (/** @type {any[]} */ ...args) => {
+  res.write = shortLived((/** @type {any[]} */ ...args) => {
     isKnown ||= hasBytes(args[0]);
     return Reflect.apply(write, res, args);
-  };
-  res.end = (/** @type {any[]} */ ...args) => {
+  });
+  res.end = shortLived((/** @type {any[]} */ ...args) => {
     if (!isKnown && !hasBytes(args[0])) onEarlyEnd();
     isKnown = true;
     return Reflect.apply(end, res, args);
-  };
+  });
 }
 
 module.exports = { watchForEarlyEnd };

@@ -5,10 +5,12 @@
 // response that has ended, as it would with no guard, and whose client is slow to read.
 
 const { Socket } = require('node:net');
+const { createSlot, shortLived } = require('../../base/short-lived');
 const { http2StreamOf } = require('./departure');
 
 /** @import { IncomingMessage, ServerResponse } from 'node:http' */
 /** @import { Http2Stream } from 'node:http2' */
+/** @import { Slot } from '../../base/short-lived' */
 
 /** How long a socket that is due to be destroyed waits for a client that has stopped reading. */
 const STALL_MS = 5000;
@@ -82,20 +84,20 @@ class SocketHold extends Hold {
     super();
     this.#socket = socket;
     const { destroy, end, uncork } = socket;
-    socket.uncork = () => void (this.isOn || uncork.call(socket));
+    socket.uncork = shortLived(() => void (this.isOn || uncork.call(socket)));
     // To an HTTP/1.0 client, the end of the connection is the end of the answer.
-    socket.end = (/** @type {any[]} */ ...args) => {
+    socket.end = shortLived((/** @type {any[]} */ ...args) => {
       if (!this.isOn) return Reflect.apply(end, socket, args);
       this.calls.push(() => Reflect.apply(end, socket, args));
       return socket;
-    };
+    });
     // Express destroys the socket if a handler throws after it has answered, and so does
     // `server.close()` once the response has ended. Both trust that the answer has left.
-    socket.destroy = (...args) => {
+    socket.destroy = shortLived((...args) => {
       if (!this.isOn || args[0]) return destroy.apply(socket, args);
       this.calls.push(() => socket.setTimeout(STALL_MS, () => socket.destroy()).destroySoon());
       return socket;
-    };
+    });
   }
 
   /** @override */
@@ -251,8 +253,8 @@ class CallHold extends Hold {
   }
 }
 
-/** @type {WeakMap<object, Hold>} */
-const holds = new WeakMap();
+/** @type {Slot<object, Hold>} */
+const holds = createSlot();
 
 /**
  * Begins to hold back a response's output. Call `end` on the result.

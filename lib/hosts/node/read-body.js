@@ -1,5 +1,6 @@
 'use strict';
 
+const { shortLived } = require('../../base/short-lived');
 const { cutShort, tooLarge } = require('../../http/problems');
 const { http2StreamOf } = require('./departure');
 
@@ -18,7 +19,7 @@ function askForBody(req, res) {
     http2StreamOf(req)?.sentInfoHeaders?.some((headers) => headers[':status'] === 100);
   if (hasAsked || res.headersSent) return;
   res.writeContinue();
-  res.writeContinue = (callback) => void (callback && process.nextTick(callback));
+  res.writeContinue = shortLived((callback) => void (callback && process.nextTick(callback)));
 }
 
 /**
@@ -38,7 +39,9 @@ function keepReadable(req) {
   }
   const get = () => isWaiting() || Reflect.get(Object.getPrototypeOf(socket), 'readable', socket);
   Object.defineProperty(socket, 'readable', { get, configurable: true });
-  req.destroy = (error) => (isWaiting() && !socket.writable ? req : destroy.call(req, error));
+  req.destroy = shortLived((error) =>
+    isWaiting() && !socket.writable ? req : destroy.call(req, error),
+  );
 }
 
 /**

@@ -1,5 +1,6 @@
 'use strict';
 
+const { shortLived } = require('../../base/short-lived');
 const { applyHeaders } = require('../../http/header-changes');
 
 /** @import { ServerResponse } from 'node:http' */
@@ -30,10 +31,10 @@ function sendResponse(res, response) {
  */
 function protectFileName(res) {
   const { writeHead } = res;
-  res.writeHead = (/** @type {any[]} */ ...args) => {
+  res.writeHead = shortLived((/** @type {any[]} */ ...args) => {
     Object(res)._contentLength = null;
     return Reflect.apply(writeHead, res, args);
-  };
+  });
 }
 
 /**
