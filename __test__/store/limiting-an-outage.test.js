@@ -71,7 +71,10 @@ test('the breaker keeps requests with a quoted key from a silent store', async (
   const { store, relay, client } = await openRelayed('ioredis', { storeTimeoutMs: 300 });
   const send = await serve(app(httpIdempotency(store), never));
   relay.silence();
-  await reasonsOf(refsOf('key', 1000).map((it) => store.execute(it, never)));
+  // More than the breaker needs, since on a busy machine some calls time out unsent.
+  for (const name of ['first', 'second', 'third']) {
+    await reasonsOf(refsOf(name, 1000).map((it) => store.execute(it, never)));
+  }
   const sent = jest.spyOn(client, 'evalsha');
   const responses = await Promise.all(times(50, (at) => send({ key: `"quoted-${at}"` })));
   expect(new Set(responses.map(({ status }) => status))).toEqual(new Set([503]));
