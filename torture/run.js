@@ -9,6 +9,7 @@ const { lastRelease } = require('../harness/last-release');
 const { check } = require('./check');
 const { Clients } = require('./clients');
 const { Fleet } = require('./fleet');
+const { readLedger } = require('./ledger');
 const { MIXED_STORES, OPEN_STORE, forMixedFleet } = require('./stores');
 
 const DEFAULTS = {
@@ -26,13 +27,6 @@ function randomStream(seed, name) {
   let drawn = 0;
   return () => parseInt(hash('md5', `${seed} ${name} ${drawn++}`).slice(0, 8), 16) / 2 ** 32;
 }
-
-const readLedger = (file) =>
-  fs
-    .readFileSync(file, 'utf8')
-    .split('\n')
-    .filter(Boolean)
-    .map((line) => JSON.parse(line));
 
 async function runOn(store, ledger, settings) {
   const { seed, requests, kills, maxMinutes, customers, leaseMs, isUnfenced, oldLibrary } =
@@ -96,13 +90,15 @@ async function runOn(store, ledger, settings) {
 async function torture(settings) {
   const oldLibrary = settings.isMixed ? lastRelease() : undefined;
   const directory = fs.mkdtempSync(path.join(os.tmpdir(), 'oncekey-torture-'));
+  const ledger = path.join(directory, 'ledger');
+  fs.mkdirSync(ledger);
   const store = await OPEN_STORE[settings.store](directory);
   try {
-    return await runOn(
-      settings.isMixed ? forMixedFleet(store) : store,
-      path.join(directory, 'ledger'),
-      { ...DEFAULTS, ...settings, oldLibrary },
-    );
+    return await runOn(settings.isMixed ? forMixedFleet(store) : store, ledger, {
+      ...DEFAULTS,
+      ...settings,
+      oldLibrary,
+    });
   } finally {
     await store.close();
     fs.rmSync(directory, { recursive: true });

@@ -2,19 +2,18 @@
 
 // One server of the fleet. Its side effects are lines in a ledger, which no store can undo.
 
-const fs = require('node:fs');
 const http = require('node:http');
 const { setTimeout: sleep } = require('node:timers/promises');
 const { openPlace } = require('../harness/backends');
 const { childSettings } = require('../harness/child');
+const { openLedger } = require('./ledger');
 
 const { place, ledger, leaseMs, id, isUnfenced } = childSettings();
 const { IdempotencyError, createIdempotencyStore, httpIdempotency } = require(
   place.library ?? '..',
 );
 
-const ledgerFile = fs.openSync(ledger, 'a');
-const note = (entry) => fs.writeSync(ledgerFile, `${JSON.stringify(entry)}\n`);
+const note = openLedger(ledger, id);
 
 let runs = 0;
 
