@@ -44,18 +44,18 @@ const RULES = {
 };
 
 /** What happened to the servers of a key's runs at about that time, to help find the cause. */
-function surroundings(runs, { outages, ledger, leaseMs }) {
+function surroundings(runs, { outages, strains, ledger, leaseMs }) {
   const stalls = ledger
     .filter((entry) => entry.stalled)
     .map(({ stalled, from, to }) => ({ kind: 'stall', server: stalled, from, to }));
   const isNear = (it) => it.to >= runs[0].at - leaseMs && it.from <= runs.at(-1).at;
-  return [...outages, ...stalls].filter(
+  return [...outages, ...strains, ...stalls].filter(
     (it) => runs.some((run) => concerns(it, run)) && isNear(it),
   );
 }
 
 /** Holds what the clients saw against the ledger, the orders table and the outages. */
-function check({ keys, ledger, orders, outages, leaseMs }) {
+function check({ keys, ledger, orders, outages, strains = [], leaseMs }) {
   const runsOf = groupByKey(ledger.filter((entry) => entry.ran).sort((a, b) => a.at - b.at));
   const rowsOf = groupByKey(orders);
   const lost = new Set(ledger.map((entry) => entry.lostLease).filter(Boolean));
@@ -77,7 +77,7 @@ function check({ keys, ledger, orders, outages, leaseMs }) {
     const history = { key, mode, final, runs, rows, acknowledged };
     for (const [rule, isBrokenBy] of Object.entries(RULES)) {
       if (!isBrokenBy({ ...history, isReported, outages, leaseMs })) continue;
-      const around = surroundings(runs, { outages, ledger, leaseMs });
+      const around = surroundings(runs, { outages, strains, ledger, leaseMs });
       violations.push({ rule, ...history, around });
     }
     figures.secondRuns += Math.max(0, runs.length - 1);

@@ -42,6 +42,8 @@ class Fleet {
   faults = {};
   /** @type {import('./excuses').Outage[]} */
   outages = [];
+  /** Faults that are no outage. They excuse nothing, but help to explain a violation. */
+  strains = [];
   crashes = [];
   seats = [];
   #store;
@@ -81,6 +83,7 @@ class Fleet {
         const [server, from] = [seat.id, Date.now()];
         const kind = await serverFaults[name](seat, dice, this);
         if (kind) this.outages.push({ kind, server, from, to: Date.now() });
+        else this.strains.push({ kind: name, server, from, to: Date.now() });
         this.faults[name]++;
       }
     };

@@ -62,6 +62,7 @@ async function runOn(store, ledger, settings) {
       ledger: readLedger(ledger),
       orders: await store.orders(),
       outages: fleet.outages,
+      strains: fleet.strains,
       leaseMs,
     });
     violations.push(
