@@ -46,6 +46,7 @@ module.exports = {
   isConflict,
   isDenied,
   isFromServer,
+  isInterrupted,
   isReadOnly,
   isRejection,
   isRowFault,

@@ -2,7 +2,7 @@
 
 const { failure } = require('../../base/errors');
 const { ignore } = require('../../base/events');
-const { isFromServer } = require('./errors');
+const { isFromServer, isInterrupted } = require('./errors');
 
 /** @import { PoolView } from '../sql/shared-pool' */
 
@@ -78,7 +78,10 @@ class Mysql2PoolView {
     );
   }
 
-  isRefusal = isFromServer;
+  /** @param {unknown} error */
+  isRefusal(error) {
+    return isFromServer(error) && !isInterrupted(error);
+  }
 }
 
 module.exports = { Mysql2PoolView, corePoolOf };

@@ -18,6 +18,9 @@ const isRowFault = hasState(/^(?!08|25|28|3D|3F|42P01|42703|53|57|58)/);
 /** The value's encoding or size, which no retry changes. */
 const isValueRefused = hasState(/^(22021|22P05|54000)$/);
 
+/** The server is stopping, starting or recovering. */
+const isRestarting = hasState(/^57P0[123]$/);
+
 const isSerializationFailure = hasState(/^40001$/);
 /** Only an insert has a limit on its wait for a lock. */
 const isBeingInserted = hasState(/^55P03$/);
@@ -34,6 +37,7 @@ module.exports = {
   isCancelled,
   isConflict,
   isRejection,
+  isRestarting,
   isRowFault,
   isSerializationFailure,
   isStatementError,

@@ -1,6 +1,7 @@
 'use strict';
 
 const { doubled } = require('../../base/deadline');
+const { isRestarting } = require('./errors');
 
 /** @import { PoolView } from '../sql/shared-pool' */
 
@@ -83,7 +84,7 @@ class PgPoolView {
 
   /** @param {unknown} error Only Postgres or a pooler gives a severity. */
   isRefusal(error) {
-    return Boolean(Object(error).severity);
+    return Boolean(Object(error).severity) && !isRestarting(error);
   }
 
   /**

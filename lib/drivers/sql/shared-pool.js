@@ -19,7 +19,8 @@ const { Spare } = require('./spare');
  * @property {(timeoutMs?: number) => Promise<any>} connect By the pool's own queue.
  * @property {() => Promise<any>} connectBeyond Opens one more than its size allows.
  * @property {(client: any, isBroken: boolean) => void} release
- * @property {(error: unknown) => boolean} isRefusal Whether the server turned a connection away.
+ * @property {(error: unknown) => boolean} isRefusal Whether the server is up, and turned a
+ *   connection away.
  */
 
 /** @typedef {{ client: any, release: (isBroken: boolean) => void }} Checkout */

@@ -8,7 +8,10 @@ const { clearInterval, setInterval } = require('../../base/timers');
 
 const IDLE_MS = 1000;
 const CHECK_MS = 50;
-/** An attempt may hang for as long as the network is away, so a new one does not wait for it. */
+/**
+ * After a refusal, and after an attempt that has not ended: one may hang for as long as the network
+ * is away, so a new one does not wait for it.
+ */
 const ATTEMPT_PAUSE_MS = 1000;
 
 /**
@@ -46,13 +49,14 @@ class Spare {
   async open() {
     const pool = this.#pool;
     if (this.#client || pool.idle > 0 || performance.now() < this.#nextAttemptAt) return;
-    this.#nextAttemptAt = performance.now() + ATTEMPT_PAUSE_MS;
+    const pauseEndsAt = (this.#nextAttemptAt = performance.now() + ATTEMPT_PAUSE_MS);
     try {
       this.#adopt(await pool.connectBeyond());
       this.#nextAttemptAt = 0;
     } catch (error) {
-      // A failing network is no reason to queue.
+      // An outage is no reason to queue or to pause. It may end at once, with a lease to renew.
       if (pool.isRefusal(error)) this.#refusedUntil = performance.now() + ATTEMPT_PAUSE_MS;
+      else if (this.#nextAttemptAt === pauseEndsAt) this.#nextAttemptAt = 0;
     }
     this.#onChange();
   }
