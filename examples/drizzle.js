@@ -24,10 +24,20 @@ const add = (tx, id, amount) =>
     .set({ balance: sql`${accounts.balance} + ${amount}` })
     .where(eq(accounts.id, id));
 
+/** `db.transaction` would never give back a connection whose BEGIN failed. */
+async function transaction(work) {
+  const client = await pool.connect();
+  try {
+    return await drizzle(client).transaction(work);
+  } finally {
+    client.release();
+  }
+}
+
 function handle(job) {
   const { from, to, amount } = job.data;
   return store.execute({ key: job.id, fingerprint: job.data }, ({ saveIn }) =>
-    db.transaction(async (tx) => {
+    transaction(async (tx) => {
       await add(tx, from, -amount);
       await add(tx, to, amount);
       const [transfer] = await tx.insert(transfers).values({ amount }).returning();

@@ -138,6 +138,21 @@ const ORMS = {
     };
   },
 
+  /** Drizzle on a pg Pool never gives back a connection whose BEGIN failed. This form does. */
+  'pg client in drizzle'(place, max) {
+    const { drizzle } = require('drizzle-orm/node-postgres');
+    const onPool = ORMS.drizzle(place, max);
+    async function transaction(work, isolationLevel) {
+      const client = await onPool.db.$client.connect();
+      try {
+        return await drizzle(client).transaction(work, isolationLevel && { isolationLevel });
+      } finally {
+        client.release();
+      }
+    }
+    return { ...onPool, transaction };
+  },
+
   knex(place, max) {
     const db = require('knex')({
       client: isMysql(place) ? 'mysql2' : 'pg',

@@ -71,7 +71,7 @@ async function moneyRoutes(store, { port, name: schema }, send) {
   // The guard warns of the failures that are passed off as success.
   process.removeAllListeners('warning');
   const prisma = await openOrm('prisma', { port }, POOL_SIZE, schema);
-  const drizzle = await openOrm('drizzle', { port }, POOL_SIZE);
+  const drizzle = await openOrm('pg client in drizzle', { port }, POOL_SIZE);
   const [guard, writeWithDrizzle] = [httpIdempotency(store), drizzleWriter(schema)];
   return {
     '/prisma': (job, req, res) =>
