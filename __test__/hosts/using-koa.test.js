@@ -1,8 +1,11 @@
 'use strict';
 
+const fs = require('node:fs');
+const path = require('node:path');
 const { bodyParser } = require('@koa/bodyparser');
 const Koa = require('koa');
 const { idempotency } = require('../../koa');
+const { tempDir } = require('../support');
 const { SPEEDS, outcomes, serve } = require('../support/http');
 
 describe.each(SPEEDS)('with %s', (_speed, createStore) => {
@@ -33,6 +36,20 @@ describe.each(SPEEDS)('with %s', (_speed, createStore) => {
     const post = await listen(guard(), handler);
     const answer = { status: 201, text };
     expect([await post(), await post()]).toMatchObject([answer, { ...answer, isReplay: true }]);
+  });
+
+  test('a Blob that cannot be read does not run again, and leaves no key in flight', async () => {
+    jest.spyOn(console, 'error').mockImplementation(() => {});
+    const file = path.join(tempDir(), 'receipt');
+    const handler = jest.fn(async (ctx) => {
+      fs.writeFileSync(file, 'paid');
+      ctx.body = await fs.openAsBlob(file);
+      fs.rmSync(file);
+    });
+    const post = await listen(guard(), handler);
+    // Koa cannot send it either, so the first client gets an error or a broken connection.
+    await post().catch(() => {});
+    expect([(await post()).status, handler.mock.calls.length]).toEqual([410, 1]);
   });
 
   test('an answer that only outer middleware makes is replayed', async () => {

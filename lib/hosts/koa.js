@@ -78,7 +78,8 @@ function replay(ctx, response) {
 }
 
 /**
- * What Koa will send, unless that is a stream. It is undefined for a value that is not JSON.
+ * What Koa will send, unless that is a stream. It is undefined for a value that is not JSON, and
+ * for a Blob that cannot be read.
  * @param {Context} ctx
  * @param {number} limit
  * @returns {Promise<[body: Uint8Array | string | undefined, form?: Form]>}
@@ -88,10 +89,10 @@ async function contentOf({ body, status, message, req }, limit) {
   if (body === undefined) return [(req.httpVersionMajor < 2 && message) || String(status), 'none'];
   if (typeof body === 'string') return [body, 'text'];
   if (Buffer.isBuffer(body)) return [body, 'bytes'];
-  if (body instanceof Blob) {
-    return [body.size > limit ? undefined : Buffer.from(await body.arrayBuffer()), 'bytes'];
-  }
   try {
+    if (body instanceof Blob) {
+      return [body.size > limit ? undefined : Buffer.from(await body.arrayBuffer()), 'bytes'];
+    }
     return [JSON.stringify(body)];
   } catch {
     return [undefined];
