@@ -6,7 +6,8 @@ const fs = require('node:fs');
 const path = require('node:path');
 const { postgresEnv } = require('../harness/servers');
 const { HANDLES } = require('./support');
-const { ROOT, node } = require('./support/commands');
+const { ROOT, node, outcomeOf } = require('./support/commands');
+const { relayTo } = require('./support/remote');
 
 const OUTPUTS = {
   'demo.js':
@@ -26,6 +27,16 @@ const examples = fs.readdirSync(path.join(ROOT, 'examples')).filter((it) => !it.
 test.each(examples)('%s prints what it should, and ends', async (name) => {
   const output = await node([`examples/${name}`], { env: postgresEnv() });
   expect(output).toMatch(OUTPUTS[name]);
+});
+
+test('in drizzle.js, a connection that breaks at BEGIN fails the job, and is no uncaught event', async () => {
+  const env = postgresEnv();
+  const relay = await relayTo(env.PGPORT);
+  relay.cutOn(/begin/, 'request');
+  const options = { env: { ...env, PGPORT: relay.port } };
+  const { stderr } = await outcomeOf(process.execPath, ['examples/drizzle.js'], options);
+  expect(stderr).not.toContain("Unhandled 'error' event");
+  expect(stderr).toContain('Failed query: begin');
 });
 
 test("the README's code pays once", async () => {

@@ -14,6 +14,8 @@ const transfers = pgSchema(schema).table('transfers', { id: serial(), amount: in
 
 // One pool serves both. PGHOST and the like name its database.
 const pool = new Pool();
+// A connection that breaks while it is out of the pool would end the process. Its query fails anyway.
+pool.on('connect', (client) => client.on('error', () => {}));
 const db = drizzle(pool);
 const table = `${schema}.idempotency_keys`;
 const store = createIdempotencyStore({ adapter: new PostgresAdapter(pool, { table }) });
