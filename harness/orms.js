@@ -236,4 +236,8 @@ const ormsOn = (kind) =>
     isMysql({ kind }) ? !/^(pg|postgres)/.test(name) : name !== 'mysql2',
   );
 
-module.exports = { ormsOn, openOrm, requireEsm };
+/** A `[name, kind]` for each client on each of these kinds of place. */
+const ormsWithKinds = (...kinds) =>
+  kinds.flatMap((kind) => ormsOn(kind).map((name) => [name, kind]));
+
+module.exports = { openOrm, ormsWithKinds, requireEsm };

@@ -4,7 +4,7 @@
 
 const express = require('express');
 const { httpIdempotency } = require('../..');
-const { ormsOn } = require('../../harness/orms');
+const { ormsWithKinds } = require('../../harness/orms');
 const { never, open, refused, sleep, until } = require('../support');
 const { openBank, ref, safeGate } = require('../support/bank');
 const { app, serve } = require('../support/http');
@@ -12,7 +12,7 @@ const { app, serve } = require('../support/http');
 const swallow = (promise) => promise.catch(() => 'swallowed');
 const fail = () => Promise.reject(new Error('declined'));
 
-const SETUPS = ['postgres', 'mysql'].flatMap((kind) => ormsOn(kind).map((name) => [name, kind]));
+const SETUPS = ormsWithKinds('postgres', 'mysql');
 
 /** Has the server end the connection of `tx`, and waits until it has gone. */
 async function kill({ place, table, run, select }, tx) {

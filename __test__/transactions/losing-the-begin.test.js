@@ -2,10 +2,10 @@
 
 // A client's connection breaks as it begins the handler's transaction.
 
-const { ormsOn, openOrm } = require('../../harness/orms');
-const { Relay } = require('../../harness/relay');
+const { openOrm, ormsWithKinds } = require('../../harness/orms');
 const { defer, never, refused, untilState } = require('../support');
 const { openBank, ref } = require('../support/bank');
+const { relayTo } = require('../support/remote');
 
 const POOL_SIZE = 2;
 
@@ -13,8 +13,7 @@ const POOL_SIZE = 2;
 async function afterLostBegins(name, kind, options) {
   jest.spyOn(console, 'warn').mockImplementation(() => {});
   const it = await openBank(name, kind, options);
-  const relay = await Relay.to(it.place.port);
-  defer(() => relay.close());
+  const relay = await relayTo(it.place.port);
   const orm = await openOrm(name, { ...it.place, port: relay.port }, POOL_SIZE);
   const transfer = ({ saveIn }) =>
     orm.transaction(async (tx) => {
@@ -30,9 +29,9 @@ async function afterLostBegins(name, kind, options) {
   return { it, orm, transfer };
 }
 
-const SOUND = ['postgres', 'mysql']
-  .flatMap((kind) => ormsOn(kind).map((name) => [name, kind]))
-  .filter(([name, kind]) => !(name === 'drizzle' && kind === 'postgres'));
+const SOUND = ormsWithKinds('postgres', 'mysql').filter(
+  ([name, kind]) => !(name === 'drizzle' && kind === 'postgres'),
+);
 
 test.each(SOUND)('%s on %s frees the key each time, and then commits once', async (name, kind) => {
   const { it, orm, transfer } = await afterLostBegins(name, kind);

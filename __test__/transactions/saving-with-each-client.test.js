@@ -4,15 +4,13 @@
 
 const express = require('express');
 const { httpIdempotency } = require('../..');
-const { ormsOn } = require('../../harness/orms');
+const { ormsWithKinds } = require('../../harness/orms');
 const { SECRET, never, open, refused, sleep, times, until, warnings } = require('../support');
 const { openBank, ref, safeGate } = require('../support/bank');
 const { app, serve } = require('../support/http');
 const { relayTo, untilRenewedPastLease } = require('../support/remote');
 
-const SETUPS = ['postgres', 'pgbouncer', 'mysql'].flatMap((kind) =>
-  ormsOn(kind).map((name) => [name, kind]),
-);
+const SETUPS = ormsWithKinds('postgres', 'pgbouncer', 'mysql');
 const SHORT_LEASE = { inFlightTtlMs: 50 };
 
 const swallow = (promise) => promise.catch(() => 'swallowed');
