@@ -1,31 +1,38 @@
 'use strict';
 
-// A built copy of the last release, for upgrade tests and benchmarks. The tarball is `git archive`
-// of its package source, since a checkout may have no history.
+// A copy of the last release, built from git history, for upgrade tests and benchmarks.
 
 const { execFileSync } = require('node:child_process');
 const fs = require('node:fs');
 const path = require('node:path');
 const { ROOT, TARGET, buildAddon } = require('../scripts/addon');
 
-const COMMIT = '8fb2cd3';
+const COMMIT = '982ab89';
 
 function edit(file, change) {
   fs.writeFileSync(file, change(fs.readFileSync(file, 'utf8')));
 }
 
+function archive() {
+  try {
+    return execFileSync('git', ['archive', COMMIT], { cwd: ROOT, maxBuffer: Infinity });
+  } catch (cause) {
+    throw new Error(
+      `Upgrades CANNOT BE TESTED: this checkout lacks the last release, commit ${COMMIT}. ` +
+        'Run "git fetch --unshallow", or name a built copy in ONCEKEY_LAST_RELEASE.',
+      { cause },
+    );
+  }
+}
+
 function unpack(directory) {
-  execFileSync('tar', ['-xzf', path.join(__dirname, `release-${COMMIT}.tar.gz`), '-C', directory]);
+  execFileSync('tar', ['-x', '-C', directory, '--exclude=__test__'], { input: archive() });
   // Under one name, cargo would take either crate's output for the other's.
   for (const file of ['Cargo.toml', 'Cargo.lock']) {
     edit(path.join(directory, file), (text) =>
       text.replace('name = "oncekey"', `name = "oncekey-${COMMIT}"`),
     );
   }
-  // Compiled dependencies are shared only between equal profiles.
-  const sections = fs.readFileSync(path.join(ROOT, 'Cargo.toml'), 'utf8').split(/^(?=\[)/m);
-  const dev = sections.filter((section) => section.startsWith('[profile.dev'));
-  edit(path.join(directory, 'Cargo.toml'), (text) => [text, ...dev].join('\n'));
 }
 
 /**

@@ -19,6 +19,8 @@ jobs:
         node: [20, 22, 24]
     steps:
       - uses: actions/checkout@v5
+        with:
+          fetch-depth: 0 # The upgrade tests build the last release from history.
       - uses: actions/setup-node@v5
         with:
           node-version: ${{ matrix.node }}
