@@ -43,7 +43,7 @@ function describe(c) {
   const request = requestOf(raw);
   const { body } = request;
   request.body = shortLived((maxBytes) => (raw.bodyUsed ? cachedBody(bodyCache) : body(maxBytes)));
-  request.credentials = { user: c.get('user'), auth: c.get('jwtPayload') };
+  request.holders = shortLived(() => [{ user: c.get('user'), auth: c.get('jwtPayload') }, c.var]);
   request.subject = c;
   request.context = c.get('idempotency');
   request.isOver = shortLived(() => c.finalized || raw.signal.aborted);

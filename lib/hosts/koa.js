@@ -32,7 +32,7 @@ function describe(ctx) {
     const sent = ctx.req.readableEnded && chunkOf(Object(ctx.request).rawBody);
     return sent ? { sent: [sent], isKept: true } : body(maxBytes);
   });
-  request.credentials = Object(ctx.state);
+  request.holders = shortLived(() => [ctx.state, ctx, ctx.request, ctx.req]);
   request.subject = ctx;
   request.context = ctx.state.idempotency;
   return request;

@@ -12,16 +12,17 @@ const { describe } = require('../base/describe');
  */
 
 /** @param {HttpRequest} request */
-function hasCredentials({ credentials, header }) {
-  const { user, auth, apiKey } = credentials;
+function hasCredentials({ holders, header }) {
+  const { user, auth, apiKey } = /** @type {Credentials} */ (holders()[0]);
   return Boolean(user || auth || apiKey || header('authorization') || header('x-api-key'));
 }
 
 /**
  * The caller's id as text, or '' if there is none. `42` and `'42'` are one caller.
- * @param {Credentials} credentials
+ * @param {HttpRequest} request
  */
-function callerOf({ user, auth, apiKey }) {
+function callerOf({ holders }) {
+  const { user, auth, apiKey } = /** @type {Credentials} */ (holders()[0]);
   if (!user && !auth && !apiKey) return '';
   const ids = [user?.id, user?.sub, user?.userId, auth?.sub, auth?.payload?.sub, apiKey?.ownerId];
   const id = ids.find((it) => (it ?? '') !== '' && typeof it !== 'function');

@@ -19,7 +19,6 @@ const { overruledOptions } = require('./settings');
 /** @import { Trace } from '../base/tracing' */
 /** @import { Engine, Outcome, Request as Attempt } from '../engine/engine' */
 /** @import { FoundBody } from './body' */
-/** @import { Credentials } from './caller' */
 /** @import { Settings } from './settings' */
 
 /**
@@ -33,7 +32,8 @@ const { overruledOptions } = require('./settings');
  *   to `maxBytes` that no parser has, and reads nothing if that is undefined.
  * @property {(given: unknown) => FoundBody} [bodyGiven] The body that a result of
  *   `bodyFingerprint` stands for, if that can be more than the result itself.
- * @property {Credentials} credentials
+ * @property {() => object[]} holders The objects on which authentication may have left the caller.
+ * @property {() => string} host As the client named it, perhaps with a port.
  * @property {unknown} subject What the functions among the options are called with.
  * @property {unknown} context The `context` of an earlier guard's decision, if there was one.
  * @property {() => boolean} isOver Whether the client has left, or someone else has answered.
@@ -221,7 +221,7 @@ class Guard {
         'Pass a "scope" function that gives the user, or "scope: false" if that is meant.';
       this.warnOnce('IDEMPOTENCY_SCOPE_MISSING', message);
     }
-    return callerOf(request.credentials);
+    return callerOf(request);
   }
 
   /** @param {Settings} earlier Those of the guard that already holds this request's key. */
