@@ -1,5 +1,6 @@
 'use strict';
 
+const path = require('node:path');
 const { setTimeout: sleep } = require('node:timers/promises');
 
 const TOKEN = 'open-sesame';
@@ -14,4 +15,8 @@ const validated = ({ amount }) =>
 const endsWithin = (ms, work) =>
   Promise.race([work.then(() => true), sleep(ms, false, { ref: false })]);
 
-module.exports = { TOKEN, endsWithin, isLoggedIn, validated };
+/** An entry point of this checkout, or of the copy of the package in the directory `library`. */
+const entryOf = (name, library = path.join(__dirname, '../..')) =>
+  require(path.join(library, name));
+
+module.exports = { TOKEN, endsWithin, entryOf, isLoggedIn, validated };

@@ -8,8 +8,7 @@ const timeout = require('connect-timeout');
 const cors = require('cors');
 const express = require('express');
 const multer = require('multer');
-const { httpIdempotency } = require('../..');
-const { isLoggedIn, validated } = require('./common');
+const { entryOf, isLoggedIn, validated } = require('./common');
 
 const requestId = (_req, res, next) => (res.set('X-Request-Id', randomUUID()), next());
 const login = (req, res, next) =>
@@ -28,16 +27,20 @@ function send(res, { status = 201, headers = {}, json, text, bytes, stream }) {
   else res.send(text ?? bytes);
 }
 
-function createServer({ store, options, handle, hasPlugins, timeoutMs }) {
+function createServer({ store, options, handle, hasPlugins, timeoutMs, library }) {
   const app = express().set('env', 'test');
   if (timeoutMs) app.use(timeout(timeoutMs));
   if (hasPlugins) app.use(cors({ origin: true }), compression(), requestId, login);
   app.use(express.json());
-  const guard = store ? [httpIdempotency(store, options)] : [];
+  const guard = store ? [entryOf('index', library).httpIdempotency(store, options)] : [];
   const route = (bodyOf) => async (req, res) =>
     send(res, await handle({ body: bodyOf(req), context: req.idempotency }));
   const upload = route((req) => ({ file: String(req.file.buffer) }));
   app.post('/files/new', ...guard, multer().single('file'), upload);
+  app.post(
+    '/open/pay',
+    route((req) => req.body),
+  );
   app.all(
     '/:name',
     ...guard,

@@ -2,8 +2,7 @@
 
 const { randomUUID } = require('node:crypto');
 const fastify = require('fastify');
-const { idempotency } = require('../../fastify');
-const { isLoggedIn } = require('./common');
+const { entryOf, isLoggedIn } = require('./common');
 
 const BODY = {
   type: 'object',
@@ -33,9 +32,9 @@ function payloadOf(reply, { status = 201, headers = {}, json, text, bytes, strea
   return json ?? text ?? bytes ?? stream;
 }
 
-async function createServer({ store, options, handle, hasPlugins, timeoutMs }) {
+async function createServer({ store, options, handle, hasPlugins, timeoutMs, library }) {
   const app = fastify().register(require('@fastify/multipart'));
-  if (store) app.register(idempotency, { store, ...options });
+  if (store) app.register(entryOf('fastify', library).idempotency, { store, ...options });
   if (hasPlugins) await usePlugins(app);
   if (timeoutMs) {
     app.addHook('onRequest', async (_request, reply) => {
@@ -50,6 +49,7 @@ async function createServer({ store, options, handle, hasPlugins, timeoutMs }) {
   const checks = hasPlugins && { schema: { body: BODY }, preHandler: login };
   app.route({ method: ['POST', 'PUT'], url: '/:name', config, ...checks, handler });
   app.get('/:name', { config }, handler);
+  app.post('/open/pay', handler);
   await app.ready();
   return app.server;
 }

@@ -5,8 +5,7 @@
 const { randomUUID } = require('node:crypto');
 const { Readable } = require('node:stream');
 const { createAdaptorServer } = require('@hono/node-server');
-const { withIdempotency } = require('../../fetch');
-const { endsWithin, isLoggedIn, validated } = require('./common');
+const { endsWithin, entryOf, isLoggedIn, validated } = require('./common');
 
 const refusal = (status) => new Response(null, { status });
 
@@ -40,13 +39,15 @@ async function bodyOf(request) {
   return { file: await (await request.formData()).get('file').text() };
 }
 
-function createServer({ store, options, handle, hasPlugins, timeoutMs }) {
+function createServer({ store, options, handle, hasPlugins, timeoutMs, library }) {
   let handler = async (request) => {
     const body = hasPlugins ? validated(await bodyOf(request)) : await bodyOf(request);
     if (hasPlugins && !body) return refusal(400);
     return responseOf(await handle({ body, context: request.idempotency }));
   };
-  if (store) handler = withIdempotency(store, handler, options);
+  const open = handler;
+  const guarded = store ? entryOf('fetch', library).withIdempotency(store, open, options) : open;
+  handler = (request) => (request.url.endsWith('/open/pay') ? open : guarded)(request);
   if (hasPlugins) handler = withPlugins(handler);
   if (timeoutMs) handler = withTimeout(handler, timeoutMs);
   return createAdaptorServer({ fetch: handler, errorHandler: () => refusal(500) });

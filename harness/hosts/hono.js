@@ -9,8 +9,7 @@ const { cors } = require('hono/cors');
 const { requestId } = require('hono/request-id');
 const { timeout } = require('hono/timeout');
 const { validator } = require('hono/validator');
-const { idempotency } = require('../../hono');
-const { TOKEN, validated } = require('./common');
+const { TOKEN, entryOf, validated } = require('./common');
 
 function responseOf(c, { status = 201, headers, json, text, bytes, stream }) {
   if (json !== undefined) return c.json(json, status, headers);
@@ -21,17 +20,18 @@ function responseOf(c, { status = 201, headers, json, text, bytes, stream }) {
 const fileOf = async (c) => ({ file: await (await c.req.parseBody()).file.text() });
 const jsonOf = (c) => c.req.valid('json') ?? c.req.json().catch(() => undefined);
 
-function createServer({ store, options, handle, hasPlugins, timeoutMs }) {
+function createServer({ store, options, handle, hasPlugins, timeoutMs, library }) {
   const app = new Hono().onError((error, c) => error.getResponse?.() ?? c.text('failed', 500));
   if (timeoutMs) app.use(timeout(timeoutMs));
   if (hasPlugins) {
     app.use(cors({ origin: (it) => it }), compress(), requestId(), bearerAuth({ token: TOKEN }));
     app.use(validator('json', (body, c) => validated(body) ?? c.text('invalid', 400)));
   }
-  const guard = store ? [idempotency(store, options)] : [];
+  const guard = store ? [entryOf('hono', library).idempotency(store, options)] : [];
   const route = (bodyOf) => async (c) =>
     responseOf(c, await handle({ body: await bodyOf(c), context: c.get('idempotency') }));
   app.post('/files/new', ...guard, route(fileOf));
+  app.post('/open/pay', route(jsonOf));
   app.all('/:name', ...guard, route(jsonOf));
   return createAdaptorServer({ fetch: app.fetch });
 }

@@ -4,7 +4,8 @@
 //
 // It answers every method on `/:name` by calling `handle({ body, context })`, which gives
 // `{ status, headers }` and one of `json`, `text`, `bytes` and `stream`. `/files/new` takes an upload,
-// and its `body` is `{ file }`. With no `store` the routes are not guarded.
+// and its `body` is `{ file }`. With no `store` the routes are not guarded, and oncekey is not loaded.
+// `POST /open/pay` is never guarded. `library` is the directory of another copy of the package to use.
 //
 // `hasPlugins` adds the framework's usual CORS, compression and request id, a login by bearer token,
 // and validation that makes a number of `amount` and drops other fields. `timeoutMs` adds a timeout.

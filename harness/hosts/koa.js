@@ -9,8 +9,7 @@ const { Router } = require('@koa/router');
 const Koa = require('koa');
 const compress = require('koa-compress');
 const multer = require('multer');
-const { idempotency } = require('../../koa');
-const { endsWithin, isLoggedIn, validated } = require('./common');
+const { endsWithin, entryOf, isLoggedIn, validated } = require('./common');
 
 const PLUGINS = [
   cors({ origin: (ctx) => ctx.get('Origin') }),
@@ -29,14 +28,13 @@ async function fileOf({ req, res }) {
   return { file: String(req.file.buffer) };
 }
 
-function createServer({ store, options, handle, hasPlugins, timeoutMs }) {
+function createServer({ store, options, handle, hasPlugins, timeoutMs, library }) {
   const app = Object.assign(new Koa(), { silent: true });
   if (timeoutMs)
     app.use(async (ctx, next) => (await endsWithin(timeoutMs, next())) || ctx.throw(503));
   if (hasPlugins) for (const plugin of PLUGINS) app.use(plugin);
   app.use(bodyParser());
   if (hasPlugins) app.use(validate);
-  if (store) app.use(idempotency(store, options));
   const route = (bodyOf) => async (ctx) => {
     const answer = await handle({ body: await bodyOf(ctx), context: ctx.state.idempotency });
     const { status = 201, headers = {}, json, text, bytes, stream } = answer;
@@ -44,6 +42,9 @@ function createServer({ store, options, handle, hasPlugins, timeoutMs }) {
     ctx.status = status;
     ctx.set(headers);
   };
+  const open = route((ctx) => ctx.request.body);
+  app.use((ctx, next) => (ctx.path === '/open/pay' ? open(ctx) : next()));
+  if (store) app.use(entryOf('koa', library).idempotency(store, options));
   const router = new Router().post('/files/new', route(fileOf));
   router.all(
     '/:name',

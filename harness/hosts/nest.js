@@ -9,8 +9,7 @@ const { FastifyAdapter } = require('@nestjs/platform-fastify');
 const { Type } = require('class-transformer');
 const { IsNumber } = require('class-validator');
 const { throwError, timeout } = require('rxjs');
-const { IdempotencyModule, Idempotent } = require('../../nest');
-const { isLoggedIn } = require('./common');
+const { entryOf, isLoggedIn } = require('./common');
 const { fileOf, usePlugins } = require('./fastify');
 
 class Payment {}
@@ -79,7 +78,8 @@ const hostOn = (platform) => ({
   bodyOf: (request) => request.body,
   serverOf: (module, setUp) => serverOf(platform.Adapter, module, setUp),
 
-  createServer({ store, options, handle, hasPlugins, timeoutMs }) {
+  createServer({ store, options, handle, hasPlugins, timeoutMs, library }) {
+    const { IdempotencyModule, Idempotent } = store ? entryOf('nest', library) : {};
     const route = (decorators, bodyOf, types) => ({
       decorators: [...decorators, ...(store ? [Idempotent()] : [])],
       parameters: [nest.Req(), nest.Res({ passthrough: true }), nest.Body()],
@@ -92,6 +92,7 @@ const hostOn = (platform) => ({
     });
     const controller = controllerOf({
       upload: route([nest.Post('files/new'), ...platform.uploading()], platform.fileOf),
+      open: { ...route([], (_request, body) => body), decorators: [nest.Post('open/pay')] },
       pay: route([nest.All(':name')], (_request, body) => body, [Object, Object, Payment]),
     });
     const imports = store ? [IdempotencyModule.forRoot({ store, ...options })] : [];
