@@ -1,6 +1,7 @@
 'use strict';
 
-// When a key may run twice. It goes by what was done to the servers, never by what they report.
+// When a key may run twice. It goes by what was done to the servers, and by what handlers did,
+// never by what oncekey reports.
 
 /**
  * @typedef {object} Outage
@@ -18,6 +19,8 @@
  * @property {string} server
  * @property {number} arrivedAt When its request reached the server.
  * @property {number} at When its handler started.
+ * @property {string} [ending] One of `endings.js`.
+ * @property {number} [threwLateAt] When its handler threw, if a timeout had answered by then.
  */
 
 /** @param {Outage} outage @param {Run} run */
@@ -25,10 +28,11 @@ const concerns = ({ server, key }, run) =>
   (server ?? run.server) === run.server && (key ?? run.key) === run.key;
 
 /**
- * Whether an outage explains why `second` ran, although `first` had.
+ * Whether an outage, or a throw that abandoned the key, explains why `second` ran, although `first` had.
  * @param {{ first: Run, second: Run, mode: string, outages: Outage[], leaseMs: number }} history
  */
 function isExcused({ first, second, mode, outages, leaseMs }) {
+  if (first.threwLateAt <= second.at) return true;
   const isLong = ({ from, to }) => to - from > leaseMs;
 
   const interruptsFirst = (outage) => {
@@ -51,4 +55,8 @@ function isExcused({ first, second, mode, outages, leaseMs }) {
   );
 }
 
-module.exports = { concerns, isExcused };
+/** Whether a run may have lost its lease by the time `at`, so that a second one would be excused. */
+const mayBeAbandoned = ({ run, at, ...rest }) =>
+  isExcused({ first: run, second: { ...run, at }, ...rest });
+
+module.exports = { concerns, isExcused, mayBeAbandoned };

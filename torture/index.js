@@ -2,7 +2,7 @@
 
 const { parseArgs } = require('node:util');
 const { startServers } = require('../harness/servers');
-const { DEFAULTS, MIXED_STORES, STORES, torture } = require('./run');
+const { DEFAULTS, STORES, torture } = require('./run');
 
 /** Each flag's setting, and its line of help. */
 const NUMBERS = {
@@ -32,22 +32,23 @@ function readArguments() {
   };
   for (const flag in NUMBERS) options[flag] = { type: 'string' };
   const { values, positionals } = parseArgs({ allowPositionals: true, options });
-  const known = values.mixed ? MIXED_STORES : STORES;
-  const unknown = positionals.find((store) => !known.includes(store));
+  const unknown = positionals.find((store) => !STORES.includes(store));
   if (unknown) throw new Error(`There is no store "${unknown}"`);
   const settings = { isUnfenced: values.unfenced, isMixed: values.mixed };
   for (const [flag, [setting]] of Object.entries(NUMBERS)) {
     settings[setting] = Number(values[flag] ?? DEFAULTS[setting]);
     if (!(settings[setting] >= 0)) throw new Error(`--${flag} takes a number`);
   }
-  return { stores: positionals.length > 0 ? positionals : known, settings, help: values.help };
+  return { stores: positionals.length > 0 ? positionals : STORES, settings, help: values.help };
 }
 
 function report({ figures, violations, isComplete }) {
   console.log({ ...figures, violations: violations.length });
   for (const rule of new Set(violations.map((it) => it.rule))) {
     const ofRule = violations.filter((it) => it.rule === rule);
-    console.log(`${ofRule.length} x ${rule}`);
+    const byEnding = {};
+    for (const { ending = 'plain' } of ofRule) byEnding[ending] = (byEnding[ending] ?? 0) + 1;
+    console.log(`${ofRule.length} x ${rule}`, byEnding);
     for (const violation of ofRule.slice(0, 5)) console.log(JSON.stringify(violation));
   }
   if (!isComplete) console.log('It stopped before it had made the requests and faults asked for.');

@@ -6,7 +6,6 @@
 const { setTimeout: sleep } = require('node:timers/promises');
 const { eq, sql } = require('drizzle-orm');
 const { integer, pgSchema, text } = require('drizzle-orm/pg-core');
-const { httpIdempotency } = require('..');
 const { openOrm } = require('../harness/orms');
 const { ACCOUNTS } = require('./bank');
 
@@ -67,7 +66,8 @@ async function moveMoney(orm, write, job, save) {
 }
 
 /** Prisma goes through the guard, and Drizzle through `execute`. */
-async function moneyRoutes(store, { port, name: schema }, send) {
+async function moneyRoutes(store, { port, name: schema, library = '..' }, send) {
+  const { httpIdempotency } = require(library);
   // The guard warns of the failures that are passed off as success.
   process.removeAllListeners('warning');
   const prisma = await openOrm('prisma', { port }, POOL_SIZE, schema);

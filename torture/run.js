@@ -10,7 +10,7 @@ const { check } = require('./check');
 const { Clients } = require('./clients');
 const { Fleet } = require('./fleet');
 const { readLedger } = require('./ledger');
-const { MIXED_STORES, OPEN_STORE, forMixedFleet } = require('./stores');
+const { OPEN_STORE } = require('./stores');
 
 const DEFAULTS = {
   seed: 1,
@@ -33,7 +33,9 @@ async function runOn(store, ledger, settings) {
     settings;
   const randomFor = (name) => randomStream(seed, name);
   const fleet = new Fleet(store, leaseMs);
-  const clients = new Clients(fleet, store);
+  // The last release runs some of these handlers twice by itself, which says nothing of the mixture.
+  const hasEndings = store.hasEndings && !oldLibrary;
+  const clients = new Clients(fleet, { ...store, hasEndings }, randomFor);
   const startedAt = Date.now();
   const isEnough = () =>
     clients.requests >= requests &&
@@ -47,7 +49,7 @@ async function runOn(store, ledger, settings) {
     Date.now() > startedAt + maxMinutes * 60_000;
 
   try {
-    await fleet.start({ ledger, isUnfenced, oldLibrary });
+    await fleet.start({ ledger, isUnfenced, oldLibrary, hasEndings });
     const shop = (_, at) => clients.shop(`c${at}`, randomFor(at), isDone);
     await Promise.all([fleet.harm(randomFor, isDone), ...Array.from({ length: customers }, shop)]);
     const made = { requests: clients.requests, ...fleet.faults, drops: clients.drops };
@@ -95,15 +97,11 @@ async function torture(settings) {
   fs.mkdirSync(ledger);
   const store = await OPEN_STORE[settings.store](directory);
   try {
-    return await runOn(settings.isMixed ? forMixedFleet(store) : store, ledger, {
-      ...DEFAULTS,
-      ...settings,
-      oldLibrary,
-    });
+    return await runOn(store, ledger, { ...DEFAULTS, ...settings, oldLibrary });
   } finally {
     await store.close();
     fs.rmSync(directory, { recursive: true });
   }
 }
 
-module.exports = { DEFAULTS, MIXED_STORES, STORES: Object.keys(OPEN_STORE), torture };
+module.exports = { DEFAULTS, STORES: Object.keys(OPEN_STORE), torture };

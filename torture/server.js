@@ -8,7 +8,7 @@ const { openPlace } = require('../harness/backends');
 const { childSettings } = require('../harness/child');
 const { openLedger } = require('./ledger');
 
-const { place, ledger, leaseMs, id, isUnfenced } = childSettings();
+const { place, ledger, leaseMs, id, isUnfenced, hasEndings } = childSettings();
 const { IdempotencyError, createIdempotencyStore, httpIdempotency } = require(
   place.library ?? '..',
 );
@@ -19,14 +19,15 @@ let runs = 0;
 
 /** The side effect. A run that was told to fail does so before it. */
 async function charge(
-  { key, run, arrivedAt, at = Date.now(), takesMs, fails },
+  { key, run, arrivedAt, at = Date.now(), takesMs, fails, ending, timedOut },
   { recovered, signal },
 ) {
   if (fails) throw Object.assign(new Error('declined'), { isPlanned: true });
-  note({ ran: run, key, recovered, server: id, arrivedAt, at });
+  note({ ran: run, key, recovered, server: id, arrivedAt, at, ending });
   const tellOfLoss = () => note({ lostLease: run, key });
   if (signal.aborted) tellOfLoss();
   else signal.addEventListener('abort', tellOfLoss);
+  await timedOut;
   await sleep(takesMs);
   return { run };
 }
@@ -100,9 +101,11 @@ function routesOn({ adapter, client }) {
     return value;
   }
 
+  const guards = { retry: httpIdempotency(retry), reject: httpIdempotency(reject) };
   return {
-    '/retry': guarded(httpIdempotency(retry)),
-    '/reject': guarded(httpIdempotency(reject)),
+    ...(hasEndings && require('./ending-routes').endingRoutes(guards, { pay, send, note })),
+    '/retry': guarded(guards.retry),
+    '/reject': guarded(guards.reject),
     '/transaction': (job, _req, res) => send(res, order(job)),
   };
 }
@@ -115,11 +118,13 @@ async function send(res, answer) {
       return [isExpected ? 502 : 500, { code: error.code, detail: error.message }];
     },
   );
+  // The app's timeout may have answered.
+  if (res.headersSent) return;
   res.statusCode = status;
   res.setHeader('Content-Type', 'application/json').end(JSON.stringify(body));
 }
 
-// There is no framework, whose start-up would take most of a server's short life.
+// Only the routes of `ending-routes.js` go through a framework. The rest try a bare server.
 openPlace(place).then(async (opened) => {
   if (isUnfenced) removeFencing(opened.adapter);
   const routes = await routesOn(opened);

@@ -13,6 +13,8 @@ const { NETWORK_FAULTS, POOL_FAULTS, PROCESS_FAULTS, longMs } = require('./fault
 const DEFAULTS = {
   modes: ['retry', 'reject'],
   hasPool: false,
+  /** Whether some handlers end as in `endings.js`. */
+  hasEndings: true,
   /** Faults of the store itself. Each gives its outages. */
   storeFaults: {},
   orders: () => [],
@@ -160,6 +162,7 @@ async function money(directory) {
     ...DEFAULTS,
     place,
     modes: ['prisma', 'drizzle'],
+    hasEndings: false,
     serverFaults: { ...PROCESS_FAULTS, ...NETWORK_FAULTS },
     orders: () => transfersOf(pool, place.name),
     wrongBalances: () => wrongBalancesOf(pool, place.name),
@@ -167,17 +170,4 @@ async function money(directory) {
   };
 }
 
-/** Those that the last release has too. */
-const MIXED_STORES = ['sqlite', 'redis', 'postgres'];
-
-/** Only the faults that the last release withstands by itself, so that a violation is the mixture's. */
-function forMixedFleet(store) {
-  const { kills, pauses } = store.serverFaults;
-  return { ...store, hasPool: false, serverFaults: { kills, pauses }, storeFaults: {} };
-}
-
-module.exports = {
-  MIXED_STORES,
-  forMixedFleet,
-  OPEN_STORE: { sqlite, redis, postgres, mysql, money },
-};
+module.exports = { OPEN_STORE: { sqlite, redis, postgres, mysql, money } };

@@ -24,9 +24,9 @@ const kill = outage('kill', 10_010, 10_300);
 
 /** The rules that a key breaks, with a lease of 1 s. By default it ran twice, and `second` won. */
 function brokenBy({ mode = 'retry', ledger = [first, second], outages = [], ...rest }) {
-  const { acknowledged = [second.ran], orders = [] } = rest;
+  const { acknowledged = [second.ran], orders = [], answers = [] } = rest;
   const final = 'final' in rest ? rest.final : { run: second.ran };
-  const keys = new Map([[key, { mode, final, acknowledged: new Set(acknowledged) }]]);
+  const keys = new Map([[key, { mode, final, answers, acknowledged: new Set(acknowledged) }]]);
   return check({ keys, ledger, orders, outages, leaseMs: 1000 }).violations.map(({ rule }) => rule);
 }
 
@@ -109,4 +109,95 @@ test.each([
   ],
 ])('even after a kill it objects that %s', (rule, history) => {
   expect(brokenBy({ outages: [kill], ...history })).toEqual([rule]);
+});
+
+describe('a handler that does not end with a prompt 201', () => {
+  const ABANDONED = 'a key was abandoned with no excuse';
+  const UNFLAGGED = 'a second run did not see recovered';
+  const unavailable = { status: 410 };
+  const unknown = { status: 409, sentAt: 11_500, at: 11_510 };
+  const answerOf = ({ ran }, status = 201) => ({ run: ran, status });
+  const threwAt = (at) => ({ threwLate: first.ran, at });
+
+  /** `first` has the ending, `more` follows it in the ledger, and the last answer is the audit's. */
+  const verdict = (ending, answers, { more = [], ...rest } = {}) =>
+    brokenBy({
+      ledger: [{ ...first, ending }, ...more],
+      acknowledged: answers.map((it) => it.run).filter(Boolean),
+      answers,
+      final: answers.at(-1),
+      ...rest,
+    });
+
+  const KEPT = [
+    ['lateAnswer', answerOf(first)],
+    ['noAnswer', unavailable],
+    ['redirect', answerOf(first, 303)],
+    ['unserialisable', answerOf(first, 500)],
+    ['keptThrow', answerOf(first, 500)],
+  ];
+
+  test.each(KEPT)('%s gives every retry %j', (ending, answer) => {
+    expect(verdict(ending, [answer, answer])).toEqual([]);
+  });
+
+  test.each(KEPT)('%s runs again only after an outage', (ending) => {
+    expect(verdict(ending, [answerOf(second)], { more: [second] })).toEqual([NO_EXCUSE]);
+    expect(verdict(ending, [answerOf(second)], { more: [second], outages: [kill] })).toEqual([]);
+  });
+
+  test.each(KEPT)("%s is refused under 'reject' only after an outage", (ending) => {
+    const after = (outages) => verdict(ending, [unknown], { mode: 'reject', outages });
+    expect(after([])).toEqual([ABANDONED]);
+    expect(after([outage('kill', 11_600, 11_900)])).toEqual([ABANDONED]);
+    expect(after([kill])).toEqual([]);
+  });
+
+  test("a timeout's answer is for its own request alone", () => {
+    const seenBy = (request) => [{ status: 503, timeoutOf: 7, request }, answerOf(first)];
+    expect(verdict('lateAnswer', seenBy(7))).toEqual([]);
+    expect(verdict('lateAnswer', seenBy(8))).toEqual(["a timeout's answer was replayed"]);
+  });
+
+  test.each([undefined, 'lateAnswer', 'lateThrow', 'redirect', 'unserialisable', 'keptThrow'])(
+    'the ending %s never gives 410',
+    (ending) => {
+      expect(verdict(ending, [unavailable], { outages: [kill] })).toEqual([
+        'a result is unavailable, though no run ended without one',
+      ]);
+    },
+  );
+
+  test('a 410 is for good', () => {
+    const history = { more: [second], outages: [kill] };
+    expect(verdict('noAnswer', [unavailable, answerOf(second)], history)).toEqual([
+      'an unavailable result did not stay so',
+    ]);
+  });
+
+  test.each(['redirect', 'unserialisable', 'keptThrow'])('%s never replays as a 201', (ending) => {
+    expect(verdict(ending, [answerOf(first)])).toEqual([
+      'an answer is not the one that its run gave',
+    ]);
+  });
+
+  test('a redirect does not change its Location', () => {
+    const answers = [answerOf(first, 303), answerOf(second, 303)];
+    expect(verdict('redirect', answers)).toContain('two answers, with no loss reported');
+  });
+
+  test('a throw after a timeout allows a recovered run, once it has happened', () => {
+    const after = (...more) => verdict('lateThrow', [answerOf(second)], { more });
+    expect(after(threwAt(10_100), second)).toEqual([]);
+    expect(after(threwAt(10_100), { ...second, recovered: false })).toEqual([UNFLAGGED]);
+    expect(after(threwAt(12_100), second)).toEqual([NO_EXCUSE]);
+    expect(after(threwAt(10_100), run('c1', 11_500), second)).toEqual([NO_EXCUSE]);
+  });
+
+  test("a throw after a timeout is refused under 'reject'", () => {
+    const after = (answer, ...more) =>
+      verdict('lateThrow', [answer], { mode: 'reject', more: [threwAt(10_100), ...more] });
+    expect(after(unknown)).toEqual([]);
+    expect(after(answerOf(second), second)).toEqual(["'reject' ran twice"]);
+  });
 });

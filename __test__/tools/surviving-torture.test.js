@@ -13,6 +13,7 @@ test.concurrent.each(STORES)(
     expect(isComplete).toBe(true);
     expect(figures.pauses).toBeGreaterThan(0);
     expect(figures.keys).toBeGreaterThan(100);
+    if (store !== 'money') expect(Object.values(figures.endings)).not.toContain(0);
   },
   300_000,
 );
