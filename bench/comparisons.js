@@ -3,16 +3,7 @@
 // oncekey beside its peers. The last contender of each table is its baseline.
 
 const { execFileSync } = require('node:child_process');
-const { HOSTS } = require('../harness/hosts');
-const {
-  against,
-  alternate,
-  expressTrial,
-  hostTrial,
-  printTable,
-  startupTrial,
-  trial,
-} = require('./runner');
+const { against, alternate, expressTrial, printTable, startupTrial, trial } = require('./runner');
 const { STEPS } = require('./startup');
 const { resultFor } = require('./work');
 
@@ -151,30 +142,6 @@ const COMPARISONS = {
 
   async express() {
     for (const execPath of NODES) await expressOn(execPath);
-  },
-
-  async hosts() {
-    const answerText = JSON.stringify(resultFor('0'.repeat(36)));
-    const work = { count: 10_000, connections: 32, body: Buffer.from(answerText), answerText };
-    const contenders = HOSTS.flatMap((host) =>
-      [true, false].map((isGuarded) => ({ host, isGuarded })),
-    );
-    const runs = await alternate(contenders, (contender) => hostTrial(contender, work));
-    const rowOf = (host, at) => {
-      const [ours, bare] = runs.slice(2 * at);
-      return [
-        host,
-        (ours.cpuUs - bare.cpuUs) / work.count,
-        bare.cpuUs / work.count,
-        ours.rate,
-        bare.rate,
-      ];
-    };
-    printTable(
-      'Frameworks, memory store, fresh keys',
-      ['', 'CPU µs that the guard adds', 'CPU µs a request without it', 'Requests/s', 'Without it'],
-      HOSTS.map(rowOf),
-    );
   },
 };
 

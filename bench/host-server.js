@@ -2,19 +2,29 @@
 
 // The app of `harness/hosts`. Each message gets back the CPU time used since the last one.
 
-const { createIdempotencyStore } = require('..');
 const { childSettings } = require('../harness/child');
-const { startHost } = require('../harness/hosts');
+const { hostOf } = require('../harness/hosts');
+const { HOST } = require('../harness/servers');
 
-const { host, isGuarded } = childSettings();
-const store = isGuarded && createIdempotencyStore();
+// With no `library`, the process never loads oncekey.
+const { host, library, hasCaller } = childSettings();
 
 let before;
 process.on('message', () => {
   const { user, system } = process.cpuUsage(before);
   before = process.cpuUsage();
-  process.send({ cpuUs: user + system });
+  process.send(user + system);
 });
-startHost(host, { store, handle: ({ body }) => ({ json: body }) }).then(({ port }) =>
-  process.send(port),
-);
+
+async function main() {
+  const server = await hostOf(host).createServer({
+    library,
+    store: library && require(library).createIdempotencyStore(),
+    options: hasCaller ? {} : { scope: false },
+    handle: ({ body }) => ({ json: body }),
+  });
+  if (hasCaller) server.prependListener('request', (req) => (req.user = { id: 'user_4200' }));
+  server.listen(0, HOST, () => process.send(server.address().port));
+}
+
+main();

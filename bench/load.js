@@ -7,9 +7,15 @@ const { HOST } = require('../harness/servers');
 const { newKey, quantile } = require('./work');
 
 /** Sends `count` requests with fresh keys over kept connections, and checks every answer. */
-async function load(port, { count, connections, body, answerText }) {
+async function load(port, { count, connections, body, answerText, path = '/pay', headers = {} }) {
   const latencies = [];
-  const head = `POST /pay HTTP/1.1\r\nHost: bench\r\nContent-Type: application/json\r\nContent-Length: ${body.length}`;
+  const head = [
+    `POST ${path} HTTP/1.1`,
+    'Host: bench',
+    'Content-Type: application/json',
+    `Content-Length: ${body.length}`,
+    ...Object.entries(headers).map(([name, value]) => `${name}: ${value}`),
+  ].join('\r\n');
   let left = count;
   const connection = (resolve, reject) => {
     const socket = net.connect({ host: HOST, port, noDelay: true }).setEncoding('latin1');

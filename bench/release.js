@@ -3,7 +3,7 @@
 // This checkout beside the last release, so that a change that costs speed shows.
 
 const { lastRelease } = require('../harness/last-release');
-const { ROUNDS, expressTrial, medians, printTable, trial } = require('./runner');
+const { ROUNDS, expressTrial, medians, printTable, ratioCells, trial } = require('./runner');
 const { resultFor } = require('./work');
 
 const [OURS, THEIRS] = ['oncekey', 'last release'];
@@ -48,10 +48,7 @@ async function release() {
     const { [OURS]: ours, [THEIRS]: theirs } = medians(all);
     for (const name in ours) {
       const ratios = all.map((round) => round[OURS][name] / round[THEIRS][name]);
-      const [ratio, ...range] = [medians(ratios), Math.min(...ratios), Math.max(...ratios)].map(
-        (it) => `${it.toFixed(2)}x`,
-      );
-      rows.push([`${workload}, ${name}`, ours[name], theirs[name], ratio, range.join(' to ')]);
+      rows.push([`${workload}, ${name}`, ours[name], theirs[name], ...ratioCells(ratios)]);
     }
   }
   printTable(

@@ -46,8 +46,8 @@ async function startupTrial(step) {
 }
 
 /** `execPath` is the Node that runs the server. */
-async function serverTrial(program, { execPath, ...settings }, work) {
-  const child = new Child(require.resolve(program), settings, { execPath });
+async function expressTrial({ execPath, ...settings }, work) {
+  const child = new Child(require.resolve('./express-server'), settings, { execPath });
   try {
     const port = await child.next();
     await load(port, work);
@@ -57,9 +57,6 @@ async function serverTrial(program, { execPath, ...settings }, work) {
     await child.kill();
   }
 }
-
-const expressTrial = (settings, work) => serverTrial('./express-server', settings, work);
-const hostTrial = (settings, work) => serverTrial('./host-server', settings, work);
 
 /** The median of each figure. */
 function medians(runs) {
@@ -88,14 +85,22 @@ function printTable(title, head, rows) {
 /** A figure, and how it compares with the baseline's. */
 const against = (value, base) => `${shown(value)} (${(value / base).toFixed(2)}x)`;
 
+/** Two cells: the median of the rounds' ratios, and their range. */
+function ratioCells(ratios) {
+  const [ratio, ...range] = [medians(ratios), Math.min(...ratios), Math.max(...ratios)].map(
+    (it) => `${it.toFixed(2)}x`,
+  );
+  return [ratio, range.join(' to ')];
+}
+
 module.exports = {
   ROUNDS,
   against,
   alternate,
   expressTrial,
-  hostTrial,
   medians,
   printTable,
+  ratioCells,
   startupTrial,
   trial,
 };
