@@ -14,8 +14,8 @@ const { ROUNDS, medians, printTable, ratioCells } = require('./runner');
 const { resultFor } = require('./work');
 
 /** Requests in a burst. BURST=20 is enough to see that the suite works. */
-const BURST = Number(process.env.BURST ?? 400);
-const BURSTS = { warmUp: 10, guarded: 9, openWarmUp: 2, open: 7 };
+const BURST = Number(process.env.BURST ?? 200);
+const TURNS = { warmUp: 9, guarded: 18, settle: 3, open: 14 };
 
 const ROWS = {
   ...Object.fromEntries(HOSTS.map((host) => [host, { host }])),
@@ -23,7 +23,7 @@ const ROWS = {
 };
 
 const answerText = JSON.stringify(resultFor('0'.repeat(36)));
-const WORK = { count: BURST, connections: 16, body: Buffer.from(answerText), answerText };
+const WORK = { count: BURST, connections: 8, body: Buffer.from(answerText), answerText };
 /** As long as a small JWT. */
 const CREDENTIALS = { Authorization: `Bearer ${'t'.repeat(300)}` };
 /** The last release warns of a caller with no scope. */
@@ -36,10 +36,11 @@ async function burst({ child, port }, work) {
   return (await child.ask()) / work.count;
 }
 
-const warmUp = (servers, work, bursts) =>
+/** In each turn, every server gets a burst of each of `works`. */
+const warmUp = (servers, works, turns) =>
   Promise.all(
     Object.values(servers).map(async (server) => {
-      for (let at = 0; at < bursts; at++) await burst(server, work);
+      for (let at = 0; at < turns; at++) for (const work of works) await burst(server, work);
     }),
   );
 
@@ -75,14 +76,16 @@ async function round(row, libraries) {
   try {
     await Promise.all(Object.values(servers).map(async (it) => (it.port = await it.child.next())));
     const work = { ...WORK, headers: row.hasCaller ? CREDENTIALS : {} };
-    await warmUp(servers, work, BURSTS.warmUp);
-    const guarded = addedCosts(await inTurns(servers, work, BURSTS.guarded));
+    const openWork = { ...work, path: '/open/pay' };
+    // Both routes from the start, or V8 would optimise again when the second is first used.
+    await warmUp(servers, [openWork, work, work], TURNS.warmUp);
+    const guarded = addedCosts(await inTurns(servers, work, TURNS.guarded));
     if (row.hasCaller) return { guarded };
 
     const pair = { bare: servers.bare, ours: servers.ours };
-    const openWork = { ...work, path: '/open/pay' };
-    await warmUp(pair, openWork, BURSTS.openWarmUp);
-    return { guarded, open: addedCosts(await inTurns(pair, openWork, BURSTS.open)) };
+    // The guarded route's garbage is not the unguarded one's cost.
+    await warmUp(pair, [openWork], TURNS.settle);
+    return { guarded, open: addedCosts(await inTurns(pair, openWork, TURNS.open)) };
   } finally {
     await Promise.all(Object.values(servers).map(({ child }) => child.kill()));
   }
@@ -114,10 +117,12 @@ async function hosts(names) {
     ['', 'This checkout', 'Last release', 'Ratio', 'Range of the rounds', 'A request without it'],
     results.map(guardedRow),
   );
+  const withOpenRoute = results.filter(([, rounds]) => rounds[0].open);
+  if (withOpenRoute.length === 0) return;
   printTable(
     'Frameworks: CPU µs of an unguarded route, beside a guarded one (target: 1.00x)',
     ['', 'Added', 'In an app with no oncekey', 'Ratio', 'Range of the rounds'],
-    results.filter(([, rounds]) => rounds[0].open).map(openRow),
+    withOpenRoute.map(openRow),
   );
 }
 
