@@ -1,7 +1,7 @@
 'use strict';
 
 const { frameworkGuardOf } = require('./lib/api/guard-options');
-const { middlewareOf } = require('./lib/hosts/hono');
+const { middlewareOf } = require('./lib/hosts/hono/middleware');
 
 /** @type {(store: unknown, options?: object) => Function} */
 const idempotency = (store, options) =>

@@ -18,6 +18,8 @@ const { lazy } = require('./lib/base/lazy');
 require('./lib/base/native');
 require('./lib/base/timers');
 
+require('./lib/hosts/fastify/registration').watchNewApps();
+
 // Each part is loaded when the app sets it up, so a worker never loads the HTTP guards.
 const stores = lazy(() => require('./lib/api/store'));
 const guards = lazy(() => require('./lib/api/guards'));

@@ -24,5 +24,6 @@ mod node;
 mod properties;
 mod record;
 mod replay;
+mod run;
 mod seal;
 mod store;

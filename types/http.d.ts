@@ -18,10 +18,15 @@ import type {
 
 /** The response that a retry gets, beside its body. */
 export interface SavedResponse {
-  /** Default: 200. */
+  /** Default: the one that the route has set, or 200. */
   status?: number;
   /** On top of those that the handler has already set. */
   headers?: Record<string, string | number | readonly string[] | undefined>;
+  /**
+   * Says that the value is fit to replay as it is, though the answer will pass through a filter or
+   * an interceptor. Default: false, and what is really sent is then stored.
+   */
+  verbatim?: boolean;
 }
 
 /** `req.idempotency`. */

@@ -45,6 +45,7 @@ export interface IdempotencyEvent {
     | 'idempotency.takeover'
     | 'idempotency.outcome_unknown'
     | 'idempotency.result_unavailable'
+    | 'idempotency.kept_failure'
     | 'idempotency.lease_lost'
     | 'idempotency.store_failure'
     | 'idempotency.save_failed'

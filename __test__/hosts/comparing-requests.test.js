@@ -121,10 +121,17 @@ describe.each(HOSTS)('on %s', (host) => {
     expect(post.handle.mock.calls[0][0]).toEqual({ body: { amount: 1 }, context: undefined });
   });
 
-  test('a method that is not covered passes', async () => {
-    const post = await serveOn(host, { options: host === 'Express' ? { methods: ['POST'] } : {} });
-    const get = { method: 'GET', body: null };
-    expect([await outcomes(post, [get, get]), post.runs()]).toEqual([[201, 201], 2]);
+  const get = { method: 'GET', body: null };
+
+  test('a GET is guarded only where its own route has opted in', async () => {
+    const second = /Express|Fastify/.test(host) ? 'replay' : 201;
+    expect(await outcomes(await serveOn(host), [get, get])).toEqual([201, second]);
+  });
+
+  test('"methods" chooses among those of a route that serves several', async () => {
+    const post = await serveOn(host, { options: { methods: ['POST'] } });
+    const put = { method: 'PUT' };
+    expect(await outcomes(post, [put, put, {}, {}])).toEqual([201, 201, 201, 'replay']);
   });
 
   test('scopes are kept apart', async () => {

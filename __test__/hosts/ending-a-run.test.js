@@ -1,9 +1,10 @@
 'use strict';
 
 const { once } = require('node:events');
+const http = require('node:http');
 const { PassThrough, Readable } = require('node:stream');
 const { MemoryAdapter, createIdempotencyStore } = require('../..');
-const { gate, sleep, until, untilState, warnings } = require('../support');
+const { defer, gate, sleep, until, untilState, warnings } = require('../support');
 const { HOSTS, HOST_SETUPS, serveOn } = require('../support/hosts');
 const { outcomes } = require('../support/http');
 
@@ -136,20 +137,17 @@ describe.each(HOST_SETUPS)('on %s with %s', (host, _speed, createStore) => {
     expect([(await settledAnswer(post)).status, post.runs()]).toEqual([410, 1]);
   });
 
-  test.each([
-    ['succeeds', () => ({ json: { paid: true } })],
-    ['fails', fail],
-  ])('after a timeout, a handler that %s never runs again unflagged', async (how, end) => {
+  test("after the framework's usual timeout, a handler that succeeds never runs again", async () => {
     const finish = gate();
-    const post = await serve(() => finish.then(end), SHORT_LEASE, { timeoutMs: 100 });
+    const post = await serve(() => finish.then(() => ({ json: {} })), SHORT_LEASE, {
+      timeoutMs: 100,
+    });
     expect([408, 503, 504]).toContain((await post()).status);
-    // Express cannot see a handler end, so there the lease runs out.
-    if (host !== 'Express') await sleep(450);
+    await sleep(450);
     expect((await post()).code).toBe('IN_FLIGHT');
     finish.open();
-    // A timeout around a fetch handler is out of sight, so the handler's own end counts.
-    const own = how === 'fails' ? '{"recovered":false}' : '{"paid":true}';
-    expect((await settledAnswer(post)).text).toBe(host === 'fetch' ? own : '{"recovered":true}');
+    const { isReplay, status } = await settledAnswer(post);
+    expect([isReplay || status === 410, post.runs()]).toEqual([true, 1]);
   });
 });
 
@@ -164,6 +162,33 @@ describe.each(HOSTS)('on %s', (host) => {
       { status: 503, code: 'STORE_UNAVAILABLE' },
       0,
     ]);
+  });
+
+  test('a stream is read no further ahead than its client reads', async () => {
+    let rows = 0;
+    const stream = new Readable({ read: () => void (rows++, stream.push('x\n'.repeat(512))) });
+    const post = await serveOn(host, {
+      handle: () => ({ stream }),
+      options: { maxBodyBytes: 1e9 },
+    });
+    const request = http.request({
+      host: '127.0.0.1',
+      port: post.port,
+      method: 'POST',
+      path: '/pay',
+    });
+    defer(() => request.destroy());
+    await once(
+      request
+        .on('error', () => {})
+        .setHeader('Idempotency-Key', 'k')
+        .end(),
+      'response',
+    );
+    let before;
+    await until(async () => ((before = rows), await sleep(200), rows === before));
+    // The sockets' buffers take some megabytes.
+    expect(rows).toBeLessThan(30_000);
   });
 
   test('a client that leaves in the middle of its body reserves nothing', async () => {

@@ -53,6 +53,13 @@ describe.each(SPEEDS)('with %s', (_speed, createStore) => {
     ]);
   });
 
+  test('an app that has not registered the plugin does not start', async () => {
+    await expect(fastify().post('/pay', GUARDED, paid).ready()).rejects.toMatchObject({
+      code: 'IDEMPOTENCY_INVALID_ARGUMENT',
+      message: expect.stringContaining('POST /pay'),
+    });
+  });
+
   test("a route's options go on top, and one that does not opt in is left alone", async () => {
     const app = guarded().post('/free', paid);
     const post = await listen(
@@ -130,11 +137,12 @@ describe.each(SPEEDS)('with %s', (_speed, createStore) => {
     ]);
   });
 
-  test('an onSend hook that fails does not lose the answer', async () => {
+  test('an onSend hook that fails has its error kept', async () => {
     const failures = [new Error('The hook failed')];
     const onSend = async () => (failures.length > 0 ? Promise.reject(failures.pop()) : undefined);
     const post = await listen(guarded().post('/pay', { ...GUARDED, onSend }, paid));
-    expect([(await post()).status, (await post()).text]).toEqual([500, '{"paid":true}']);
+    const failed = { status: 500, text: expect.stringContaining('The hook failed') };
+    expect([await post(), await post()]).toMatchObject([failed, { ...failed, isReplay: true }]);
   });
 
   test.each([
@@ -200,6 +208,24 @@ describe.each(SPEEDS)('with %s', (_speed, createStore) => {
     await until(() => handler.mock.calls.length > 0);
     await sleep(10).then(finish.open);
     await untilState(store, { key: 'key-1' }, 'abandoned');
+  });
+
+  test('inject() with a FormData reaches request.file()', async () => {
+    const app = guarded().register(require('@fastify/multipart'));
+    app.post('/pay', GUARDED, async (request) => String(await (await request.file()).toBuffer()));
+    async function inject(text) {
+      const payload = new FormData();
+      payload.append('file', new Blob([text]), 'a.txt');
+      const headers = { 'idempotency-key': 'k' };
+      const { statusCode, body } = await app.inject({
+        method: 'POST',
+        url: '/pay',
+        headers,
+        payload,
+      });
+      return statusCode === 200 ? body : statusCode;
+    }
+    expect([await inject('a'), await inject('a'), await inject('b')]).toEqual(['a', 'a', 422]);
   });
 
   test('inject() is guarded too', async () => {

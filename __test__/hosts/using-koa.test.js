@@ -5,7 +5,7 @@ const path = require('node:path');
 const { bodyParser } = require('@koa/bodyparser');
 const Koa = require('koa');
 const { idempotency } = require('../../koa');
-const { tempDir } = require('../support');
+const { tempDir, until } = require('../support');
 const { SPEEDS, outcomes, serve } = require('../support/http');
 
 describe.each(SPEEDS)('with %s', (_speed, createStore) => {
@@ -49,6 +49,7 @@ describe.each(SPEEDS)('with %s', (_speed, createStore) => {
     const post = await listen(guard(), handler);
     // Koa cannot send it either, so the first client gets an error or a broken connection.
     await post().catch(() => {});
+    await until(async () => (await post()).status !== 409);
     expect([(await post()).status, handler.mock.calls.length]).toEqual([410, 1]);
   });
 

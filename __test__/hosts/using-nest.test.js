@@ -6,7 +6,7 @@ const nest = require('@nestjs/common');
 const { finalize, interval, map, of, retry, timeout, timer } = require('rxjs');
 const { createIdempotencyStore } = require('../..');
 const { IdempotencyModule, Idempotent } = require('../../nest');
-const { defer, gate, until } = require('../support');
+const { defer, gate, sleep, until } = require('../support');
 const { hostOf } = require('../support/hosts');
 const { outcomes, send } = require('../support/http');
 
@@ -93,8 +93,29 @@ describe.each(['Nest on Express', 'Nest on Fastify'])('%s', (host) => {
     expect(await outcomes(await listen(controllerOf({ pay })), [{}, {}])).toEqual([402, 402]);
   });
 
-  test('a stored @Redirect is replayed', async () => {
-    const decorators = [nest.Redirect('/a', 303), Idempotent({ storeResponse: () => true })];
+  test.each([402, 500])('so does a %d through @Res while the handler goes on', async (status) => {
+    const finish = gate();
+    defer(finish.open);
+    const handler = (res) => (res.status(status).send({}), finish);
+    const later = route((res) => sleep(5).then(() => handler(res)), { parameters: [nest.Res()] });
+    expect(await outcomes(await listen(controllerOf({ later })), [{}, {}])).toEqual([
+      status,
+      status,
+    ]);
+  });
+
+  test("a controller's decorator lets a GET pass, and a method's guards it", async () => {
+    const routes = {
+      open: { decorators: [nest.Get('open')], handler: paid },
+      pay: { decorators: [nest.Get('pay'), Idempotent()], handler: paid },
+    };
+    const post = await listen(controllerOf(routes, [Idempotent()]));
+    const [open, pay] = ['/open', '/pay'].map((path) => ({ method: 'GET', path, body: null }));
+    expect(await outcomes(post, [open, open, pay, pay])).toEqual([200, 200, 200, 'replay']);
+  });
+
+  test('a @Redirect is replayed', async () => {
+    const decorators = [nest.Redirect('/a', 303), Idempotent()];
     const post = await listen(
       controllerOf({ pay: route(() => ({ url: '/orders/1' }), { decorators }) }),
     );

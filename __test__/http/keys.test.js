@@ -63,8 +63,9 @@ test('a refusal is a problem document that holds no key', async () => {
 test('a missing key is refused, unless it is optional or the method is exempt', async () => {
   const { post } = await guarded();
   expect(await post({ key: null })).toMatchObject({ status: 400, code: 'KEY_MISSING' });
-  expect((await post({ key: null, method: 'GET', body: null })).status).toBe(400);
-  expect((await post({ key: null, method: 'OPTIONS' })).status).toBe(201);
+  for (const method of ['GET', 'HEAD', 'OPTIONS']) {
+    expect((await post({ key: null, method, body: null })).status).toBe(201);
+  }
   const lenient = (await guarded({ required: false, methods: ['post'] })).post;
   expect((await lenient({ key: null })).text).toBe('run 1');
   expect((await lenient({ key: null })).text).toBe('run 2');

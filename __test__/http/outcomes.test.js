@@ -97,12 +97,16 @@ describe.each(SETUPS)('on %s with %s', (_framework, _speed, express, create) => 
       expect((await post()).text).toBe('{"recovered":true}');
     });
 
-    test.each([
-      ['keep', { status: 503, isReplay: true }],
-      ['release', FREED],
-    ])("the handler's own %s() wins", async (call, expected) => {
-      const { post } = await timedOut((req) => req.idempotency[call]());
-      expect(await post()).toMatchObject(expected);
+    test('keep() makes the key result-unavailable, where its lease would have ended', async () => {
+      const options = { inFlightTtlMs: 400, maxRunMs: 600_000 };
+      const { store, post } = await timedOut((req) => req.idempotency.keep(), options);
+      await untilState(store, ref, 'unavailable');
+      expect((await post()).status).toBe(410);
+    });
+
+    test('release() frees nothing while the handler may be running', async () => {
+      const { post } = await timedOut((req) => req.idempotency.release());
+      expect(await post()).toMatchObject(HELD);
     });
   });
 
@@ -113,27 +117,37 @@ describe.each(SETUPS)('on %s with %s', (_framework, _speed, express, create) => 
     expect(await post()).toMatchObject({ status: 201, isReplay: true });
   });
 
-  test('storeResponse can keep the 303 that follows a form', async () => {
-    const storeResponse = (status) => status < 300 || status === 303;
-    const guard = (store) => httpIdempotency(store, { storeResponse });
-    const { post } = await route((_req, res) => res.redirect(303, '/orders/1'), { guard });
-    const form = {
-      body: 'item=1',
-      headers: { 'Content-Type': 'application/x-www-form-urlencoded' },
-    };
-    await post(form);
-    const replay = { status: 303, headers: { location: '/orders/1' }, isReplay: true };
-    expect(await post(form)).toMatchObject(replay);
+  test('a form that redirects is followed by a GET with the same key, and replays', async () => {
+    const app = express().use(httpIdempotency(create()));
+    const checkout = jest.fn((_req, res) => res.redirect(303, '/orders/1'));
+    app.post('/pay', (req, res) => void checkout(req, res)).get('/orders/1', counter());
+    const post = await serve(app);
+    const follow = () => post({ method: 'GET', path: '/orders/1', body: null });
+    const redirect = { status: 303, headers: { location: '/orders/1' } };
+    expect([await post(), await follow(), await post(), await follow()]).toMatchObject([
+      redirect,
+      { text: 'run 1' },
+      { ...redirect, isReplay: true },
+      { text: 'run 2' },
+    ]);
   });
 
-  test("storeResponse can free the key of a rate limiter's 429", async () => {
-    const storeResponse = (status) => status < 500 && status !== 429;
-    const guard = (store) => idempotencyKey({ store, storeResponse });
+  test.each([401, 408, 425, 429])('idempotencyKey frees the key of a %d', async (status) => {
     const limiter = jest.fn((_req, _res, next) => next());
-    limiter.mockImplementationOnce((_req, res) => res.sendStatus(429));
-    const { post } = await route(counter(), { guard, after: [(...args) => void limiter(...args)] });
-    expect((await post()).status).toBe(429);
+    limiter.mockImplementationOnce((_req, res) => res.sendStatus(status));
+    const after = [(...args) => void limiter(...args)];
+    const { post } = await route(counter(), { guard: lenient, after });
+    expect((await post()).status).toBe(status);
     expect(await post()).toMatchObject({ status: 201, isReplay: false });
     expect(await post()).toMatchObject({ status: 201, isReplay: true });
+  });
+
+  test('idempotencyKey stores any other refusal, also one that was thrown', async () => {
+    const respond = () => {
+      throw Object.assign(new Error('declined'), { status: 402 });
+    };
+    const { post } = await route(respond, { guard: lenient });
+    await post();
+    expect(await post()).toMatchObject({ status: 402, isReplay: true });
   });
 });

@@ -99,7 +99,7 @@ describe.each(EXPRESSES)('on %s', (_name, express) => {
   });
 
   test.each([
-    ['status', (res, save) => res.status(201).json(save(1))],
+    ['status', (res, save) => (save(1), res.status(201).json(1))],
     ['body', (res, save) => res.json(save(1) + 1)],
     ['Location', (res, save) => (save(1), res.location('/a').json(1))],
     ['status, by throwing', (_res, save) => save(1).missing()],

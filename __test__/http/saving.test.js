@@ -164,7 +164,8 @@ describe.each(SETUPS)('on %s with %s', (_framework, _speed, framework, create) =
   });
 
   test('an answer to HEAD replays with its length', async () => {
-    const post = await route([], (_req, res) => res.send('paid'));
+    const guard = httpIdempotency(create());
+    const post = await serve(express().get('/pay', guard, (_req, res) => res.send('paid')));
     const head = () => post({ method: 'HEAD', body: null });
     const answer = { status: 200, text: '', headers: { 'content-length': '4' } };
     expect([await head(), await head()]).toMatchObject([answer, { ...answer, isReplay: true }]);
@@ -186,14 +187,14 @@ describe.each(SETUPS)('on %s with %s', (_framework, _speed, framework, create) =
 
   test.each([
     // HTTP/2 has sent the head by the time it looks at the chunk, so no 500 can follow there.
-    ...(IS_HTTP2 ? [] : [['chunk', (res) => res.end(7)]]),
-    ['encoding', (res) => res.end('a', 'morse')],
-    ['status', (res) => Object.assign(res, { statusCode: 42 }).end('a')],
-    ['header', (res) => res.writeHead(200, { 'X-A': undefined })],
-  ])('a bad %s throws at the handler, and the 500 frees the key', async (_what, respond) => {
+    ...(IS_HTTP2 ? [] : [['chunk', 500, (res) => res.end(7)]]),
+    ['encoding', 500, (res) => res.end('a', 'morse')],
+    ['status', 201, (res) => Object.assign(res, { statusCode: 42 }).end('a')],
+    ['header', 201, (res) => res.writeHead(200, { 'X-A': undefined })],
+  ])('a bad %s throws at the handler, and the retry gets %d', async (_what, status, respond) => {
     const handler = counter().mockImplementationOnce((_req, res) => respond(res));
     const post = await route([], (req, res) => void handler(req, res));
-    expect([(await post()).status, (await post()).status]).toEqual([500, 201]);
+    expect([(await post()).status, (await post()).status]).toEqual([500, status]);
   });
 
   test('a chunk that only earlier middleware understands is not left out of a replay', async () => {
@@ -207,8 +208,7 @@ describe.each(SETUPS)('on %s with %s', (_framework, _speed, framework, create) =
 
   test('if an earlier end throws, the error is sent and the work is not repeated', async () => {
     const post = await route([wrapEnd(jest.fn().mockImplementationOnce(never))], counter());
-    expect((await post()).status).toBe(500);
-    expect(await post()).toMatchObject({ text: 'run 1', isReplay: true });
+    expect([(await post()).status, (await post()).status]).toEqual([500, 410]);
   });
 });
 

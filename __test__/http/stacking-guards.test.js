@@ -19,9 +19,8 @@ async function warningsOf(...guards) {
 const naming = (option) => [expect.stringMatching(`^IDEMPOTENCY_OPTION_IGNORED: .*"${option}"`)];
 
 test.each([
-  ['ttlMs', WEEK_MS],
   ['waitMs', 100],
-  ['scope', () => 'a'],
+  ['scope', false],
   ['header', 'x-key'],
   ['required', false],
   ['fingerprint', false],
@@ -38,16 +37,50 @@ test.each([
 });
 
 test.each([
-  ['scopeFn', () => 'a'],
   ['headerName', 'x-key'],
   ['bodyFingerprintFallback', 'method-path-only'],
   ['onEvent', () => {}],
   ['secret', 's'.repeat(32)],
-  ['store', new Map()],
 ])("so does a later idempotencyKey's %s", async (option, value) => {
   const store = new Map();
   const guards = [idempotencyKey({ store }), idempotencyKey({ store, [option]: value })];
   expect(await warningsOf(...guards)).toEqual(naming(option));
+});
+
+test.each([
+  ['scope', (store) => httpIdempotency(store, { scope: () => 'a' })],
+  ['scope', (store) => idempotencyKey({ store, scopeFn: async () => 'a' })],
+  ['store', () => httpIdempotency(createIdempotencyStore())],
+  ['key', (store) => httpIdempotency(store, { key: (req) => req.body.amount })],
+])('a later guard with another %s fails the request, and nothing runs', async (option, later) => {
+  const [store, handler] = [createIdempotencyStore(), counter()];
+  const report = ({ code, message }, _req, res, _next) => res.status(500).json({ code, message });
+  const post = await serve(
+    app(express.json(), httpIdempotency(store), later(store), handler, report),
+  );
+  expect(JSON.parse((await post()).text)).toEqual({
+    code: 'IDEMPOTENCY_INVALID_ARGUMENT',
+    message: expect.stringContaining(`another ${option}. Mount`),
+  });
+  expect([handler.mock.calls, await store.inspect({ key: 'key-1' })]).toEqual([
+    [],
+    { state: 'absent' },
+  ]);
+});
+
+test('two functions that give one scope agree', async () => {
+  const store = createIdempotencyStore();
+  const guards = [7, '7'].map((id) => httpIdempotency(store, { scope: () => id }));
+  expect(await warningsOf(...guards)).toEqual([]);
+});
+
+test.each([
+  [1000, WEEK_MS],
+  [WEEK_MS, 1000],
+])('of the ttlMs %d and %d, the longer applies', async (...ttls) => {
+  const store = createIdempotencyStore();
+  expect(await warningsOf(...ttls.map((ttlMs) => httpIdempotency(store, { ttlMs })))).toEqual([]);
+  expect((await store.inspect({ key: 'a' })).expiresAt - Date.now()).toBeGreaterThan(WEEK_MS / 2);
 });
 
 test('a later guard whose options all hold does not warn', async () => {

@@ -216,7 +216,7 @@ describe.each(SETUPS)('on %s with %s', (_framework, _speed, express, create) => 
       expect(mapValues(first, firstOf)).toEqual(mapValues(expected, firstOf));
       expect(guarded.seen).toEqual(bare.seen);
 
-      const stored = routes.filter((route) => first[route].status < 300);
+      const stored = routes.filter((route) => first[route].status < 400);
       const retries = await guarded.callAll(routes);
       expect(routes.filter((route) => retries[route].isReplay)).toEqual(stored);
       expect(mapValues(retries, replayedOf)).toEqual(mapValues(first, replayedOf));

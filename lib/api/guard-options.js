@@ -6,6 +6,7 @@ const { misuse } = require('../base/errors');
 const { warn } = require('../base/events');
 const { checkArgument, checkOptions, either, is, oneOf, rule } = require('../base/options');
 const { Guard } = require('../http/decision');
+const { isSuccess } = require('../http/statuses');
 const { engineOf } = require('./store');
 
 /** @import { GuardOptions, MiddlewareOptions } from '../../index' */
@@ -14,6 +15,7 @@ const { engineOf } = require('./store');
 const MIB = 1024 * 1024;
 const MAX_REQUEST_BYTES = 10 * MIB;
 const HEADER = 'idempotency-key';
+const READING_METHODS = new Set(['GET', 'HEAD', 'OPTIONS']);
 const WRITING_METHODS = ['POST', 'PUT', 'PATCH', 'DELETE'];
 
 const isToken = (/** @type {unknown} */ it) =>
@@ -69,7 +71,7 @@ function sharedSettings(owner, engine, options, store, headerOption) {
   }
   return {
     stated: [...new Set(['store', ...given])],
-    store,
+    store: engineOf(store) ?? store,
     header: (header ?? HEADER).toLowerCase(),
     key: options.key,
     scope: options.scope,
@@ -105,13 +107,14 @@ function guardOf(owner, store, options) {
   return new Guard(engine, {
     ...sharedSettings(owner, engine, options, store, 'header'),
     required: options.required ?? true,
-    covers: options.methods ? among(options.methods) : (method) => method !== 'OPTIONS',
+    covers: options.methods ? among(options.methods) : (method) => !READING_METHODS.has(method),
+    coversItsRoute: true,
     fingerprint: options.fingerprint ?? true,
     readsBody,
     maxRequestBytes: options.maxRequestBytes ?? MAX_REQUEST_BYTES,
     expectsBody: () => false,
     toleratesUnseenBody: false,
-    storeResponse: options.storeResponse ?? ((status) => status >= 200 && status < 300),
+    storeResponse: options.storeResponse ?? isSuccess,
     maxBodyBytes: options.maxBodyBytes ?? 8 * MIB,
     events: engine.events,
   });

@@ -15,6 +15,8 @@ const { engineOf } = require('./store');
 
 /** @import { HttpIdempotencyOptions, IdempotencyKeyOptions, IdempotencyStore } from '../../index' */
 
+/** Refusals that a retry can get past: after a new token, a timeout, or a wait. */
+const PASSING = new Set([401, 408, 425, 429]);
 const KEY_VALUE_METHODS = ['get', 'set', 'delete'];
 const keyValueStore = withMethods(...KEY_VALUE_METHODS);
 
@@ -64,12 +66,13 @@ function idempotencyKey(options) {
     scope: scope ?? scopeFn,
     required: options.requireIdempotencyKey ?? false,
     covers: among(options.methods ?? WRITING_METHODS),
+    coversItsRoute: false,
     fingerprint: true,
     readsBody: false,
     maxRequestBytes: MAX_REQUEST_BYTES,
     expectsBody: among(['POST', 'PUT', 'PATCH']),
     toleratesUnseenBody: options.bodyFingerprintFallback === 'method-path-only',
-    storeResponse: options.storeResponse ?? ((status) => status < 500),
+    storeResponse: options.storeResponse ?? ((status) => status < 500 && !PASSING.has(status)),
     maxBodyBytes: options.maxBodyBytes ?? MIB,
     events: engine.events.and(onEvent),
     onEvent,

@@ -1,7 +1,7 @@
 'use strict';
 
 const { Module } = require('@nestjs/common');
-const { ModulesContainer } = require('@nestjs/core');
+const { ApplicationConfig, ModulesContainer } = require('@nestjs/core');
 const { checkArgument, checkOptions, is, rule } = require('../base/options');
 const { ROUTES } = require('../hosts/nest/interceptor');
 const { Routes, optIn } = require('../hosts/nest/routes');
@@ -15,8 +15,9 @@ const OPTIONS = Symbol('IdempotencyModule options');
 const list = rule('a list', Array.isArray);
 const object = rule('an object', (it) => typeof it === 'object' && it !== null);
 
-/** @type {(modules: ModulesContainer, options: unknown) => Routes} */
-const routesOf = (modules, options) => new Routes(modules, routeGuardsOf(OWNER, options));
+/** @type {(modules: ModulesContainer, config: ApplicationConfig, options: unknown) => Routes} */
+const routesOf = (modules, config, options) =>
+  new Routes(modules, config, routeGuardsOf(OWNER, options));
 
 class IdempotencyModule {
   /** @param {IdempotencyModuleOptions} options */
@@ -35,7 +36,11 @@ class IdempotencyModule {
     const { imports = [], inject = [], useFactory } = options;
     const providers = [
       { provide: OPTIONS, inject, useFactory },
-      { provide: ROUTES, inject: [ModulesContainer, OPTIONS], useFactory: routesOf },
+      {
+        provide: ROUTES,
+        inject: [ModulesContainer, ApplicationConfig, OPTIONS],
+        useFactory: routesOf,
+      },
     ];
     return { module: IdempotencyModule, global: true, imports, providers, exports: [ROUTES] };
   }

@@ -1,5 +1,6 @@
 'use strict';
 
+const { Answer: Grade, Answerer, Handler } = require('../base/native');
 const { IdempotencyInFlightError, misuse } = require('../base/errors');
 const { checkArgument, checkOptions, is, oneOf } = require('../base/options');
 const { shortLived } = require('../base/short-lived');
@@ -46,15 +47,27 @@ function checkHandler(handler) {
   if (typeof handler !== 'function') throw misuse('The handler must be a function');
 }
 
+/** Where each of several processes would keep its own keys, memory must be asked for by name. */
+function defaultDriver() {
+  // Only a child process can be a worker, and the module takes some milliseconds to load.
+  const isWorker = process.send && Object(require('node:cluster')).isWorker;
+  const place = isWorker
+    ? 'in a cluster worker'
+    : process.env.AWS_LAMBDA_FUNCTION_NAME && 'on AWS Lambda';
+  if (!place) return new MemoryDriver({ isShared: false });
+  throw misuse(
+    `createIdempotencyStore: ${place}, a retry can reach another process and run again. Pass an ` +
+      '"adapter" that they all share, or "adapter: new MemoryAdapter()" if that is meant',
+  );
+}
+
 /**
  * @param {IdempotencyStoreOptions} [options]
  * @returns {IdempotencyStore}
  */
 function createIdempotencyStore(options = {}) {
   checkOptions('createIdempotencyStore', options, RULES);
-  const driver = options.adapter
-    ? driverFor(options.adapter, options)
-    : new MemoryDriver({ isShared: false });
+  const driver = options.adapter ? driverFor(options.adapter, options) : defaultDriver();
   const engine = new Engine(driver, options);
   const { records } = engine;
   const refs = new Refs(engine);
@@ -106,16 +119,14 @@ function createIdempotencyStore(options = {}) {
       value = handler(run.context);
       if (typeof value?.then === 'function') value = await value;
     } catch (error) {
-      throw await run.failWith(error);
-    }
-    const conclusion = run.commit && (await run.commit.conclude(true));
-    if (conclusion) {
-      if (conclusion.kind !== 'committed') throw conclusion.error;
-      return firstResult(run, conclusion.value);
+      throw await run.fail(error);
     }
     const answer = results.answerOf(value, metadata);
-    const saving = run.save(answer);
-    if (saving instanceof Promise) await saving;
+    run.note(Handler.Succeeded);
+    const settling = run.settle(Answerer.Handler, Grade.Success, answer);
+    const conclusion = settling && (await settling);
+    if (conclusion?.save) return firstResult(run, conclusion.save.value);
+    if (conclusion?.error) throw conclusion.error;
     if (answer.error) throw engine.report(run.request, answer.error);
     return firstResult(run, givesCopy ? JSON.parse(String(answer.body)) : value);
   }
@@ -178,8 +189,8 @@ function createIdempotencyStore(options = {}) {
 
     // It is often passed as a callback, so whatever else its argument holds is ignored.
     async close(/** @type {{ drainMs?: number } | undefined} */ closing = undefined) {
-      const drainMs = closing?.drainMs ?? 0;
-      checkArgument('close: option "drainMs"', drainMs, is.wait);
+      const drainMs = closing?.drainMs ?? undefined;
+      if (drainMs !== undefined) checkArgument('close: option "drainMs"', drainMs, is.wait);
       return engine.close(drainMs);
     },
   };

@@ -1,7 +1,7 @@
 'use strict';
 
 const { misuse } = require('../base/errors');
-const { checkArgument, checkOptions, is, rule, scopeText } = require('../base/options');
+const { checkArgument, checkOptions, is, keyText, rule, scopeText } = require('../base/options');
 
 /** @import { Ref, ResultMetadata, WrapOptions } from '../../index' */
 /** @import { Refs } from './refs' */
@@ -49,7 +49,7 @@ function wrap(fn, options, refs, execute) {
   function ref(...args) {
     // A scope function that gives `undefined` is refused, or all such callers would share keys.
     const given = scope ? scopeText(valueOf('scope', scope, args)) : '';
-    const names = { name, scope: given, key: valueOf('key', key, args) };
+    const names = { name, scope: given, key: keyText(valueOf('key', key, args)) };
     return { id: refs.idOf(names), ...names };
   }
 

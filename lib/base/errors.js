@@ -41,11 +41,20 @@ class IdempotencyError extends Error {
 
 const IN_FLIGHT_MESSAGE = 'A request with this idempotency key is still being processed';
 
+/** Thrown inside a route, it is answered with 409. Each framework has its own name for that. */
 class IdempotencyInFlightError extends IdempotencyError {
   retryAfterMs = 1000;
+  status = 409;
+  statusCode = 409;
+  headers = { 'Retry-After': '1' };
 
   constructor() {
     super(IN_FLIGHT_MESSAGE, 'IDEMPOTENCY_IN_FLIGHT');
+  }
+
+  /** For Hono. */
+  getResponse() {
+    return new Response(this.message, { status: this.status, headers: this.headers });
   }
 }
 

@@ -102,6 +102,13 @@ function checkArgument(what, value, { expected, accepts }) {
  */
 const scopeText = (scope) => (Number.isFinite(scope) ? String(scope) : scope);
 
+/**
+ * `7001` and `'7001'` are one key. A larger number may have been rounded, so the core refuses it.
+ * @param {any} key
+ * @returns {string}
+ */
+const keyText = (key) => (Number.isSafeInteger(key) ? String(key) : key);
+
 module.exports = {
   DAY_MS,
   LONGEST_TIMER_MS,
@@ -109,6 +116,7 @@ module.exports = {
   checkOptions,
   either,
   is,
+  keyText,
   oneOf,
   rule,
   scopeText,

@@ -1,6 +1,7 @@
 'use strict';
 
 const { performance } = require('node:perf_hooks');
+const { Transaction } = require('../base/native');
 const { withDeadline } = require('../base/deadline');
 const { inFlight, reasonOf } = require('../base/errors');
 const { ignore } = require('../base/events');
@@ -8,6 +9,7 @@ const { setImmediate, sleep } = require('../base/timers');
 const errors = require('./commit-errors');
 const { UNAVAILABLE } = require('./records');
 
+/** @import * as Core from '../../native/binding' */
 /** @import { Complete, Joined, SaveOutcome, Transactions } from '../drivers/contract' */
 /** @import { Engine } from './engine' */
 /** @import { Answer } from './records' */
@@ -16,10 +18,14 @@ const { UNAVAILABLE } = require('./records');
 /** @typedef {Complete & { value: unknown, answer: Answer, sentAt: number }} Save */
 
 /**
- * How a run ended that used a transaction. Its key is settled. After `misused` the handler's writes
- * may stand, and after `failed` its success must not reach the caller.
- * @typedef {{ kind: 'committed', value: unknown, answer: Answer }
- *   | { kind: 'misused' | 'failed', error: Error & { code: string } }} Conclusion
+ * What became of a run's saves in transactions.
+ * @typedef {object} Conclusion
+ * @property {Core.Transaction} transaction
+ * @property {Save} [save] The one that committed.
+ * @property {Error & { code: string }} [error] For a caller whose handler claims success.
+ * @property {boolean} [isMisuse] The handler's writes may stand, so its success may be sent.
+ * @property {boolean} [outranksThrow] Whether the error is also for one whose handler threw.
+ * @property {boolean} [isOverdue] Whether the caller has already waited for `storeTimeoutMs`.
  */
 
 const LONGEST_LOOK_PAUSE_MS = 100;
@@ -71,11 +77,6 @@ class Commit {
     return this.#saves.length > 0;
   }
 
-  /** @param {number} status Whether a response with it was to be saved. */
-  hasTried(status) {
-    return this.#saves.some(({ answer }) => answer.status === status);
-  }
-
   /**
    * @template T
    * @param {unknown} tx
@@ -96,14 +97,14 @@ class Commit {
   async #saveIn(tx, value, options) {
     const joined = this.#join('saveIn', tx);
     if (!this.#run.isInHandler) {
-      if (!this.#run.hasAnswer && !(await joined.isOutsideTransaction())) await joined.doom();
+      if (!this.#run.hasSaved && !(await joined.isOutsideTransaction())) await joined.doom();
       throw errors.tooLate('saveIn');
     }
     let save;
     try {
       save = this.#prepareChecked(value, options);
     } catch (error) {
-      if (await joined.isOutsideTransaction()) throw this.#noteNoTransaction();
+      if (await joined.isOutsideTransaction()) throw this.noteNoTransaction();
       await this.#doom(joined);
       throw error;
     }
@@ -124,12 +125,12 @@ class Commit {
   saveInSync(db, value, options) {
     const joined = this.#join('saveInSync', db);
     if (!this.#run.isInHandler) {
-      if (!this.#run.hasAnswer && !joined.isOutsideTransaction()) joined.doom();
+      if (!this.#run.hasSaved && !joined.isOutsideTransaction()) joined.doom();
       // No end of the handler is left to do it.
       setImmediate(() => joined.leave?.());
       throw errors.tooLate('saveInSync');
     }
-    if (joined.isOutsideTransaction()) throw this.#noteNoTransaction();
+    if (joined.isOutsideTransaction()) throw this.noteNoTransaction();
     let save;
     try {
       save = this.#prepareChecked(value, options);
@@ -204,7 +205,7 @@ class Commit {
     const outcome = await joined.save(save, this.#saves);
     if (outcome === 'saved') return;
     this.#saves.splice(this.#saves.indexOf(save), 1);
-    if (outcome === 'no_transaction') throw this.#noteNoTransaction(noTransaction);
+    if (outcome === 'no_transaction') throw this.noteNoTransaction(noTransaction);
     if (outcome === 'repeated') throw errors.repeated('saveIn');
     await this.#doom(joined);
     if (outcome === 'locked') throw this.#engine.report(this.#run.request, errors.locked());
@@ -231,7 +232,7 @@ class Commit {
    * @param {unknown} error The client's own, which its retry loop must be able to recognise.
    */
   async #afterFailedStatement(joined, error) {
-    if (await joined.isOutsideTransaction()) return this.#noteNoTransaction();
+    if (await joined.isOutsideTransaction()) return this.noteNoTransaction();
     // Under REPEATABLE READ a renewal is a conflict, so the next attempt gets a time without one.
     const now = performance.now();
     const quietMs = QUIET_ATTEMPTS * (now - this.#attemptStartedAt);
@@ -249,7 +250,8 @@ class Commit {
     return inFlight(this.#engine.records.leaseMs);
   }
 
-  #noteNoTransaction(makeError = errors.noTransaction) {
+  /** The handler's writes were made outside any transaction, and so they stand. */
+  noteNoTransaction(makeError = errors.noTransaction) {
     const error = makeError(this.#transactions.method);
     this.#misuse = { error, hasWritten: true };
     return error;
@@ -258,6 +260,11 @@ class Commit {
   /** @param {Save} save One whose COMMIT the database has acknowledged. */
   confirm(save) {
     this.#committed = save;
+  }
+
+  /** The store's own transaction has failed, perhaps before a save was sent. */
+  noteRollback() {
+    this.#hasDoomed = true;
   }
 
   /** Whether a save is known to have committed. It asks the store once, and never rejects. */
@@ -308,39 +315,27 @@ class Commit {
   }
 
   /**
-   * Call it when the handler has ended. It gives undefined if nothing committed and the handler
-   * does not claim otherwise: the run is then to be settled as if it had used no transaction.
-   * @param {boolean} isSuccess
-   * @returns {Promise<Conclusion | undefined>}
+   * Call it when the handler has ended.
+   * @returns {Promise<Conclusion>}
    */
-  async conclude(isSuccess) {
-    const run = this.#run;
-    run.endHandler();
-    let fate;
+  async conclude() {
+    const inDoubt = () =>
+      this.#misuse?.hasWritten ? Transaction.Autocommitted : Transaction.Unknown;
     try {
-      fate = await this.#untilKnown();
+      const fate = await this.#untilKnown();
       if (fate === 'gone' && this.#mayHaveVanished()) throw errors.vanished();
     } catch (doubt) {
-      // The store is slow or the row is locked, and the caller has waited long enough.
-      void this.#leaveInDoubt();
-      return { kind: 'failed', error: this.#engine.report(run.request, doubt) };
+      const error = this.#engine.report(this.#run.request, doubt);
+      return { transaction: inDoubt(), error, outranksThrow: true, isOverdue: true };
     }
-
-    if (this.#committed) {
-      run.end(false);
-      return { kind: 'committed', value: this.#committed.value, answer: this.#committed.answer };
-    }
-    if (this.#misuse) {
-      await this.#leaveInDoubt();
-      return { kind: 'misused', error: this.#misuse.error };
-    }
+    if (this.#committed) return { transaction: Transaction.Committed, save: this.#committed };
+    if (this.#misuse) return { transaction: inDoubt(), error: this.#misuse.error, isMisuse: true };
     if (this.#isRefused) {
-      run.end(true);
-      return { kind: 'failed', error: inFlight(this.#engine.records.leaseMs) };
+      const error = inFlight(this.#engine.records.leaseMs);
+      return { transaction: Transaction.Fenced, error, outranksThrow: true };
     }
-    if (!isSuccess || !(this.hasSaves || this.#hasDoomed)) return undefined;
-    await this.#leaveInDoubt();
-    return { kind: 'failed', error: errors.notCommitted() };
+    if (!this.hasSaves && !this.#hasDoomed) return { transaction: Transaction.None };
+    return { transaction: Transaction.RolledBack, error: errors.notCommitted() };
   }
 
   /** Whether a save may have committed and then left the store, as opposed to being replaced. */
@@ -348,15 +343,6 @@ class Commit {
     if (this.#isRefused) return false;
     const [{ sentAt, ttlMs }] = this.#saves;
     return this.#run.leaseLeftMs > 0 || performance.now() - sentAt >= ttlMs;
-  }
-
-  /** Sees to it that a retry is told of this run. It changes nothing if a save has committed. */
-  async #leaveInDoubt() {
-    const run = this.#run;
-    if (this.#misuse?.hasWritten || run.choice === 'keep') await run.save(UNAVAILABLE);
-    // The handler's other work may still be going on.
-    else if (run.choice === 'abandon') run.end(false);
-    else await run.expire();
   }
 }
 

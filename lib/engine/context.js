@@ -1,5 +1,7 @@
 'use strict';
 
+const { Choice } = require('../base/native');
+
 /** @import { HandlerContext } from '../../index' */
 /** @import { Run } from './run' */
 
@@ -22,11 +24,11 @@ class Context {
   }
 
   get keep() {
-    return () => void (this.#run.choice = 'keep');
+    return () => this.#run.choose(Choice.Keep);
   }
 
   get abandon() {
-    return () => this.#run.abandon();
+    return () => this.#run.choose(Choice.Abandon);
   }
 
   /** @returns {<T>(tx: unknown, value: T, options?: unknown) => Promise<T>} */
@@ -61,7 +63,7 @@ class RequestContext extends Context {
   }
 
   get release() {
-    return () => void (this.#run.choice = 'release');
+    return () => this.#run.choose(Choice.Release);
   }
 }
 

@@ -48,6 +48,7 @@ const DEFAULT_LEASE_MS = 60_000;
 const DEFAULT_MAX_RUN_MS = 15 * 60_000;
 const DEFAULT_TIMEOUT_MS = 5000;
 const CLOSE_POLL_MS = 5;
+const ALREADY_SETTLED = 'IDEMPOTENCY_ALREADY_SETTLED';
 
 /** @type {Record<string, EventType | undefined>} */
 const EVENT_OF_ERROR = {
@@ -248,6 +249,16 @@ class Engine {
     return error;
   }
 
+  warnOfLateChoice() {
+    if (this.#warnedOf.has(ALREADY_SETTLED)) return;
+    this.#warnedOf.add(ALREADY_SETTLED);
+    const message =
+      'keep(), release() or abandon() was called after its key was settled, and had no effect. ' +
+      'Call it before the handler answers or returns. To let a finished key run again, use ' +
+      'store.forget().';
+    warn(ALREADY_SETTLED, message);
+  }
+
   onHandlerStart() {
     this.#running++;
   }
@@ -257,8 +268,7 @@ class Engine {
     if (--this.#running === 0 && this.#isClosed) queueMicrotask(() => this.records.freeMemory());
   }
 
-  /** @param {number} drainMs */
-  async close(drainMs) {
+  async close(drainMs = this.records.timeoutMs) {
     const { records } = this;
     this.#isClosed = true;
     await until(() => this.#beginning + this.#running === 0, performance.now() + drainMs);

@@ -20,16 +20,20 @@ class Lease {
   /** Renewals sent since the last one that the store answered or refused. */
   unanswered = 0;
   nextRenewalAt = 0;
+  /** Whether it is being left to run out. */
+  isPaused = false;
   /** @type {Promise<void> | undefined} The latest renewal. It never rejects. */
   renewal = undefined;
 
   /**
    * @param {Run} run
-   * @param {number} renewsUntil
+   * @param {number} startedAt
+   * @param {number} maxRunMs
    */
-  constructor(run, renewsUntil) {
+  constructor(run, startedAt, maxRunMs) {
     this.run = run;
-    this.renewsUntil = renewsUntil;
+    this.startedAt = startedAt;
+    this.renewsUntil = startedAt + maxRunMs;
   }
 
   get isHeld() {
@@ -43,20 +47,20 @@ class Leases {
   #held = [];
   /** @type {NodeJS.Timeout | undefined} */
   #timer;
+  #tickMs;
   #records;
 
   /** @param {Records} records */
   constructor(records) {
     this.#records = records;
+    this.#tickMs = Math.min(records.leaseMs / TICKS_PER_LEASE, LONGEST_TICK_MS);
   }
 
   /** @param {Lease} lease */
   hold(lease) {
     if (lease.isHeld) return;
     lease.index = this.#held.push(lease) - 1;
-    if (this.#timer !== undefined) return;
-    const tickMs = Math.min(this.#records.leaseMs / TICKS_PER_LEASE, LONGEST_TICK_MS);
-    this.#timer = setInterval(this.#tick, tickMs).unref();
+    this.#timer ??= setInterval(this.#tick, this.#tickMs).unref();
   }
 
   /** @param {Lease} lease */
@@ -88,10 +92,14 @@ class Leases {
    * @param {number} now
    */
   #tend(lease, now) {
-    const { driver, leaseMs } = this.#records;
+    const { leaseMs } = this.#records;
     const { leaseEndsAt } = lease.run.reservation;
+    // Two ticks ahead, so that kept work is saved before a retry can take its key over.
+    const isNearItsEnd = leaseEndsAt - now <= 2 * this.#tickMs;
+    if (isNearItsEnd && !this.#canExtend(lease, now)) lease.run.onLeaseEnding();
+    if (!lease.isHeld) return;
+    const canExtend = this.#canExtend(lease, now);
     const endsAt = Math.min(now + leaseMs, lease.renewsUntil);
-    const canExtend = !driver.lacks?.renew && endsAt >= Math.max(now, leaseEndsAt) + 1;
     if (now >= leaseEndsAt) {
       // If it can be, it is still renewed: until someone takes over, that keeps duplicates out.
       if (!canExtend) this.drop(lease);
@@ -100,6 +108,16 @@ class Leases {
     // A third of the way through, which leaves time to try again.
     const isDue = leaseEndsAt - now <= (leaseMs * 2) / 3 && now >= lease.nextRenewalAt;
     if (canExtend && isDue && lease.isHeld) lease.renewal = this.#extend(lease, now, endsAt);
+  }
+
+  /**
+   * @param {Lease} lease
+   * @param {number} now
+   */
+  #canExtend({ isPaused, renewsUntil, run }, now) {
+    const { driver, leaseMs } = this.#records;
+    if (driver.lacks?.renew || isPaused) return false;
+    return Math.min(now + leaseMs, renewsUntil) >= Math.max(now, run.reservation.leaseEndsAt) + 1;
   }
 
   /**

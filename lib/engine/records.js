@@ -37,8 +37,9 @@ const { Writes } = require('./writes');
 
 /**
  * A value's JSON with its metadata, a response's bytes with its headers, or no body if the answer
- * is lost. An `error` says why a value is lost.
- * @typedef {{ body?: string | Uint8Array, head?: string, status: number, error?: Error }} Answer
+ * is lost. An `error` says why a value is lost. One that `awaitsAnswer` is about to be replaced.
+ * @typedef {{ body?: string | Uint8Array, head?: string, status: number, error?: Error,
+ *   awaitsAnswer?: boolean }} Answer
  */
 
 /** @typedef {{ layout: Layout, leaseMs: number, timeoutMs: number, takesOver: boolean }} Settings */
@@ -287,7 +288,16 @@ class Records {
    * @returns {Written | Promise<Written>}
    */
   save(reservation, answer, onEnd) {
-    return this.#writes.send(reservation, this.prepareSave(reservation, answer), onEnd);
+    return this.write(reservation, this.prepareSave(reservation, answer), onEnd);
+  }
+
+  /**
+   * @param {Reservation} reservation
+   * @param {Complete} call
+   * @param {(isRefused: boolean) => void} onEnd
+   */
+  write(reservation, call, onEnd) {
+    return this.#writes.send(reservation, call, onEnd);
   }
 
   /**
@@ -358,6 +368,7 @@ class Records {
 
   async close() {
     this.#sweeper?.stop();
+    this.#writes.letProcessEnd();
     this.#reserver.giveBacks.stop();
     await this.driver.close?.();
   }

@@ -1,38 +1,55 @@
 'use strict';
 
 const { performance } = require('node:perf_hooks');
+const native = require('../base/native');
 const { IdempotencyInFlightError, failure, inFlight } = require('../base/errors');
 const { ignore } = require('../base/events');
+const { redirectOf } = require('../base/thrown');
 const { Commit } = require('./commit');
 const { Context, RequestContext } = require('./context');
 const { Lease } = require('./lease');
 const { UNAVAILABLE } = require('./records');
+const { replaceRecord } = require('./replace');
 const { wakeDuplicates } = require('./waiting');
 
-/** @import { Engine } from './engine' */
-/** @import { Answer, Reservation, Written } from './records' */
+const { Answer: Grade, Answerer, Choice, Handler, Settlement, Transaction } = native;
 
-/** The owner of one reserved key, from the start of its handler until it is saved or freed. */
+/** @import * as Core from '../../native/binding' */
+/** @import { Conclusion } from './commit' */
+/** @import { Engine } from './engine' */
+/** @import { Answer, Reservation } from './records' */
+
+/** How long a response that has begun may hold its key in flight, whatever `maxRunMs` says. */
+const LONGEST_RESPONSE_MS = 15 * 60_000;
+
+/**
+ * The owner of one reserved key, from the start of its handler until it is saved or freed. Its
+ * callers report what they see, and the table in `src/run` says what becomes of the key.
+ */
 class Run {
   /** @type {'run'} */
   verdict = 'run';
-  /** @type {'keep' | 'release' | 'abandon' | undefined} What the handler asked for last. */
-  choice = undefined;
   /** @type {(() => void) | undefined} */
   onLeaseLost = undefined;
   /** @type {((value: unknown, options: unknown) => Answer) | undefined} What `saveIn` stores. */
   answerOf = undefined;
-  /** @type {Commit | undefined} Set once the run has to do with a transaction. */
-  commit = undefined;
-  /** Whether an answer was sent to the store outside any transaction. */
-  hasAnswer = false;
-  startedAt = 0;
 
   /**
    * `committing` waits to learn how a transaction ended, and `writing` is a save or release.
    * @type {'reserved' | 'running' | 'committing' | 'writing' | 'ended'}
    */
   #state = 'reserved';
+  /** @type {Core.Choice} */
+  #choice = Choice.None;
+  /** @type {Core.Handler} */
+  #handler = Handler.NeverStarted;
+  #isSettled = false;
+  #isOutOfTime = false;
+  #hasSaved = false;
+  /** @type {Promise<string | undefined> | undefined} The record that a later answer replaces. */
+  #placeholder = undefined;
+  /** @type {Commit | undefined} Set once the run has to do with a transaction. */
+  #commit = undefined;
   /** @type {'LAPSED' | 'FENCED' | undefined} Lapsed is out of time. Fenced is taken over. */
   #loss = undefined;
   /** @type {Lease | undefined} Only a run that has a handler renews its lease. */
@@ -64,13 +81,22 @@ class Run {
     return this.request.wantsResponse ? new RequestContext(this) : new Context(this);
   }
 
+  get handler() {
+    return this.#handler;
+  }
+
   get isInHandler() {
     return this.#state === 'running';
   }
 
-  /** Makes `commit` on first use, since most handlers have no transaction. */
+  /** Whether an answer was sent to the store outside any transaction. */
+  get hasSaved() {
+    return this.#hasSaved;
+  }
+
+  /** Makes the commit on first use, since most handlers have no transaction. */
   useCommit() {
-    return (this.commit ??= new Commit(this.#engine, this));
+    return (this.#commit ??= new Commit(this.#engine, this));
   }
 
   get leaseLeftMs() {
@@ -95,6 +121,11 @@ class Run {
     return this.#controller.signal;
   }
 
+  /** When the handler started, on this process's monotonic clock. */
+  get startedAt() {
+    return this.#lease?.startedAt ?? 0;
+  }
+
   /**
    * Call it just before the handler. If the reservation was slow to arrive, another caller may
    * have the key by now: it then gives a promise, and the handler may run only if that resolves.
@@ -102,6 +133,7 @@ class Run {
    */
   start() {
     this.#state = 'running';
+    this.#handler = Handler.Running;
     this.#engine.onHandlerStart();
     if (this.#isLeaseFresh()) return void this.#beginRenewing();
     return this.confirmLease().then(() => this.#beginRenewing());
@@ -122,8 +154,7 @@ class Run {
 
   #beginRenewing() {
     const { leases, maxRunMs, records } = this.#engine;
-    this.startedAt = this.reservation.leaseEndsAt - records.leaseMs;
-    this.#lease = new Lease(this, this.startedAt + maxRunMs);
+    this.#lease = new Lease(this, this.reservation.leaseEndsAt - records.leaseMs, maxRunMs);
     leases.hold(this.#lease);
     this.#announce();
   }
@@ -147,15 +178,16 @@ class Run {
     }
   }
 
-  /** False on an adapter that has no `renew`. */
-  get canRenew() {
-    return !this.#engine.records.driver.lacks?.renew;
+  /** The work is done and its response has begun, so `maxRunMs` no longer ends the lease. */
+  holdLeaseForResponse() {
+    this.#renewUntil(performance.now() + LONGEST_RESPONSE_MS);
   }
 
-  /** Renews past `maxRunMs`, until the run ends. */
-  holdLease() {
+  /** @param {number} time */
+  #renewUntil(time) {
     if (this.#lease === undefined || this.#state === 'ended') return;
-    this.#lease.renewsUntil = Infinity;
+    this.#lease.renewsUntil = Math.max(this.#lease.renewsUntil, time);
+    this.#lease.isPaused = false;
     this.#engine.leases.hold(this.#lease);
   }
 
@@ -167,41 +199,155 @@ class Run {
     return this.#engine.leases.renewAhead(/** @type {Lease} */ (this.#lease), quietMs);
   }
 
-  /** Says that the work may or may not have happened. It takes effect if the run then fails. */
-  abandon() {
-    this.choice = 'abandon';
+  /** @param {Core.Choice} choice The handler's `keep()`, `release()` or `abandon()`. */
+  choose(choice) {
+    if (this.#isSettled) return this.#engine.warnOfLateChoice();
+    this.#choice = choice;
+    if (this.#isOutOfTime) this.onLeaseEnding();
+  }
+
+  /** @param {Core.Handler} handler How far it has got. */
+  note(handler) {
+    this.#handler = handler;
   }
 
   /**
-   * Saves the answer, frees the key or leaves it abandoned, as the handler chose.
+   * Asks the table what becomes of the key, and does that. It gives a promise if that is not done
+   * yet, which has a conclusion if the handler used a transaction.
+   * @param {Core.Answerer} answerer
+   * @param {Core.Answer} grade What kind of answer there is to store.
    * @param {Answer} answer
-   * @param {boolean} isSuccess
-   * @param {boolean} isKeptByDefault Applies if the handler made no choice.
-   * @returns {Written | Promise<Written> | undefined}
+   * @returns {Promise<Conclusion | undefined> | undefined}
    */
-  settle(answer, isSuccess, isKeptByDefault) {
-    const { choice } = this;
-    if (choice === 'abandon' && !isSuccess) return void this.end(false);
-    const isKept = choice === 'keep' || (choice !== 'release' && isKeptByDefault);
-    return isKept ? this.save(answer) : this.release();
-  }
-
-  /** Settles the key of a handler that threw. */
-  fail() {
-    return this.settle(UNAVAILABLE, false, false);
+  settle(answerer, grade = Grade.None, answer = UNAVAILABLE) {
+    if (this.#isSettled) return undefined;
+    const hasEnded = this.#handler !== Handler.Running && this.#handler !== Handler.Unseen;
+    if (this.#commit && hasEnded && answerer !== Answerer.Nobody) {
+      return this.#settleAfter(this.#commit, answerer, grade, answer);
+    }
+    const settlement = native.settle(
+      this.#choice,
+      this.#handler,
+      answerer,
+      grade,
+      Transaction.None,
+    );
+    const writing = this.#carryOut(settlement, answer, answerer !== Answerer.Handler);
+    return writing instanceof Promise ? writing.then(nothing) : undefined;
   }
 
   /**
-   * The same, for a handler that may have used a transaction. Gives the error for its caller.
+   * @param {Commit} commit
+   * @param {Core.Answerer} answerer
+   * @param {Core.Answer} grade
+   * @param {Answer} answer
+   */
+  async #settleAfter(commit, answerer, grade, answer) {
+    this.#isSettled = true;
+    this.endHandler();
+    const conclusion = await commit.conclude();
+    const { transaction } = conclusion;
+    const settlement = native.settle(this.#choice, this.#handler, answerer, grade, transaction);
+    const writing = this.#carryOut(settlement, answer, false);
+    // If the store is slow or the row is locked, the caller has waited long enough.
+    if (!conclusion.isOverdue) await writing;
+    return conclusion;
+  }
+
+  /**
+   * @param {Core.Settlement} settlement
+   * @param {Answer} answer
+   * @param {boolean} mayYetAnswer
+   */
+  #carryOut(settlement, answer, mayYetAnswer) {
+    if (settlement === Settlement.Wait || settlement === Settlement.WaitForLapse) {
+      const lease = this.#isOutOfTime || this.#placeholder ? undefined : this.#lease;
+      if (lease) lease.isPaused = settlement === Settlement.WaitForLapse;
+      return undefined;
+    }
+    if (settlement === Settlement.SaveUnavailable && mayYetAnswer) return this.#savePlaceholder();
+    this.#isSettled = true;
+    if (this.#placeholder) return this.#settlePlaceholder(settlement, answer);
+    switch (settlement) {
+      case Settlement.Save:
+      case Settlement.SaveUnavailable:
+        this.#reportIfFailure(answer);
+        return this.save(settlement === Settlement.Save ? answer : UNAVAILABLE);
+      case Settlement.Free:
+        return this.release();
+      case Settlement.AbandonNow:
+        return this.#expire();
+      default:
+        return this.end(settlement === Settlement.Fenced);
+    }
+  }
+
+  /** @param {Answer} answer One that is about to be kept. */
+  #reportIfFailure({ status }) {
+    const hasFailed = status >= 500 || (status === 0 && this.#handler === Handler.Threw);
+    if (hasFailed) this.request.events.emit('idempotency.kept_failure', this.request);
+  }
+
+  /** Saves the key as result-unavailable, for an answer to replace if one still comes. */
+  #savePlaceholder() {
+    if (this.#placeholder) return undefined;
+    this.#reportIfFailure(UNAVAILABLE);
+    const { records } = this.#engine;
+    const call = records.prepareSave(this.reservation, UNAVAILABLE);
+    // The lease must outlast the write. After it, a handler that goes on is past its time.
+    this.#renewUntil(Infinity);
+    const hasEnded = this.#handler !== Handler.Running;
+    const onEnd = (/** @type {boolean} */ isRefused) => {
+      this.#stopRenewing();
+      if (hasEnded) return this.end(isRefused);
+      if (this.#state === 'running') this.#loseLease(isRefused ? 'FENCED' : 'LAPSED');
+      wakeDuplicates(this.request);
+    };
+    if (hasEnded) this.#moveTo('writing');
+    this.#placeholder = new Promise((resolve) => {
+      records.write(this.reservation, call, (isRefused) => {
+        onEnd(isRefused);
+        resolve(isRefused ? undefined : call.record);
+      });
+    });
+    return undefined;
+  }
+
+  /**
+   * @param {Core.Settlement} settlement
+   * @param {Answer} answer
+   */
+  async #settlePlaceholder(settlement, answer) {
+    if (settlement === Settlement.Save) {
+      await this.replace(/** @type {Promise<string | undefined>} */ (this.#placeholder), answer);
+    }
+    this.end(false);
+  }
+
+  /**
+   * Puts `answer` in place of a record that this run has saved. It never rejects.
+   * @param {string | Promise<string | undefined>} record
+   * @param {Answer} answer
+   */
+  async replace(record, answer) {
+    this.#reportIfFailure(answer);
+    await replaceRecord(this.#engine.records, this.reservation, record, answer);
+    wakeDuplicates(this.request);
+  }
+
+  /**
+   * Settles the key of a handler of `execute` that threw. Gives the error for its caller.
    * @param {unknown} thrown
    */
-  async failWith(thrown) {
-    const conclusion = await this.commit?.conclude(false);
-    if (!conclusion) await this.fail();
-    if (conclusion?.kind !== 'failed') return thrown;
-    const { error } = conclusion;
-    if (Object(thrown).code === error.code) return thrown;
-    return Object.defineProperty(error, 'cause', { value: thrown, configurable: true });
+  async fail(thrown) {
+    this.note(redirectOf(thrown) ? Handler.Succeeded : Handler.Threw);
+    return errorAfter(thrown, await this.settle(Answerer.Handler));
+  }
+
+  /** Gives the key back, since its handler will not start. */
+  withdraw() {
+    this.note(Handler.NeverStarted);
+    return this.settle(Answerer.Handler);
   }
 
   /**
@@ -209,9 +355,9 @@ class Run {
    * @param {Answer} answer
    */
   save(answer) {
-    this.hasAnswer = true;
+    this.#hasSaved = true;
     const written = this.#engine.records.save(this.reservation, answer, this.#startWrite('save'));
-    if (written instanceof Promise) this.holdLease();
+    if (written instanceof Promise) this.#renewUntil(Infinity);
     return written;
   }
 
@@ -242,7 +388,7 @@ class Run {
   }
 
   /** Ends the lease now, so that a retry is told of this run without having to wait. */
-  async expire() {
+  async #expire() {
     this.#stopRenewing();
     await this.#lease?.renewal;
     await this.#engine.records.renew(this.reservation, 0).catch(ignore);
@@ -272,13 +418,21 @@ class Run {
     if (this.#lease !== undefined) this.#engine.leases.drop(this.#lease);
   }
 
+  /** The lease cannot be renewed again. A save in a transaction protects the key by itself. */
+  onLeaseEnding() {
+    this.#isOutOfTime = true;
+    if (!this.#commit?.hasSaves) this.settle(Answerer.Nobody);
+  }
+
   onLeaseLapsed() {
+    // Its lease was meant to end. It can still save a late answer, until someone takes over.
+    if (this.#lease?.isPaused) return this.end(false);
     if (this.#state !== 'committing') this.#loseUnlessCommitted('LAPSED');
   }
 
   onRenewalRefused() {
     // A save under way may be what ended the reservation. Its own reply will tell.
-    if (this.#state === 'running') this.#loseUnlessCommitted('FENCED');
+    if (this.#state === 'running' && !this.#placeholder) this.#loseUnlessCommitted('FENCED');
   }
 
   /**
@@ -286,8 +440,8 @@ class Run {
    * @param {'LAPSED' | 'FENCED'} reason
    */
   #loseUnlessCommitted(reason) {
-    if (!this.commit?.hasSaves || this.#loss === reason) return this.#loseLease(reason);
-    this.commit.hasCommitted().then((hasCommitted) => {
+    if (!this.#commit?.hasSaves || this.#loss === reason) return this.#loseLease(reason);
+    this.#commit.hasCommitted().then((hasCommitted) => {
       if (hasCommitted) this.#stopRenewing();
       else if (this.#state === 'running') this.#loseLease(reason);
     });
@@ -309,4 +463,17 @@ class Run {
   }
 }
 
-module.exports = { Run };
+const nothing = () => undefined;
+
+/**
+ * The error for the caller of a handler that threw: its own, unless its transaction is in doubt.
+ * @param {unknown} thrown
+ * @param {Conclusion | undefined} conclusion
+ */
+function errorAfter(thrown, conclusion) {
+  const error = conclusion?.outranksThrow && conclusion.error;
+  if (!error || Object(thrown).code === error.code) return thrown;
+  return Object.defineProperty(error, 'cause', { value: thrown, configurable: true });
+}
+
+module.exports = { Run, errorAfter };

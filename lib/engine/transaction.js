@@ -1,5 +1,6 @@
 'use strict';
 
+const { Answer: Grade, Answerer, Handler: Ending, Transaction } = require('../base/native');
 const { doubled, withDeadline } = require('../base/deadline');
 const { inFlight } = require('../base/errors');
 const { ignore } = require('../base/events');
@@ -54,9 +55,9 @@ class TransactionalRun {
     } catch (error) {
       if (session.wasCutOff) throw inFlight(this.#engine.records.leaseMs);
       // If it ran COMMIT itself its writes may stand, so the key must not be freed.
-      if (await session.wasEndedByHandler()) run.choice = 'keep';
+      if (await session.wasEndedByHandler()) run.useCommit().noteNoTransaction(endedByHandler);
       await session.rollBack();
-      await run.fail();
+      await run.fail(error);
       // An ORM may have wrapped the refusal, which is what says how to put it right.
       throw session.refusal ?? error;
     }
@@ -73,7 +74,7 @@ class TransactionalRun {
     const session = await this.#sessions
       .open({ timeoutMs, patienceMs: Math.max(timeoutMs, leaseMs) })
       .catch(async (error) => {
-        await run.release();
+        await run.withdraw();
         throw this.#engine.refuse(run.request, error);
       });
     if (run.leaseLeftMs > 0) return session;
@@ -122,14 +123,15 @@ class TransactionalRun {
       commit.confirm(save);
     } catch (error) {
       failure = error;
+      commit.noteRollback();
       await session.rollBack();
     }
-    const conclusion = await commit.conclude(false);
-    if (conclusion?.kind === 'committed') return;
-    if (conclusion) throw conclusion.error;
     // A rejection is the handler's failure. An outage is like a crash: the next run is told of it.
-    const isRejection = this.#sessions.isRejection(failure);
-    await (isRejection || run.choice === 'keep' ? run.fail() : run.expire());
+    const isRejection = failure !== undefined && this.#sessions.isRejection(failure);
+    run.note(isRejection ? Ending.Threw : Ending.Succeeded);
+    const conclusion = await run.settle(Answerer.Handler, Grade.None);
+    if (conclusion?.save) return;
+    if (conclusion?.transaction !== Transaction.RolledBack) throw conclusion?.error;
     throw isRejection ? failure : this.#engine.report(run.request, failure);
   }
 }

@@ -1,5 +1,8 @@
 'use strict';
 
+const { ignore } = require('../base/events');
+const { LONGEST_TIMER_MS } = require('../base/options');
+const { clearTimeout, setTimeout } = require('../base/timers');
 const { Write } = require('./write');
 
 /** @import { Complete, Release } from '../drivers/contract' */
@@ -10,6 +13,9 @@ class Writes {
   /** How many of them are saves. */
   unsaved = 0;
   #pending = 0;
+  #isClosed = false;
+  /** @type {NodeJS.Timeout | undefined} */
+  #keepAlive;
   /** @type {Map<string, Set<Write>>} Those that have failed at least once, by row key. */
   #retried = new Map();
 
@@ -40,7 +46,21 @@ class Writes {
   /** @param {Write} write */
   noteRetry(write) {
     const { key } = write.call;
-    this.#retried.set(key, (this.#retried.get(key) ?? new Set()).add(write));
+    const ofKey = this.#retried.get(key) ?? new Set();
+    if (write.isSave && !ofKey.has(write)) this.#keepProcessAlive();
+    this.#retried.set(key, ofKey.add(write));
+  }
+
+  /** If a script ended now, its work would run again. After a lease that can happen anyway. */
+  #keepProcessAlive() {
+    if (this.#isClosed) return;
+    clearTimeout(this.#keepAlive);
+    this.#keepAlive = setTimeout(ignore, Math.min(this.records.leaseMs, LONGEST_TIMER_MS));
+  }
+
+  letProcessEnd() {
+    this.#isClosed = true;
+    clearTimeout(this.#keepAlive);
   }
 
   /** @param {Write} write */
@@ -48,7 +68,7 @@ class Writes {
     const ofKey = this.#retriedFor(write.call.key);
     if (ofKey?.delete(write) && ofKey.size === 0) this.#retried.delete(write.call.key);
     this.#pending--;
-    if (write.isSave) this.unsaved--;
+    if (write.isSave && --this.unsaved === 0) clearTimeout(this.#keepAlive);
   }
 
   /**

@@ -1,7 +1,7 @@
 'use strict';
 
-// Records a streamed body on its way from the handler to the framework. It reads ahead of the
-// client, since nobody pulls a stream whose client has left, and the retry needs all of it.
+// Records a streamed body on its way from the handler to the framework. It reads on when the client
+// has left, since nobody pulls the stream then, and the retry needs all of it.
 
 const { PassThrough, Readable } = require('node:stream');
 const { ignore } = require('../base/events');
@@ -32,11 +32,15 @@ const { Body } = require('./body');
 const GRACE_MS = 2000;
 /** A stream that never waits would otherwise hold up the event loop. */
 const CHUNKS_PER_TURN = 1024;
+/** How far it reads ahead of a client that is there, so that a short answer is stored unread. */
+const AHEAD_BYTES = 16 * 1024;
 
 /** The source of the stream that the framework gets. */
 class Relay {
   /** @type {Buffer[]} Read, and not yet pulled. */
   #ahead = [];
+  #aheadBytes = 0;
+  #hasAnswered = false;
   /** @type {number | undefined} */
   #sizeAtDeparture;
   /** @type {NodeJS.Timeout | undefined} */
@@ -63,7 +67,8 @@ class Relay {
 
   /** @param {ReadableStreamDefaultController} output */
   start(output) {
-    const { departure } = this.#streamed;
+    const { departure, status } = this.#streamed;
+    this.#exchange.begin(status, 'handler');
     const onDeparture = () => this.#onDeparture();
     this.#output = output;
     if (departure.aborted) onDeparture();
@@ -89,8 +94,12 @@ class Relay {
     this.#onDeparture();
   }
 
+  get #isAnswered() {
+    return this.#hasAnswered || this.#exchange.isSettled;
+  }
+
   async #pump() {
-    const [body, exchange] = [this.#body, this.#exchange];
+    const body = this.#body;
     const length = Number(this.#streamed.length ?? Infinity);
     for (let count = 1; ; count++) {
       const { done, value } = await this.#reader.read();
@@ -98,10 +107,16 @@ class Relay {
       const bytes = Buffer.from(value);
       body.add(bytes);
       if (body.isTooLong || body.size >= length) await this.#settle(body.size === length);
-      if (this.#output) this.#ahead.push(bytes);
+      if (this.#output) {
+        this.#ahead.push(bytes);
+        this.#aheadBytes += bytes.length;
+      }
       if (Number(this.#output?.desiredSize) > 0) this.#passOn();
-      if (exchange.isAnswered && this.#sizeAtDeparture !== undefined) return this.#stopReading();
-      if (exchange.isAnswered && this.#ahead.length > 0) {
+      const hasLeft = this.#sizeAtDeparture !== undefined;
+      if (hasLeft && this.#isAnswered) return this.#stopReading();
+      const isFull = this.#aheadBytes >= AHEAD_BYTES || this.#ahead.length >= CHUNKS_PER_TURN;
+      if (isFull && hasLeft) this.#passOn();
+      if (isFull && !hasLeft) {
         await new Promise((resolve) => (this.#onPull = shortLived(() => resolve(undefined))));
       } else if (count % CHUNKS_PER_TURN === 0) await nextTurn();
     }
@@ -118,15 +133,16 @@ class Relay {
 
   #passOn() {
     const ahead = this.#ahead.splice(0);
+    this.#aheadBytes = 0;
     if (ahead.length > 0) this.#output?.enqueue(Buffer.concat(ahead));
   }
 
   #onDeparture() {
     if (this.#sizeAtDeparture !== undefined) return;
     this.#sizeAtDeparture = this.#body.size;
-    if (this.#exchange.isAnswered) return this.#stopReading();
-    const waitMs = Math.min(GRACE_MS, this.#exchange.awaitRest());
-    this.#grace = setTimeout(() => this.#giveUp(), waitMs).unref();
+    if (this.#isAnswered) return this.#stopReading();
+    this.#grace = setTimeout(() => this.#giveUp(), GRACE_MS).unref();
+    this.#onPull();
   }
 
   #stopReading() {
@@ -142,7 +158,8 @@ class Relay {
 
   /** @param {boolean} isWhole */
   #settle(isWhole) {
-    if (this.#exchange.isAnswered) return undefined;
+    if (this.#isAnswered) return undefined;
+    this.#hasAnswered = true;
     const { status, head } = this.#streamed;
     const body = this.#body.take();
     return this.#exchange.answer({ status, head, body: isWhole ? body : undefined });

@@ -6,7 +6,7 @@
 const native = require('../base/native');
 const { IN_FLIGHT_MESSAGE, IdempotencyError, misuse, translated } = require('../base/errors');
 const { warn } = require('../base/events');
-const { scopeText } = require('../base/options');
+const { keyText, scopeText } = require('../base/options');
 const { RequestContext } = require('../engine/context');
 const { andThen } = require('./and-then');
 const { callerOf, hasCredentials } = require('./caller');
@@ -14,7 +14,7 @@ const { fingerprintOf } = require('./comparison');
 const { Exchange } = require('./exchange');
 const { isProblem, problemOf } = require('./problems');
 const { replayOf } = require('./replay');
-const { overruledOptions } = require('./settings');
+const { conflictBetween, covers, overruledOptions } = require('./settings');
 
 /** @import { Trace } from '../base/tracing' */
 /** @import { Engine, Outcome, Request as Attempt } from '../engine/engine' */
@@ -34,6 +34,8 @@ const { overruledOptions } = require('./settings');
  *   `bodyFingerprint` stands for, if that can be more than the result itself.
  * @property {() => object[]} holders The objects on which authentication may have left the caller.
  * @property {() => string} host As the client named it, perhaps with a port.
+ * @property {() => readonly string[] | undefined} [routeMethods] Those of the route, if the guard
+ *   was put on one route alone.
  * @property {unknown} subject What the functions among the options are called with.
  * @property {unknown} context The `context` of an earlier guard's decision, if there was one.
  * @property {() => boolean} isOver Whether the client has left, or someone else has answered.
@@ -85,9 +87,9 @@ class Guard {
    */
   decide(request) {
     const { settings } = this;
-    if (!settings.covers(request.method)) return PASS;
-    const earlier = RequestContext.requestOf(request.context)?.guardedUnder;
-    if (earlier) return this.#leaveTo(/** @type {Settings} */ (earlier));
+    if (!covers(settings, request)) return PASS;
+    const earlier = RequestContext.requestOf(request.context);
+    if (earlier?.guardedUnder) return this.#leaveTo(earlier, request);
     if (!settings.key) return this.#decideOn(request, request.header(settings.header));
     return andThen(settings.key(request.subject), (key) =>
       this.#decideOn(request, key ?? undefined),
@@ -179,7 +181,7 @@ class Guard {
           };
           if (waitMs > 0) attempt.signal = request.signal();
           // tenant-idempotency filed a key under the header as it was sent, quotes and all.
-          if (sent !== key && sent.length <= 255) attempt.legacyKey = sent;
+          if (!settings.key && sent !== key && sent.length <= 255) attempt.legacyKey = sent;
           return andThen(this.#engine.begin(attempt), (outcome) => this.#act(request, outcome));
         }),
       );
@@ -202,10 +204,10 @@ class Guard {
     return andThen(request.isOver() ? undefined : outcome.start(), () => {
       if (request.isOver()) {
         const dropped = drop(outcome.request.trace);
-        outcome.release();
+        outcome.withdraw();
         return dropped;
       }
-      return { action: 'run', exchange: new Exchange(this, outcome) };
+      return { action: 'run', exchange: new Exchange(this, request, outcome) };
     });
   }
 
@@ -224,16 +226,42 @@ class Guard {
     return callerOf(request);
   }
 
-  /** @param {Settings} earlier Those of the guard that already holds this request's key. */
-  #leaveTo(earlier) {
-    const options = overruledOptions(earlier, this.settings);
+  /**
+   * @param {Attempt} attempt That of the guard that already holds this request's key.
+   * @param {HttpRequest} request
+   * @returns {Decision | Promise<Decision>}
+   */
+  #leaveTo(attempt, request) {
+    const { settings } = this;
+    const earlier = /** @type {Settings} */ (attempt.guardedUnder);
+    /** @param {'scope' | 'key'} name */
+    const ask = (name) => {
+      const read = settings[name];
+      return read && read !== earlier[name] ? read(request.subject) : undefined;
+    };
+    return Promise.all([ask('scope'), ask('key')]).then(([scope = '', given]) => {
+      const header =
+        settings.header === earlier.header ? undefined : request.header(settings.header);
+      const key = given ?? header ?? attempt.key;
+      const conflict = conflictBetween(earlier, settings, {
+        scope: ![attempt.scope, ''].includes(checkedScope(scope)),
+        key: String(key) !== attempt.key,
+      });
+      if (conflict) throw misuse(conflict);
+      attempt.ttlMs = Math.max(attempt.ttlMs, settings.ttlMs);
+      this.#warnOfOverruled(overruledOptions(earlier, settings));
+      return PASS;
+    });
+  }
+
+  /** @param {string[]} options */
+  #warnOfOverruled(options) {
     if (options.length > 0) {
       const message =
         `An earlier guard handles this request, so a later one's "${options.join('", "')}" had ` +
         'no effect. Mount only one of them on this route, or give them the same options.';
       this.warnOnce('IDEMPOTENCY_OPTION_IGNORED', message);
     }
-    return PASS;
   }
 
   /**
@@ -253,8 +281,9 @@ class Guard {
  * @returns {string}
  */
 function checkedKey(given) {
-  native.checkKey(given);
-  return given;
+  const key = keyText(given);
+  native.checkKey(key);
+  return key;
 }
 
 /** @param {unknown} given What the `scope` function gave. */

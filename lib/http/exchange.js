@@ -1,41 +1,88 @@
 'use strict';
 
-// What a route's response does to its key. A host says when the handler ends and when the response
-// is known, and holds the last bytes back until the key is settled.
+// Turns what a host sees of one request into the inputs of the table in `src/run`: how the handler
+// ended, who answered, and with what. The host holds the last bytes back until the key is settled.
 
+const { Answer: Grade, Answerer, Handler } = require('../base/native');
+const { IdempotencyInFlightError } = require('../base/errors');
 const { shortLived } = require('../base/short-lived');
-const { differenceOf, savedAnswerOf } = require('./saved-answer');
+const { cameOfAnswering, isAbort, redirectOf } = require('../base/thrown');
+const { UNAVAILABLE } = require('../engine/records');
+const { errorAfter } = require('../engine/run');
+const { withoutTimeoutHeaders } = require('./header-changes');
+const { answerToSaveIn, reconcile } = require('./saved-answer');
+const { isOk, isSuccess } = require('./statuses');
 
-/** @import { SavedResponse } from '../../index' */
-/** @import { Commit } from '../engine/commit' */
+/** @import * as Core from '../../native/binding' */
+/** @import { Conclusion } from '../engine/commit' */
 /** @import { Answer } from '../engine/records' */
 /** @import { Run } from '../engine/run' */
-/** @import { Guard } from './decision' */
-/** @import { Route } from './saved-answer' */
+/** @import { Guard, HttpRequest } from './decision' */
+/** @import { Headers, Route } from './saved-answer' */
 
-const isSuccess = (/** @type {number} */ status) => status >= 200 && status < 300;
+/**
+ * Who began a response while the handler ran. An `unclear` one is the handler's if that returns
+ * straight after.
+ * @typedef {'handler' | 'other' | 'unclear'} Sender
+ */
+
+/** nginx's status for a client that has left, which some frameworks answer an abort with. */
+const CLIENT_LEFT = 499;
+
+/** @type {Answer} Stands for a response that says "try again". */
+const BUSY = { ...UNAVAILABLE, status: 409 };
 
 /** Resolves once all that follows at once from the present call has run, and before any I/O. */
 const afterMicrotasks = () =>
   new Promise((resolve) => queueMicrotask(() => process.nextTick(resolve)));
 
+/** A response that something else began in the handler's place. */
+class Overtaking {
+  /** @type {Answer | undefined} Kept in case it proves to be the handler's. */
+  answer = undefined;
+  /** @type {Promise<unknown> | undefined} Set until it is too late to return straight after. */
+  grace = undefined;
+
+  /**
+   * @param {number} status
+   * @param {Headers} headers Those that the handler had set by then.
+   */
+  constructor(status, headers) {
+    this.status = status;
+    this.headers = headers;
+  }
+}
+
 /** One guarded request, from the start of its handler until its key is settled. */
 class Exchange {
-  /** @type {'running' | 'returned' | 'threw'} */
-  #handler = 'running';
-  #hasSucceeded = false;
-  #isAnswered = false;
-  /** Whether something else has answered, so that the handler's end settles the key. */
-  #isOverruled = false;
+  /** Whether the handler has ended or given its answer, so that what is sent next is its own. */
+  #hasEnded = false;
+  #isSettled = false;
+  #awaitsDelivery = false;
+  /** @type {Answer | undefined} The handler's, while it awaits delivery. */
+  #undelivered;
+  /** @type {Overtaking | undefined} */
+  #overtaking;
+  /** @type {unknown} */
+  #thrown;
+  /** @type {unknown} */
+  #settling;
+  /** @type {(() => Route) | undefined} */
+  #route;
+  /** @type {(() => boolean) | undefined} */
+  #hasHeededAbort;
   #guard;
+  #request;
   #run;
 
   /**
    * @param {Guard} guard
+   * @param {HttpRequest} request
    * @param {Run} run
    */
-  constructor(guard, run) {
+  constructor(guard, request, run) {
     this.#guard = guard;
+    this.#request = request;
     this.#run = run;
     /** What the handler is given. */
     this.context = run.context;
@@ -45,57 +92,185 @@ class Exchange {
     return this.#guard.settings.maxBodyBytes;
   }
 
-  get isAnswered() {
-    return this.#isAnswered;
+  get hasEnded() {
+    return this.#hasEnded;
+  }
+
+  get isSettled() {
+    return this.#isSettled;
+  }
+
+  /** Set once something else has answered while the handler ran. */
+  get overtaking() {
+    return this.#overtaking;
   }
 
   /**
-   * Lets the handler call `saveIn`.
-   * @param {() => Route} route
+   * Call it before the handler.
+   * @param {() => Route} route How the host makes a response of a value.
+   * @param {() => boolean} [hasHeededAbort] Whether the handler took its request's signal, and that
+   *   has aborted.
    */
-  allowSaveIn(route) {
+  attach(route, hasHeededAbort) {
+    this.#route = route;
+    this.#hasHeededAbort = hasHeededAbort;
     this.#run.answerOf = shortLived((value, options) =>
-      savedAnswerOf(
-        'saveIn',
-        value,
-        /** @type {SavedResponse} */ (options),
-        route(),
-        this.maxBodyBytes,
-      ),
+      answerToSaveIn(value, options, route(), this.maxBodyBytes),
     );
   }
 
-  /**
-   * The handler has returned. A host that cannot see that calls this at the start.
-   * @param {number} [status] The one that the handler means to send, if that is known.
-   */
-  onReturn(status = 0) {
-    this.#endHandler('returned', isSuccess(status));
+  /** A function of the route starts whose end the host will see. */
+  onStart() {
+    this.#note(Handler.Running);
   }
 
-  /** The handler has thrown, and the error's response is still to come. */
-  onThrow() {
-    this.#endHandler('threw', false);
+  /** What runs now is out of the host's sight, as a callback is. */
+  onOutOfSight() {
+    this.#note(Handler.Unseen);
   }
 
   /** The handler is called again for the same request, as by an interceptor that retries. */
-  onRestart() {
-    if (this.#isAnswered) return;
-    // Unless the earlier call threw, it may have done the work, whatever this one comes to.
-    if (this.#handler !== 'threw') this.doubt();
-    this.#handler = 'running';
-    this.#hasSucceeded = false;
+  onRetry() {
+    if (this.#isSettled || this.#run.handler === Handler.Succeeded) return;
+    this.#hasEnded = false;
+    this.#thrown = undefined;
+    this.onStart();
   }
 
   /**
-   * @param {'returned' | 'threw'} how
-   * @param {boolean} hasSucceeded
+   * The handler's promise has resolved, and it has given no answer. A callback still may.
+   * @param {boolean} [ownsAnswer] Whether the host knows that an `unclear` response was its own.
    */
-  #endHandler(how, hasSucceeded) {
-    if (this.#handler !== 'running') return;
-    this.#handler = how;
-    this.#hasSucceeded = hasSucceeded;
-    if (this.#isOverruled) this.#run.failWith(undefined);
+  onSilentReturn(ownsAnswer = false) {
+    const overtaking = this.#overtaking;
+    if (this.#hasEnded) return;
+    if (overtaking && (overtaking.grace || ownsAnswer)) {
+      this.#overtaking = undefined;
+      this.onReturn(overtaking.status);
+      if (overtaking.answer) quietly(this.answer(overtaking.answer));
+    } else {
+      const isAwaited = !overtaking && !this.#request.isOver();
+      this.#note(isAwaited ? Handler.Unseen : Handler.Returned);
+    }
+  }
+
+  /** @param {Core.Handler} handler One that may yet answer. */
+  #note(handler) {
+    if (this.#hasEnded) return;
+    this.#run.note(handler);
+    if (this.#overtaking) this.#run.settle(Answerer.Other);
+  }
+
+  /**
+   * The handler has given its result. If it has been overtaken, `answerLate` must follow.
+   * @param {number} [status] The one that it means to send, if that is known.
+   */
+  onReturn(status = 0) {
+    if (this.#hasEnded) return;
+    this.#hasEnded = true;
+    const isAborted = status >= CLIENT_LEFT && this.#hasHeededAbort?.();
+    if (isAborted) this.#run.note(Handler.Aborted);
+    else this.#run.note(isSuccess(status) ? Handler.Succeeded : Handler.Returned);
+  }
+
+  /**
+   * The handler has thrown. Unless it has been overtaken, the error's response is still to come.
+   * @param {unknown} thrown
+   */
+  onThrow(thrown) {
+    if (this.#hasEnded) return;
+    this.#hasEnded = true;
+    this.#thrown = thrown;
+    const isAborted = () =>
+      this.#hasHeededAbort?.() || (isAbort(thrown) && this.#request.signal().aborted);
+    if (redirectOf(thrown) || cameOfAnswering(thrown)) this.#run.note(Handler.Succeeded);
+    else this.#run.note(isAborted() ? Handler.Aborted : Handler.Threw);
+    if (this.#overtaking) this.answerLate(UNAVAILABLE);
+  }
+
+  /**
+   * A response has begun.
+   * @param {number} status
+   * @param {Sender} sender It matters only while the handler runs.
+   */
+  begin(status, sender) {
+    if (this.#overtaking || this.#isSettled) return;
+    if (sender === 'handler' || this.#hasEnded) {
+      this.onReturn(status);
+      return this.#run.holdLeaseForResponse();
+    }
+    const headers = withoutTimeoutHeaders(this.#route?.().headersWith({}) ?? {});
+    const overtaking = (this.#overtaking = new Overtaking(status, headers));
+    if (sender === 'unclear') {
+      overtaking.grace = afterMicrotasks().then(() => {
+        overtaking.grace = undefined;
+        return this.#settling;
+      });
+    }
+    this.#run.settle(Answerer.Other);
+  }
+
+  /** Code outside the guard may yet fail the response, as at a COMMIT. `deliver` must follow. */
+  awaitDelivery() {
+    this.#awaitsDelivery = true;
+  }
+
+  /**
+   * The response is known. Gives a promise if the key is not settled yet. If that rejects, the
+   * client must not get the response.
+   * @param {Answer} answer
+   * @returns {unknown}
+   */
+  answer(answer) {
+    if (this.#overtaking) {
+      this.#overtaking.answer ??= answer;
+      return this.#overtaking.grace;
+    }
+    if (!this.#awaitsDelivery) return this.#settle(answer);
+    this.#undelivered = answer;
+    return undefined;
+  }
+
+  /**
+   * The same for a body that is all there, or is lost.
+   * @param {number} status
+   * @param {string} head
+   * @param {Uint8Array | string | undefined} content
+   */
+  answerWith(status, head, content) {
+    return this.answer(this.answerOf(status, head, content));
+  }
+
+  /** @type {(status: number, head: string, content: Uint8Array | string | undefined) => Answer} */
+  answerOf(status, head, content) {
+    const bytes = typeof content === 'string' ? Buffer.from(content) : content;
+    return { status, head, body: bytes && bytes.length <= this.maxBodyBytes ? bytes : undefined };
+  }
+
+  /**
+   * A head is about to reach the client. It gives what `answer` does.
+   * @param {number} status
+   */
+  deliver(status) {
+    const answer = this.#undelivered;
+    this.#awaitsDelivery = false;
+    if (!this.#hasEnded) this.begin(status, 'other');
+    if (this.#overtaking) return this.#overtaking.grace;
+    const isUndone = status >= 400 && this.#run.handler === Handler.Succeeded;
+    if (isUndone && answer?.status !== status) return this.#settle({ ...UNAVAILABLE, status });
+    return answer && this.#settle(answer);
+  }
+
+  /**
+   * What the handler gave after it was overtaken. Nobody waits for it.
+   * @param {Answer} answer Lost, if the host cannot tell what would have been sent.
+   */
+  answerLate(answer) {
+    // A failure with the timeout's status may only have inherited it.
+    const isUnsure = answer.status >= 400 && answer.status === this.#overtaking?.status;
+    const late = isUnsure ? UNAVAILABLE : answer;
+    this.onReturn(late.status);
+    quietly(this.#settle(late));
   }
 
   /**
@@ -104,111 +279,82 @@ class Exchange {
    * @returns {Promise<unknown>} The error to pass on.
    */
   async fail(thrown) {
-    this.onThrow();
-    if (this.#isAnswered) return thrown;
-    this.#isAnswered = true;
-    return this.#run.failWith(thrown);
-  }
-
-  /** Something has given up on the handler, which may still do its work. */
-  doubt() {
-    this.#run.choice ??= 'abandon';
-  }
-
-  /** Something else has answered in the handler's place. The lease is renewed until it ends. */
-  #overrule() {
-    this.#isOverruled = true;
-    this.doubt();
-    if (this.#handler !== 'running') return this.#run.failWith(undefined);
-  }
-
-  /**
-   * The client has left a begun response, so the work is done. If the lease ended while the rest is
-   * awaited, a retry would do that work again. Gives the longest wait that is safe, in milliseconds.
-   */
-  awaitRest() {
-    const run = this.#run;
-    run.holdLease();
-    return run.canRenew ? Infinity : run.leaseLeftMs / 2;
-  }
-
-  /**
-   * Settles the key by the first response. Gives a promise if that is not done yet. If it rejects,
-   * the client must not get the response.
-   * @param {Answer} answer
-   * @param {boolean} [mayBeOwn] Whether a handler that is still running may have sent it. It then
-   *   counts as the handler's if that returns straight after.
-   * @returns {unknown}
-   */
-  answer(answer, mayBeOwn = false) {
-    if (this.#isAnswered) return undefined;
-    this.#isAnswered = true;
-    if (this.#handler !== 'running' || isSuccess(answer.status)) return this.#settle(answer);
-    if (!mayBeOwn) return this.#overrule();
-    return afterMicrotasks().then(() =>
-      this.#handler === 'returned' ? this.#settle(answer) : this.#overrule(),
-    );
-  }
-
-  /**
-   * The same for a body that is all there, or is lost.
-   * @param {number} status
-   * @param {string} head
-   * @param {Uint8Array | string | undefined} content
-   * @param {boolean} [mayBeOwn]
-   */
-  answerWith(status, head, content, mayBeOwn) {
-    const bytes = typeof content === 'string' ? Buffer.from(content) : content;
-    const body = bytes && bytes.length <= this.maxBodyBytes ? bytes : undefined;
-    return this.answer({ status, head, body }, mayBeOwn);
+    this.onThrow(thrown);
+    return errorAfter(thrown, await this.#conclude(this.#toStore(UNAVAILABLE)));
   }
 
   /** The handler has returned, and no response will be made of its result. */
   async loseResult() {
     this.onReturn();
-    await this.answerWith(200, '{}', undefined);
+    await this.#settle(UNAVAILABLE);
+  }
+
+  /** @param {Answer} sent */
+  #settle(sent) {
+    if (this.#isSettled) return undefined;
+    const answer = this.#toStore(sent);
+    const concluding = this.#conclude(answer);
+    return (this.#settling = concluding?.then((it) => it && this.#afterTransaction(it, answer)));
+  }
+
+  /** @param {Answer} sent */
+  #toStore(sent) {
+    const { status, head } = sent;
+    const redirect = this.#thrown === undefined ? undefined : redirectOf(this.#thrown);
+    if (redirect && !(status >= 300 && status < 400 && sent.body)) {
+      const { location } = redirect;
+      return this.answerOf(redirect.status, JSON.stringify({ location }), '');
+    }
+    // "Try again" would be replayed for good, though the other run ends in a moment.
+    const isBusy =
+      this.#thrown instanceof IdempotencyInFlightError ||
+      (status === 409 && head?.includes('"retry-after":"'));
+    return isBusy && status >= 400 ? BUSY : sent;
   }
 
   /** @param {Answer} answer */
-  #settle(answer) {
-    const run = this.#run;
-    // The work is done, and what failed was the sending of its result.
-    if (this.#hasSucceeded && answer.status >= 400) run.choice ??= 'keep';
-    return run.commit ? this.#settleAfter(run.commit, answer) : this.#store(answer);
+  #conclude(answer) {
+    if (this.#isSettled) return undefined;
+    this.#isSettled = true;
+    const answerer = this.#overtaking ? Answerer.Other : Answerer.Handler;
+    return this.#run.settle(answerer, this.#gradeOf(answer), answer);
   }
 
   /** @param {Answer} answer */
-  #store(answer) {
-    const run = this.#run;
-    const isDecided = run.choice === 'keep' || run.choice === 'release';
+  #gradeOf(answer) {
     const { status } = answer;
-    return run.settle(answer, isSuccess(status), isDecided || this.#guard.keeps(status));
+    if (status === 0) return Grade.None;
+    if (answer === BUSY) return Grade.Failure;
+    if (status < 400 && this.#thrown !== undefined && redirectOf(this.#thrown)) {
+      return Grade.Redirect;
+    }
+    const isStored = this.#guard.keeps(status);
+    if (!isSuccess(status)) return isStored ? Grade.StoredFailure : Grade.Failure;
+    if (!isStored) return Grade.Declined;
+    return isOk(status) ? Grade.Success : Grade.Redirect;
   }
 
   /**
-   * @param {Commit} commit
+   * @param {Conclusion} conclusion
    * @param {Answer} answer
    */
-  async #settleAfter(commit, answer) {
-    const { status } = answer;
-    // The redirect after a form says that the work is done, as a 201 does.
-    const claimsSuccess = isSuccess(status) || (status < 400 && commit.hasTried(status));
-    const conclusion = await commit.conclude(claimsSuccess);
-    if (!conclusion) return this.#store(answer);
-    if (conclusion.kind === 'committed') {
-      const difference = await differenceOf(answer, conclusion.answer);
-      if (!difference) return;
-      const message =
-        `A route answered with another ${difference} than it gave to saveIn, and retries get ` +
-        'what was saved. Pass saveIn the same value, status and Location that the route sends.';
-      return this.#guard.warnOnce('IDEMPOTENCY_ANSWER_DIFFERS', message, 'saveIn');
+  async #afterTransaction({ save, error, isMisuse }, answer) {
+    const [guard, run] = [this.#guard, this.#run];
+    if (save) {
+      const { isReplaced, warning } = await reconcile(answer, save.answer);
+      if (warning) guard.warnOnce('IDEMPOTENCY_ANSWER_DIFFERS', warning, 'saveIn');
+      if (isReplaced) await run.replace(save.record, answer);
+      return;
     }
     // Any other response tells of the failure by itself.
-    if (!claimsSuccess) return;
-    const { kind, error } = conclusion;
-    this.#guard.warnOnce(error.code, `${error.message}.`);
-    if (kind === 'failed') throw error;
+    const claimsSuccess = answer.status >= 200 && answer.status < 400;
+    if (!error || !claimsSuccess || run.handler === Handler.Threw) return;
+    guard.warnOnce(error.code, `${error.message}.`);
+    if (!isMisuse) throw error;
   }
 }
+
+/** @param {unknown} settling Of a response that has left, so there is nothing to hold back. */
+const quietly = (settling) => void Promise.resolve(settling).catch(() => {});
 
 module.exports = { Exchange };

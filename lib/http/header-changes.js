@@ -15,6 +15,10 @@
  */
 
 const EXPOSE = 'Access-Control-Expose-Headers';
+/** These describe the bytes, so they are stored with them, whoever set them. */
+const LABELS = ['content-type', 'content-language'];
+/** What a timeout or an error page sets, and a handler rarely does before it answers. */
+const OF_A_TIMEOUT = /^(content-(?!language|disposition)|etag$|retry-after$|x-content-type-)/;
 
 /**
  * What a handler added to a value of earlier middleware, or undefined if it replaced that value.
@@ -46,12 +50,36 @@ function changedSince(headers, before) {
 }
 
 /**
+ * The same, as a record holds it.
+ * @type {typeof changedSince}
+ */
+function changesToStore(headers, before) {
+  const changes = changedSince(headers, before);
+  for (const name of LABELS) {
+    if (headers[name] !== undefined) changes[name] = String(headers[name]);
+  }
+  return changes;
+}
+
+/**
+ * What is left of the changes to a response that a timeout has sent, for the handler's late answer.
+ * @param {OutgoingHttpHeaders} changes
+ * @returns {OutgoingHttpHeaders}
+ */
+const withoutTimeoutHeaders = (changes) =>
+  Object.fromEntries(
+    Object.entries(changes).filter(([name, it]) => !OF_A_TIMEOUT.test(name) && String(it) !== ''),
+  );
+
+/**
  * Makes the same changes to the headers of a retry, or sets those of a refusal.
  * @param {HeaderStore} target
  * @param {HttpResponse} response
  * @param {boolean} [mayAllowOrigin] Whether an origin may yet be allowed, out of the host's sight.
  */
 function applyHeaders(target, { headers, exposed = [] }, mayAllowOrigin = false) {
+  // Earlier middleware has labelled the response by what this request asked for.
+  target.removeHeader('content-language');
   for (const [name, value] of Object.entries(headers)) {
     if (!Array.isArray(value) || value[0]) target.setHeader(name, value);
     else if (value.length === 0) target.removeHeader(name);
@@ -84,4 +112,4 @@ function snapshot(source) {
   return headers;
 }
 
-module.exports = { applyHeaders, changedSince, snapshot };
+module.exports = { applyHeaders, changedSince, changesToStore, snapshot, withoutTimeoutHeaders };

@@ -5,7 +5,8 @@
 const { validateHeaderName, validateHeaderValue } = require('node:http');
 const { isUint8Array } = require('node:util').types;
 const { misuse, resultUnavailable } = require('../base/errors');
-const { checkOptions, rule } = require('../base/options');
+const { ignore } = require('../base/events');
+const { checkOptions, is, rule } = require('../base/options');
 const { UNAVAILABLE } = require('../engine/records');
 const { decoderOf } = require('./codings');
 
@@ -16,6 +17,9 @@ const { decoderOf } = require('./codings');
 /**
  * How a route makes its response, as a host describes it.
  * @typedef {object} Route
+ * @property {number} status The one that the route has set so far.
+ * @property {(status: number) => boolean} isFiltered Whether a value will pass through code that
+ *   `toJson` does not apply, such as an interceptor that hides fields.
  * @property {(given: Headers) => Headers} headersWith What the handler has done to the headers so
  *   far, with `given` on top.
  * @property {(value: unknown, status: number, type: string) => string | undefined} toJson
@@ -24,6 +28,8 @@ const { decoderOf } = require('./codings');
 
 /** @type {Route} For a response that no route is there to make. */
 const PLAIN_ROUTE = {
+  status: 200,
+  isFiltered: () => false,
   headersWith: (given) => given,
   toJson: (value) => JSON.stringify(value),
   typeOfText: (type) => (/charset/i.test(type) ? type : `${type}; charset=utf-8`),
@@ -41,6 +47,7 @@ const RULES = {
     'a plain object of names and values',
     (value) => Object.prototype.toString.call(value) === '[object Object]',
   ),
+  verbatim: is.boolean,
 };
 
 /** @param {NonNullable<SavedResponse['headers']>} given */
@@ -74,7 +81,7 @@ function checkedHeaders(given) {
  */
 function savedAnswerOf(method, value, options = {}, route, maxBodyBytes) {
   checkOptions(method, options, RULES);
-  const { status = 200 } = options;
+  const { status = route.status } = options;
   const headers = route.headersWith(checkedHeaders(options.headers ?? {}));
   const type = String(headers['content-type'] ?? '');
   const jsonType = type || 'application/json';
@@ -99,20 +106,69 @@ function savedAnswerOf(method, value, options = {}, route, maxBodyBytes) {
 }
 
 /**
- * The first of the status, `Location` and body in which the two differ.
- * @param {Answer} sent
- * @param {Answer} saved
+ * The record that `saveIn` commits. It must never show more than the first answer will.
+ * @param {unknown} value
+ * @param {any} options
+ * @param {Route} route
+ * @param {number} maxBodyBytes
+ * @returns {Answer}
  */
-async function differenceOf(sent, saved) {
-  if (sent.status !== saved.status) return 'status';
-  if (saved.body === undefined || sent.body === undefined) return undefined;
-  const [sentHead, savedHead] = [sent, saved].map(({ head }) => JSON.parse(head ?? '{}'));
-  if (String(sentHead.location) !== String(savedHead.location)) return 'Location';
-  // Compression after the guard.
-  const coding = savedHead['content-encoding'] ? '' : String(sentHead['content-encoding']);
-  const bytes = Buffer.from(sent.body);
-  const body = (await decoderOf(coding.toLowerCase())?.(bytes).catch(() => bytes)) ?? bytes;
-  return body.equals(Buffer.from(saved.body)) ? undefined : 'body';
+function answerToSaveIn(value, options, route, maxBodyBytes) {
+  const answer = savedAnswerOf('saveIn', value, options, route, maxBodyBytes);
+  if (options?.verbatim || !route.isFiltered(options?.status ?? route.status)) return answer;
+  // A value that is not JSON as it stands may be just what the filter is there for.
+  return { ...UNAVAILABLE, awaitsAnswer: true };
 }
 
-module.exports = { PLAIN_ROUTE, differenceOf, isBodiless, savedAnswerOf };
+/** @param {Answer} answer Compression after the guard is no difference. */
+async function contentOf({ head, body = '' }) {
+  const headers = JSON.parse(head ?? '{}');
+  const decode = decoderOf(String(headers['content-encoding']).toLowerCase());
+  const bytes = Buffer.from(body);
+  return { location: headers.location, bytes: (await decode?.(bytes).catch(ignore)) ?? bytes };
+}
+
+/**
+ * The names of the members in a JSON text, at any depth.
+ * @param {Buffer} bytes
+ */
+function membersIn(bytes) {
+  const names = new Set();
+  try {
+    JSON.parse(String(bytes), function (name, value) {
+      if (name !== '' && !Array.isArray(this)) names.add(name);
+      return value;
+    });
+  } catch {
+    // Any other text has none.
+  }
+  return names;
+}
+
+/**
+ * Whether the response that is sent replaces the one that `saveIn` committed, and what to warn of.
+ * A record that shows less may be meant to, as when the first answer alone has a new API key.
+ * @param {Answer} sent
+ * @param {Answer} saved
+ * @returns {Promise<{ isReplaced: boolean, warning?: string }>}
+ */
+async function reconcile(sent, saved) {
+  if (saved.awaitsAnswer) return { isReplaced: true };
+  let [difference, isReplaced] = [sent.status && sent.status !== saved.status && 'status', false];
+  if (saved.body !== undefined && sent.body !== undefined) {
+    const [first, stored] = await Promise.all([contentOf(sent), contentOf(saved)]);
+    if (String(first.location) !== String(stored.location)) difference ||= 'Location';
+    if (!first.bytes.equals(stored.bytes)) {
+      const shown = membersIn(first.bytes);
+      difference ||= 'body';
+      isReplaced = sent.status < 400 && [...membersIn(stored.bytes)].some((it) => !shown.has(it));
+    }
+  }
+  if (!difference) return { isReplaced };
+  const warning =
+    `A route answered with another ${difference} than it gave to saveIn, and a retry can get ` +
+    'what was saved. Pass saveIn the same value, status and Location that the route sends.';
+  return { isReplaced, warning };
+}
+
+module.exports = { PLAIN_ROUTE, answerToSaveIn, isBodiless, reconcile, savedAnswerOf };

@@ -3,6 +3,7 @@
 const { isDeepStrictEqual } = require('node:util');
 
 /** @import { Events } from '../base/events' */
+/** @import { HttpRequest } from './decision' */
 
 /**
  * A guard's options, with every default filled in.
@@ -13,6 +14,7 @@ const { isDeepStrictEqual } = require('node:util');
  * @property {((subject: any) => unknown) | undefined} key Gives the key, in place of the header.
  * @property {boolean} required
  * @property {(method: string) => boolean} covers
+ * @property {boolean} coversItsRoute Whether, put on one route, it guards that whatever its method.
  * @property {((subject: any) => unknown) | false | undefined} scope
  * @property {((subject: any) => unknown) | undefined} metadata
  * @property {boolean} fingerprint
@@ -42,6 +44,36 @@ const SETTING_OF = {
 };
 
 /**
+ * Whether a guard is to handle a request. On a route of its own it is never idle, so `methods` only
+ * chooses among those that the route serves. A preflight always passes a route that serves them all.
+ * @param {Settings} settings
+ * @param {Pick<HttpRequest, 'method' | 'routeMethods'>} request
+ */
+function covers(settings, { method, routeMethods }) {
+  if (settings.covers(method)) return true;
+  const served = settings.coversItsRoute ? routeMethods?.() : undefined;
+  if (!served) return false;
+  const isNarrowed = settings.stated.includes('methods') || method === 'OPTIONS';
+  return !(isNarrowed && served.some(settings.covers));
+}
+
+/**
+ * Why a later guard cannot leave a request to an earlier one, if it cannot.
+ * @param {Settings} earlier
+ * @param {Settings} later
+ * @param {{ scope: boolean, key: boolean }} differs What the later one gives, and the earlier did not.
+ */
+function conflictBetween(earlier, later, differs) {
+  const option =
+    earlier.store !== later.store ? 'store' : differs.scope ? 'scope' : differs.key && 'key';
+  if (!option) return undefined;
+  return (
+    `This request meets two idempotency guards, and the second has another ${option}. Mount the ` +
+    "route's own guard before the app-wide one, or give them the same store, scope and key"
+  );
+}
+
+/**
  * The options of a later guard that have no effect on a request that an earlier one handles.
  * @param {Settings} earlier
  * @param {Settings} later
@@ -51,9 +83,9 @@ function overruledOptions(earlier, later) {
     const name = SETTING_OF[option] ?? /** @type {keyof Settings} */ (option);
     // The later guard still meets the methods and keyless requests that the earlier one lets by.
     if (option === 'methods' || (name === 'required' && later.required)) return false;
-    if (name === 'store') return earlier.store !== later.store;
+    if (name === 'store' || name === 'ttlMs' || (name === 'scope' && later.scope)) return false;
     return !isDeepStrictEqual(earlier[name], later[name]);
   });
 }
 
-module.exports = { overruledOptions };
+module.exports = { conflictBetween, covers, overruledOptions };

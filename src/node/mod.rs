@@ -8,6 +8,7 @@ mod codec;
 mod fingerprint;
 mod memory;
 mod request;
+mod run;
 mod sqlite;
 mod text;
 

@@ -3,12 +3,123 @@
 // Tells when a handler ends. One that calls `reply.send` ends there, whatever it returns. A hook's
 // timer can call the same method, so the handler is given a proxy of the reply.
 
+const { UNAVAILABLE } = require('../../engine/records');
+const { savedAnswerOf } = require('../../http/saved-answer');
+const { isSuccess } = require('../../http/statuses');
 const { isResponse } = require('../fetch/response');
 const { isOver } = require('../node/request');
+const { isStream } = require('../streams');
 const { watchReply } = require('./reply');
 
 /** @import { FastifyReply } from 'fastify' */
-/** @import { Exchange } from '../../http/exchange' */
+/** @import { Exchange, Sender } from '../../http/exchange' */
+/** @import { Headers } from '../../http/saved-answer' */
+
+/**
+ * The reply of one guarded request, and the traps of the handler's proxy.
+ * @implements {ProxyHandler<any>}
+ */
+class LentReply {
+  hasSent = false;
+  /** Whether the handler's promise waits for the response, and so says nothing of its own end. */
+  isAwaited = false;
+  /** Whether the handler's promise has yet to settle. */
+  isPending = true;
+  /** @type {Headers | undefined} Those that it has set after a timeout. */
+  #lateHeaders;
+  #status;
+  #reply;
+  #exchange;
+  #route;
+
+  /**
+   * @param {FastifyReply} reply
+   * @param {Exchange} exchange
+   * @param {boolean} [isFiltered] Whether a framework on top may change the handler's value.
+   */
+  constructor(reply, exchange, isFiltered = false) {
+    const { raw, route } = watchReply(reply, exchange, isFiltered, (it) => this.#senderOf(it));
+    this.raw = raw;
+    /** @type {FastifyReply} */
+    this.proxy = new Proxy(reply, this);
+    this.#status = reply.statusCode;
+    this.#reply = reply;
+    this.#exchange = exchange;
+    this.#route = route;
+  }
+
+  /**
+   * Who has sent through the real reply. A plugin may do that for the handler.
+   * @param {number} status
+   * @returns {Sender}
+   */
+  #senderOf(status) {
+    if (!isSuccess(status)) return 'other';
+    return this.isPending && !this.isAwaited ? 'unclear' : 'handler';
+  }
+
+  /** @type {NonNullable<ProxyHandler<any>['get']>} */
+  get(reply, name) {
+    if (name === 'then') this.isAwaited = true;
+    const isLate = this.#exchange.overtaking !== undefined;
+    const note =
+      name === 'send' ||
+      name === 'hijack' ||
+      name === 'code' ||
+      name === 'status' ||
+      (isLate && (name === 'header' || name === 'type'));
+    if (!note) return reply[name];
+    return (/** @type {any[]} */ ...args) => {
+      this.#note(name, args);
+      reply[name](...args);
+      return this.proxy;
+    };
+  }
+
+  /** @type {(name: string, args: any[]) => void} */
+  #note(name, [first, second]) {
+    if (name === 'send') {
+      this.hasSent = true;
+      this.end(first);
+    } else if (name === 'hijack') {
+      this.hasSent = true;
+    } else if (name === 'header' || name === 'type') {
+      const [header, value] = name === 'type' ? ['content-type', first] : [first, second];
+      (this.#lateHeaders ??= {})[String(header).toLowerCase()] = value;
+    } else {
+      this.#status = Number(first);
+    }
+  }
+
+  /** @param {any} payload What the handler has sent or returned. */
+  end(payload) {
+    const exchange = this.#exchange;
+    if (payload instanceof Error) exchange.onThrow(payload);
+    else if (exchange.overtaking) exchange.answerLate(this.#lateAnswerOf(payload));
+    else exchange.onReturn(isResponse(payload) ? payload.status : this.#reply.statusCode);
+  }
+
+  /** @param {any} payload */
+  #lateAnswerOf(payload) {
+    const exchange = this.#exchange;
+    const [route, status] = [this.#route(), isResponse(payload) ? payload.status : this.#status];
+    if (isResponse(payload) || isStream(payload) || route.isFiltered(status)) {
+      return { ...UNAVAILABLE, status };
+    }
+    const headers = { ...exchange.overtaking?.headers, ...this.#lateHeaders };
+    if (payload === undefined) return exchange.answerOf(status, JSON.stringify(headers), '');
+    if (typeof payload === 'string') headers['content-type'] ??= 'text/plain';
+    const lateRoute = { ...route, status, headersWith: () => headers };
+    return { ...savedAnswerOf('send', payload, {}, lateRoute, exchange.maxBodyBytes), status };
+  }
+
+  /** The handler's promise has resolved, and it has sent nothing. */
+  onSilentReturn() {
+    this.isPending = false;
+    if (this.isAwaited) this.#exchange.onOutOfSight();
+    else this.#exchange.onSilentReturn();
+  }
+}
 
 /**
  * @param {(reply: FastifyReply) => any} handle
@@ -16,60 +127,41 @@ const { watchReply } = require('./reply');
  * @param {Exchange} exchange
  */
 function runHandler(handle, reply, exchange) {
-  const raw = watchReply(reply, exchange);
-  let [hasSent, awaitsReply] = [false, false];
-
-  /** @param {any} payload */
-  function end(payload) {
-    if (payload instanceof Error) exchange.onThrow();
-    else exchange.onReturn(isResponse(payload) ? payload.status : reply.statusCode);
-  }
+  const lent = new LentReply(reply, exchange);
 
   /** @param {unknown} error */
   function fail(error) {
-    exchange.onThrow();
+    exchange.onThrow(error);
     throw error;
   }
 
   /** @param {unknown} payload */
   function onResolved(payload) {
-    // A stream has written nothing yet, and Fastify would send an empty response over it.
-    if (hasSent && payload === undefined && !awaitsReply) return reply;
-    if (hasSent || (payload === undefined && awaitsReply)) return payload;
-    if (raw.isBegun) return (exchange.onReturn(), payload);
-    end(payload);
+    const { hasSent, isAwaited, raw } = lent;
+    const isSilent = payload === undefined && (isAwaited || exchange.overtaking);
+    if (hasSent || isSilent || raw.isBegun) {
+      lent.onSilentReturn();
+      // A stream has written nothing yet, and Fastify would send an empty response over it.
+      return hasSent && payload === undefined && !isAwaited ? reply : payload;
+    }
+    lent.end(payload);
     // Fastify sends no empty response to a client that has left, and the retry needs it.
     const isSkipped = payload === undefined && isOver(reply.request.raw, reply.raw);
-    if (isSkipped && !exchange.isAnswered) reply.send();
+    if (isSkipped && !exchange.isSettled) reply.send();
     return payload;
   }
 
-  /** @type {Record<PropertyKey, Function | undefined>} */
-  const own = {
-    send: (/** @type {unknown} */ payload) => (
-      (hasSent = true),
-      end(payload),
-      reply.send(payload),
-      proxy
-    ),
-    hijack: () => ((hasSent = true), exchange.onReturn(), reply.hijack(), proxy),
-  };
-  const proxy = new Proxy(reply, {
-    get(target, name) {
-      if (name === 'then') awaitsReply = true;
-      return name === 'send' || name === 'hijack' ? own[name] : Object(target)[name];
-    },
-  });
-
   let result;
   try {
-    result = handle(proxy);
+    result = handle(lent.proxy);
   } catch (error) {
     fail(error);
   }
   if (typeof result?.then === 'function') return Promise.resolve(result).then(onResolved, fail);
-  if (result !== undefined) end(result);
+  lent.isPending = false;
+  if (result === undefined) exchange.onOutOfSight();
+  else lent.end(result);
   return result;
 }
 
-module.exports = { runHandler };
+module.exports = { LentReply, runHandler };

@@ -1,8 +1,10 @@
 'use strict';
 
 const { misuse } = require('../../base/errors');
-const { createSlot } = require('../../base/short-lived');
+const { createSlot, shortLived } = require('../../base/short-lived');
+const { covers } = require('../../http/settings');
 const { runHandler } = require('./handler');
+const { isOptIn, markAsRegistered } = require('./registration');
 const { answerWith, hookSending, isAnswered } = require('./reply');
 const { BodyTap, requestOf } = require('./request');
 const { optInOf, routeOf } = require('./route');
@@ -25,7 +27,7 @@ const taps = createSlot();
 /** @type {Slot<FastifyRequest, Exchange>} */
 const exchanges = createSlot();
 
-const isOptIn = (/** @type {unknown} */ it) => it !== undefined && it !== false && it !== null;
+const methodsOf = (/** @type {FastifyRequest} */ request) => [request.routeOptions.method].flat();
 
 /**
  * @param {Guard} guard
@@ -50,7 +52,9 @@ const preHandlerOf = (guard) => (request, reply, done) => {
 
   let decision;
   try {
-    decision = guard.decide(requestOf(request, reply, taps.get(request)));
+    const described = requestOf(request, reply, taps.get(request));
+    described.routeMethods = shortLived(() => methodsOf(request));
+    decision = guard.decide(described);
   } catch (error) {
     return fail(error);
   }
@@ -91,7 +95,8 @@ function onRequest(request, _reply, done) {
   if (isOptIn(optInOf(request))) {
     const route = routeOf(request);
     const { settings } = guards.get(route) ?? arm(request, route);
-    if (settings.readsBody && settings.covers(request.method)) {
+    const routeMethods = () => methodsOf(request);
+    if (settings.readsBody && covers(settings, { method: request.method, routeMethods })) {
       taps.set(request, new BodyTap(request.raw, settings.maxRequestBytes));
     }
   }
@@ -113,7 +118,7 @@ function install(instance, guardOf) {
   let app = instance;
   while (Object.getPrototypeOf(app).addHook) app = Object.getPrototypeOf(app);
   if (!hookedApps.has(app)) app.addHook('onRequest', onRequest);
-  hookedApps.add(app);
+  hookedApps.add(markAsRegistered(app));
 }
 
 module.exports = { install };

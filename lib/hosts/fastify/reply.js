@@ -6,12 +6,18 @@
 const { Readable } = require('node:stream');
 const { createSlot } = require('../../base/short-lived');
 const { formOf, headOf, isJsonType } = require('../../http/forms');
-const { applyHeaders, changedSince, snapshot } = require('../../http/header-changes');
+const {
+  applyHeaders,
+  changedSince,
+  changesToStore,
+  snapshot,
+} = require('../../http/header-changes');
 const { PLAIN_ROUTE, isBodiless } = require('../../http/saved-answer');
+const { guessSender } = require('../../http/statuses');
 const { isResponse, settleResponse } = require('../fetch/response');
 const { respond } = require('../node/replay');
 const { departureOf } = require('../node/request');
-const { watchRawWrites } = require('../node/watch');
+const { watchAbort, watchRawWrites } = require('../node/watch');
 const { isStream, relayStream } = require('../streams');
 const { routeOf } = require('./route');
 
@@ -19,7 +25,8 @@ const { routeOf } = require('./route');
 /** @import { FastifyReply } from 'fastify' */
 /** @import { Slot } from '../../base/short-lived' */
 /** @import { HttpResponse } from '../../http/decision' */
-/** @import { Exchange } from '../../http/exchange' */
+/** @import { Exchange, Sender } from '../../http/exchange' */
+/** @import { Route } from '../../http/saved-answer' */
 /** @import { RouteRecord } from './route' */
 
 /** @type {Slot<FastifyReply, (payload: any) => unknown>} */
@@ -31,8 +38,6 @@ const underWay = new WeakSet();
 function onSend(_request, reply, payload, done) {
   const replace = replacers.get(reply);
   if (!replace) return void (underWay.add(reply), done());
-  // If a later hook fails, the error's response comes by too.
-  replacers.set(reply, undefined);
   const replaced = replace(payload);
   if (!(replaced instanceof Promise)) return void (reply.sent || done(null, replaced));
   // With no guard it would have left by now, and Fastify sends again a reply that has not.
@@ -72,9 +77,9 @@ const isAnswered = (/** @type {FastifyReply} */ reply) => reply.sent || underWay
 
 /**
  * @param {FastifyReply} reply
- * @param {(payload: any) => unknown} replace Gives the payload to send in place of the first one.
+ * @param {(payload: any) => unknown} replace Gives the payload to send in place of each.
  */
-function replaceFirstPayload(reply, replace) {
+function replacePayloads(reply, replace) {
   hookSending(routeOf(reply.request));
   replacers.set(reply, replace);
 }
@@ -97,7 +102,9 @@ function respondPast(reply, response) {
  */
 function answerWith(reply, responseOf) {
   const type = reply.getHeader('content-type');
-  replaceFirstPayload(reply, () => {
+  replacePayloads(reply, () => {
+    // If a later hook fails, the error's response comes by too.
+    replacers.set(reply, undefined);
     const response = responseOf();
     const { status, body } = response;
     if (type === undefined) reply.removeHeader('content-type');
@@ -115,6 +122,24 @@ function answerWith(reply, responseOf) {
   });
 }
 
+/** @type {(reply: any, status: number) => any} */
+const serializerFor = (reply, status) =>
+  [status, `${String(status)[0]}xx`, 'default']
+    .map((name) => reply.getSerializationFunction(name))
+    .find(Boolean);
+
+/**
+ * Whether a value may lose fields by more than `serialize` knows of: in a hook, or to the schema of
+ * a status that the handler has yet to set.
+ * @param {FastifyReply} reply
+ * @param {number} status
+ */
+function hasFilter(reply, status) {
+  const statuses = Object.keys(reply.request.routeOptions.schema?.response ?? {});
+  const hasOtherSchema = statuses.some((it) => it.startsWith('2')) && !serializerFor(reply, status);
+  return Boolean(routeOf(reply.request).preSerialization?.length) || hasOtherSchema;
+}
+
 /**
  * JSON as the route's response schema makes it.
  * @param {any} reply
@@ -124,9 +149,7 @@ function answerWith(reply, responseOf) {
  */
 function serialize(reply, value, status, type) {
   // `reply.serialize` overlooks a schema that is given for each content type.
-  const schema = [status, `${String(status)[0]}xx`, 'default']
-    .map((name) => reply.getSerializationFunction(name))
-    .find(Boolean);
+  const schema = serializerFor(reply, status);
   const ofType = schema?.[type.split(';')[0].trim().toLowerCase()] ?? schema?.['*/*'];
   if (ofType) return ofType(value);
   const { statusCode } = reply.raw;
@@ -144,9 +167,8 @@ function serialize(reply, value, status, type) {
  * @param {any} payload
  * @param {Exchange} exchange
  * @param {(headers?: object) => OutgoingHttpHeaders} changesWith
- * @param {boolean} mayBeOwn
  */
-function settle(reply, payload, exchange, changesWith, mayBeOwn) {
+function settle(reply, payload, exchange, changesWith) {
   const { statusCode: status } = reply;
   const leaving = () => ({ departure: departureOf(reply.request.raw, reply.raw) });
   if (isResponse(payload)) return settleResponse(exchange, payload, changesWith, leaving);
@@ -159,7 +181,7 @@ function settle(reply, payload, exchange, changesWith, mayBeOwn) {
   const isJson = isText && isJsonType(reply.getHeader('content-type'));
   const head = headOf(changesWith(), isEmpty || isJson ? undefined : isText ? 'text' : 'bytes');
   const body = isEmpty ? '' : isText || Buffer.isBuffer(payload) ? payload : undefined;
-  const settling = exchange.answerWith(status, head, body, mayBeOwn);
+  const settling = exchange.answerWith(status, head, body);
   return settling instanceof Promise ? settling.then(() => payload) : payload;
 }
 
@@ -167,24 +189,38 @@ function settle(reply, payload, exchange, changesWith, mayBeOwn) {
  * Settles the key with the reply's response, however that is sent.
  * @param {FastifyReply} reply
  * @param {Exchange} exchange
- * @param {boolean} [mayBeOwn] As in `Exchange.answer`.
+ * @param {boolean} isFiltered Whether a framework on top may change the handler's value.
+ * @param {(status: number) => Sender} senderOf Who sends through the reply while the handler runs.
  */
-function watchReply(reply, exchange, mayBeOwn = false) {
+function watchReply(reply, exchange, isFiltered, senderOf) {
+  const { request } = reply;
   const headers = () => snapshot(Object(reply));
   const before = headers();
-  const changesWith = (given = {}) => changedSince(Object.assign(headers(), given), before);
-  const raw = watchRawWrites(reply.request.raw, reply.raw, exchange, before);
-  exchange.allowSaveIn(() => ({
+  const changesWith = (given = {}) => changesToStore(Object.assign(headers(), given), before);
+  const raw = watchRawWrites(request.raw, reply.raw, exchange, before, guessSender);
+  /** @returns {Route} */
+  const route = () => ({
+    status: reply.statusCode,
+    isFiltered: (status) => isFiltered || hasFilter(reply, status),
     headersWith: changesWith,
     toJson: (value, status, type) => serialize(reply, value, status, type),
     typeOfText: PLAIN_ROUTE.typeOfText,
-  }));
-  replaceFirstPayload(reply, (payload) => {
-    if (raw.isBegun) return payload;
-    raw.stop();
-    return settle(reply, payload, exchange, changesWith, mayBeOwn);
   });
-  return raw;
+  exchange.attach(route, watchAbort(request, request.raw));
+  replacePayloads(reply, (payload) => {
+    if (raw.isBegun || exchange.isSettled || exchange.overtaking) return payload;
+    const isStreamed = isStream(payload) || isResponse(payload);
+    // A later hook may commit a transaction, or fail and send an error through here again.
+    raw.awaitDelivery(isStreamed);
+    if (payload && typeof payload !== 'string' && !Buffer.isBuffer(payload))
+      replacers.set(reply, undefined);
+    const status = isResponse(payload) ? payload.status : reply.statusCode;
+    if (!exchange.hasEnded) exchange.begin(status, senderOf(status));
+    return exchange.overtaking && isStreamed
+      ? payload
+      : settle(reply, payload, exchange, changesWith);
+  });
+  return { raw, route };
 }
 
 module.exports = { answerWith, hookSending, isAnswered, respondPast, watchReply };

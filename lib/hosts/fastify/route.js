@@ -13,6 +13,7 @@ const { misuse } = require('../../base/errors');
  * @property {{ idempotency?: unknown }} config
  * @property {Function} handler
  * @property {Function[] | null} preHandler
+ * @property {Function[] | null} preSerialization
  * @property {Function[] | null} onSend
  */
 

@@ -1,7 +1,8 @@
 'use strict';
 
+const { IdempotencyInFlightError } = require('../../base/errors');
 const { PLAIN_ROUTE } = require('../../http/saved-answer');
-const { decide, requestOf, watchSignal } = require('./request');
+const { decide, requestOf, watchLeaving } = require('./request');
 const { isResponse, responseOf, settleResponse, unsent } = require('./response');
 
 /** @import { Guard } from '../../http/decision' */
@@ -21,19 +22,25 @@ const ended = new WeakSet();
  */
 async function run(exchange, request, handle) {
   Object(request).idempotency = exchange.context;
-  exchange.allowSaveIn(() => WEB_ROUTE);
-  const leaving = watchSignal(request);
+  const leaving = watchLeaving(request);
+  exchange.attach(
+    () => WEB_ROUTE,
+    () => leaving.departure.aborted && leaving.isHeeded(),
+  );
   /** @type {any} */
   let response;
   try {
     response = await handle();
-  } catch (error) {
-    throw await exchange.fail(error);
+  } catch (thrown) {
+    const error = await exchange.fail(thrown);
+    // No framework is there to make a 409 of it.
+    if (error instanceof IdempotencyInFlightError) return error.getResponse();
+    throw error;
   } finally {
     ended.add(exchange.context);
   }
   if (!isResponse(response)) return (await exchange.loseResult(), response);
-  exchange.onReturn();
+  exchange.onReturn(response.status);
   return settleResponse(
     exchange,
     response,

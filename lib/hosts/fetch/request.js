@@ -6,6 +6,7 @@
 const { ignore } = require('../../base/events');
 const { createSlot } = require('../../base/short-lived');
 const { cutShort, tooLarge } = require('../../http/problems');
+const { watchSignal } = require('../signal');
 
 /** @import { Slot } from '../../base/short-lived' */
 /** @import { FoundBody } from '../../http/body' */
@@ -109,14 +110,8 @@ async function decide(guard, request, described) {
 /**
  * Gives the request's signal, and notes whether the handler takes it too.
  * @param {Request} request
- * @returns {Leaving}
+ * @returns {Required<Leaving>}
  */
-function watchSignal(request) {
-  const { signal } = request;
-  let isHeeded = false;
-  const get = () => ((isHeeded = true), signal);
-  Object.defineProperty(request, 'signal', { get, configurable: true });
-  return { departure: signal, isHeeded: () => isHeeded };
-}
+const watchLeaving = (request) => ({ departure: request.signal, isHeeded: watchSignal(request) });
 
-module.exports = { decide, requestOf, watchSignal };
+module.exports = { decide, requestOf, watchLeaving };

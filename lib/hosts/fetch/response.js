@@ -90,8 +90,6 @@ async function settleResponse(exchange, response, changesIn, leaving) {
   }
   const changes = changesIn(Object.fromEntries(headers));
   if (body?.locked || response.bodyUsed) {
-    // It may be one that something else has sent in the handler's place.
-    exchange.doubt();
     await exchange.answerWith(status, headOf(changes), undefined);
     return response;
   }
@@ -114,7 +112,21 @@ async function settleResponse(exchange, response, changesIn, leaving) {
   return new Response(relay(read, exchange, { status, head, length, ...leaving() }), init);
 }
 
+/**
+ * The answer in a response that nobody will be sent. That of a stream is lost.
+ * @param {Response} response
+ * @param {Exchange} exchange
+ */
+async function lateAnswerIn(response, exchange) {
+  const headers = { ...exchange.overtaking?.headers, ...Object.fromEntries(response.headers) };
+  const reader = response.clone().body?.getReader();
+  const read = reader ? await readAtOnce(reader, exchange.maxBodyBytes) : '';
+  reader?.cancel().catch(ignore);
+  const isWhole = typeof read === 'string' || Buffer.isBuffer(read);
+  return exchange.answerOf(response.status, headOf(headers), isWhole ? read : undefined);
+}
+
 /** By its tag, since `@hono/node-server` and Next.js each have a class of their own. */
 const isResponse = (/** @type {any} */ it) => it?.[Symbol.toStringTag] === 'Response';
 
-module.exports = { isResponse, responseOf, settleResponse, unsent };
+module.exports = { isResponse, lateAnswerIn, responseOf, settleResponse, unsent };

@@ -1,10 +1,12 @@
 'use strict';
 
-const { Inject, Injectable } = require('@nestjs/common');
+const { Inject, Injectable, StreamableFile } = require('@nestjs/common');
 const { ReplaySubject, of } = require('rxjs');
 const { takeWhile } = require('rxjs/operators');
+const { IdempotencyInFlightError } = require('../../base/errors');
 const { ignore } = require('../../base/events');
 const { createSlot } = require('../../base/short-lived');
+const { UNAVAILABLE } = require('../../engine/records');
 const { andThen } = require('../../http/and-then');
 const { changedSince, snapshot } = require('../../http/header-changes');
 const { platformOf } = require('./platforms');
@@ -13,6 +15,7 @@ const { platformOf } = require('./platforms');
 /** @import { Slot } from '../../base/short-lived' */
 /** @import { Decision, HttpResponse } from '../../http/decision' */
 /** @import { Exchange } from '../../http/exchange' */
+/** @import { Loan } from './platforms' */
 /** @import { Route, Routes } from './routes' */
 
 /**
@@ -21,9 +24,11 @@ const { platformOf } = require('./platforms');
  * @property {Decision | Promise<Decision>} decision
  * @property {boolean} isRepeat Whether the decision has been carried out before.
  * @property {number} running How many calls of the handler have not ended.
+ * @property {boolean} hasSucceeded Whether one of them has returned.
+ * @property {Loan | undefined} loan
  */
 
-/** @type {Slot<object, Visit>} */
+/** @type {Slot<object, Visit>} By the response. */
 const visits = createSlot();
 
 /** Nest prints this name when it cannot find the provider. */
@@ -42,6 +47,7 @@ function replay(response, answer, route) {
   const before = snapshot(response);
   platformOf(response).answerWith(response, () => {
     for (const name in changedSince(snapshot(response), before)) {
+      if (name === 'content-language') continue;
       if (!SET_BY_SENDING.includes(name)) {
         delete answer.headers[name];
         continue;
@@ -63,38 +69,72 @@ function replay(response, answer, route) {
  * @param {Route} route
  * @param {Visit} visit
  */
-function run(context, next, exchange, { sendsItself }, visit) {
+function run(context, next, exchange, route, visit) {
   const [request, response] = context.getArgs();
   const platform = platformOf(response);
   const results = new ReplaySubject();
   // Nest drops a handler's Observable when its client leaves, and then sends nothing.
   const isDropped = () => !results.observed && platform.isOver(request, response);
   request.idempotency = exchange.context;
-  if (visit.isRepeat) exchange.onRestart();
-  else platform.watch(request, response, exchange, sendsItself);
+  if (visit.isRepeat) exchange.onRetry();
+  const loan = (visit.loan ??= platform.watch(request, response, exchange, route));
   visit.isRepeat = true;
   visit.running++;
+  /** @type {unknown} */
+  let result;
+
+  function onSuccess() {
+    if (route.sendsItself || exchange.overtaking?.grace) return loan.onSilentReturn();
+    if (exchange.overtaking) return answerLate(result, exchange, loan);
+    exchange.onReturn(response.statusCode);
+    if (isDropped()) exchange.loseResult().catch(ignore);
+  }
+
   // An endless Observable, as of events, would otherwise run on for nobody.
   const values = next.handle().pipe(takeWhile(() => !isDropped(), true));
   values.subscribe({
-    next: (value) => results.next(value),
+    next: (value) => results.next((result = value)),
     error(error) {
       if (--visit.running === 0) {
-        exchange.onThrow();
-        if (isDropped()) exchange.fail(error);
+        // An earlier call, which a timeout had given up on, has done the work.
+        if (visit.hasSucceeded) exchange.onReturn(200);
+        else exchange.onThrow(error);
+        if (isDropped() || exchange.overtaking) exchange.fail(error);
+      }
+      // Nest takes the status of such an error, and not its headers.
+      if (error instanceof IdempotencyInFlightError && !platform.isOver(request, response)) {
+        response.header('Retry-After', error.headers['Retry-After']);
       }
       results.error(error);
     },
     complete() {
-      if (--visit.running === 0) {
-        exchange.onReturn(sendsItself ? undefined : response.statusCode);
-        if (isDropped() && !sendsItself) exchange.loseResult().catch(ignore);
-      }
+      visit.hasSucceeded = true;
+      if (--visit.running === 0) onSuccess();
       results.complete();
     },
   });
   return results;
 }
+
+/**
+ * @param {unknown} result The handler's, which came after a timeout.
+ * @param {Exchange} exchange
+ * @param {Loan} loan
+ */
+function answerLate(result, exchange, loan) {
+  try {
+    if (result !== undefined && !(result instanceof StreamableFile)) loan.sendLate(result);
+  } catch {
+    // It will not serialise, or the timeout's response is still on its way.
+  }
+  exchange.answerLate(UNAVAILABLE);
+}
+
+/**
+ * What a handler that takes `@Res()` is given for `response`.
+ * @param {unknown} response
+ */
+const lentResponseOf = (response) => visits.get(Object(response))?.loan?.response ?? response;
 
 class IdempotencyInterceptor {
   #routes;
@@ -112,12 +152,19 @@ class IdempotencyInterceptor {
     const route = this.#routes.find(context);
     if (!route) return next.handle();
     const [request, response] = context.getArgs();
-    const visit = visits.get(request) ?? {
-      decision: route.guard.decide(platformOf(response).requestOf(request, response)),
+    const decide = () => {
+      const described = platformOf(response).requestOf(request, response);
+      described.routeMethods = route.methods;
+      return route.guard.decide(described);
+    };
+    const visit = visits.get(response) ?? {
+      decision: decide(),
       isRepeat: false,
       running: 0,
+      hasSucceeded: false,
+      loan: undefined,
     };
-    visits.set(request, visit);
+    visits.set(response, visit);
     return andThen(visit.decision, (decision) => {
       switch (decision.action) {
         case 'pass':
@@ -137,4 +184,4 @@ class IdempotencyInterceptor {
 Inject(ROUTES)(IdempotencyInterceptor, undefined, 0);
 Injectable()(IdempotencyInterceptor);
 
-module.exports = { IdempotencyInterceptor, ROUTES };
+module.exports = { IdempotencyInterceptor, ROUTES, lentResponseOf };

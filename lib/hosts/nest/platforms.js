@@ -4,8 +4,11 @@
 // replay takes the place of whatever Nest goes on to send.
 
 const { shortLived } = require('../../base/short-lived');
+const { guessSender } = require('../../http/statuses');
 const fastifyReply = require('../fastify/reply');
 const fastifyRequest = require('../fastify/request');
+const { LentReply } = require('../fastify/handler');
+const { HandlerCall } = require('../node/handler-call');
 const { respond } = require('../node/replay');
 const { isOver, requestOf } = require('../node/request');
 const { prepareForWrapping } = require('../node/shapes');
@@ -14,12 +17,21 @@ const { watchResponse } = require('../node/watch');
 /** @import { ServerResponse } from 'node:http' */
 /** @import { HttpRequest, HttpResponse } from '../../http/decision' */
 /** @import { Exchange } from '../../http/exchange' */
+/** @import { Route } from './routes' */
+
+/**
+ * The response as the handler has it, which shows the calls that are its own.
+ * @typedef {object} Loan
+ * @property {object} response
+ * @property {() => void} onSilentReturn
+ * @property {(value: unknown) => void} sendLate Answers with a result that came after a timeout.
+ */
 
 /**
  * @typedef {object} Platform
  * @property {(request: any, response: any) => HttpRequest} requestOf
  * @property {(request: any, response: any) => boolean} isOver
- * @property {(request: any, response: any, exchange: Exchange, mayBeOwn: boolean) => void} watch
+ * @property {(request: any, response: any, exchange: Exchange, route: Route) => Loan} watch
  * @property {(response: any, answerOf: () => HttpResponse) => void} answerWith In place of what is
  *   sent next.
  */
@@ -75,7 +87,23 @@ const EXPRESS = {
     return requestOf(req, res);
   },
   isOver,
-  watch: watchResponse,
+  watch(req, res, exchange, { isFiltered, sendsEvents }) {
+    const calls = watchResponse(req, res, exchange, guessSender, isFiltered());
+    const call = new HandlerCall(calls);
+    call.onStarted(true);
+    // Nest sends the head of those for the handler, while it runs.
+    if (sendsEvents) calls.current = undefined;
+    const response = Object(call.res);
+    return {
+      response,
+      onSilentReturn: () => call.onResolved(),
+      sendLate(value) {
+        if (value === null) response.send();
+        else if (typeof value === 'object') response.json(value);
+        else response.send(String(value));
+      },
+    };
+  },
   answerWith(res, answerOf) {
     const answer = () => res.writableEnded || respond(res, answerOf());
     const restore = divertWrites(res, answer);
@@ -88,14 +116,13 @@ const EXPRESS = {
 const FASTIFY = {
   requestOf: fastifyRequest.requestOf,
   isOver: (request, reply) => isOver(request.raw, reply.raw),
-  watch(_request, reply, exchange, mayBeOwn) {
-    fastifyReply.watchReply(reply, exchange, mayBeOwn);
-    if (!mayBeOwn) return;
-    // A handler that returns its reply has ended, though its promise waits for the response.
-    const { then } = reply;
-    reply.then = shortLived(
-      (/** @type {unknown[]} */ ...args) => (exchange.onReturn(), then.apply(reply, args)),
-    );
+  watch(_request, reply, exchange, { isFiltered }) {
+    const lent = new LentReply(reply, exchange, isFiltered());
+    return {
+      response: lent.proxy,
+      onSilentReturn: () => lent.onSilentReturn(),
+      sendLate: (value) => lent.end(value),
+    };
   },
   answerWith(reply, answerOf) {
     const restore = divertWrites(reply.raw, () => fastifyReply.respondPast(reply, answerOf()));

@@ -3,21 +3,25 @@
 // Which routes have opted in. At start the guard becomes the innermost interceptor of each, whatever
 // the order of decorators: only from there can it see the handler end.
 
-const { UseInterceptors } = require('@nestjs/common');
+const { METHODS } = require('node:http');
+const { RequestMethod, UseInterceptors } = require('@nestjs/common');
 const constants = require('@nestjs/common/constants');
 const { RouteParamtypes } = require('@nestjs/common/enums/route-paramtypes.enum');
 const { MetadataScanner } = require('@nestjs/core');
 const { misuse } = require('../../base/errors');
-const { IdempotencyInterceptor } = require('./interceptor');
+const { IdempotencyInterceptor, lentResponseOf } = require('./interceptor');
 
 /** @import { ExecutionContext } from '@nestjs/common' */
-/** @import { ModulesContainer } from '@nestjs/core' */
+/** @import { ApplicationConfig, ModulesContainer } from '@nestjs/core' */
 /** @import { Guard } from '../../http/decision' */
 
 /**
  * @typedef {object} Route
  * @property {Guard} guard
  * @property {boolean} sendsItself Whether the handler takes `@Res()`, so that Nest sends nothing.
+ * @property {boolean} sendsEvents
+ * @property {() => boolean} isFiltered Whether Nest will make more of its result than JSON.
+ * @property {(() => string[]) | undefined} methods Its own, if it has opted in by itself.
  */
 
 const OPTIONS = Symbol('oncekey.options');
@@ -49,53 +53,114 @@ function putLast(target, last) {
 }
 
 /**
+ * The positions of a method's parameters of one kind.
  * @param {Function} controller
  * @param {string} name
+ * @param {number} kind
+ * @returns {number[]}
  */
-function sendsItself(controller, name) {
-  const parameters = Reflect.getMetadata(constants.ROUTE_ARGS_METADATA, controller, name) ?? {};
-  const kinds = Object.keys(parameters).map((key) => Number.parseInt(key));
-  return (
-    (kinds.includes(RouteParamtypes.RESPONSE) || kinds.includes(RouteParamtypes.NEXT)) &&
-    !Reflect.getMetadata(constants.RESPONSE_PASSTHROUGH_METADATA, controller, name)
-  );
+const parametersOf = (controller, name, kind) =>
+  Object.entries(Reflect.getMetadata(constants.ROUTE_ARGS_METADATA, controller, name) ?? {})
+    .filter(([key]) => Number.parseInt(key) === kind)
+    .map(([, { index }]) => index);
+
+/**
+ * Puts a method in place of the controller's that gives the handler its own view of the response.
+ * @param {Function} controller
+ * @param {string} name
+ * @param {number[]} positions Those of `@Res()`.
+ */
+function lendResponse({ prototype }, name, positions) {
+  const method = prototype[name];
+  if (positions.length === 0 || Reflect.hasMetadata(METHOD_NAME, method)) return;
+  const lending = new Proxy(method, {
+    apply(target, self, args) {
+      for (const at of positions) args[at] = lentResponseOf(args[at]);
+      return Reflect.apply(target, self, args);
+    },
+  });
+  for (const key of Reflect.getOwnMetadataKeys(method)) {
+    Reflect.defineMetadata(key, Reflect.getOwnMetadata(key, method), lending);
+  }
+  Object.defineProperty(prototype, name, { value: lending, writable: true, configurable: true });
+}
+
+/** @param {Function} method */
+function methodsOf(method) {
+  const name = RequestMethod[Reflect.getMetadata(constants.METHOD_METADATA, method)];
+  return name === 'ALL' ? METHODS : [name];
 }
 
 class Routes {
   /** @type {Map<Function, Map<string, Route>>} By controller, and then by the method's name. */
   #routes = new Map();
+  #config;
+  #guardOf;
 
   /**
    * @param {ModulesContainer} modules
+   * @param {ApplicationConfig} config
    * @param {(routeOptions: unknown) => Guard} guardOf
    */
-  constructor(modules, guardOf) {
+  constructor(modules, config, guardOf) {
+    this.#config = config;
+    this.#guardOf = guardOf;
     for (const { controllers } of modules.values()) {
-      for (const { metatype } of controllers.values()) if (metatype) this.#add(metatype, guardOf);
+      for (const { metatype } of controllers.values()) if (metatype) this.#add(metatype);
     }
+  }
+
+  /** @param {Function} controller */
+  #add(controller) {
+    const routes = new Map();
+    const shared = Reflect.getMetadata(OPTIONS, controller);
+    putLast(controller, []);
+    for (const name of new MetadataScanner().getAllMethodNames(controller.prototype)) {
+      const own = Reflect.getMetadata(OPTIONS, controller, name);
+      if (!Reflect.hasMetadata(constants.PATH_METADATA, controller.prototype[name])) {
+        if (own) throw misuse(`${controller.name}.${name}: ${NOT_A_ROUTE}`);
+      } else if (shared || own) {
+        routes.set(name, this.#routeOf(controller, name, { ...shared, ...own }, own !== undefined));
+      }
+    }
+    this.#routes.set(controller, routes);
   }
 
   /**
    * @param {Function} controller
-   * @param {(routeOptions: unknown) => Guard} guardOf
+   * @param {string} name
+   * @param {object} options
+   * @param {boolean} hasOwnDecorator
+   * @returns {Route}
    */
-  #add(controller, guardOf) {
-    const routes = new Map();
-    const shared = Reflect.getMetadata(OPTIONS, controller);
-    for (const name of new MetadataScanner().getAllMethodNames(controller.prototype)) {
-      const method = controller.prototype[name];
-      const own = Reflect.getMetadata(OPTIONS, controller, name);
-      if (!Reflect.hasMetadata(constants.PATH_METADATA, method)) {
-        if (own) throw misuse(`${controller.name}.${name}: ${NOT_A_ROUTE}`);
-      } else if (shared || own) {
-        const guard = guardOf({ ...shared, ...own });
-        routes.set(name, { guard, sendsItself: sendsItself(controller, name) });
-        Reflect.defineMetadata(METHOD_NAME, name, method);
-        putLast(method, [IdempotencyInterceptor]);
-      }
-    }
-    putLast(controller, []);
-    this.#routes.set(controller, routes);
+  #routeOf(controller, name, options, hasOwnDecorator) {
+    const responses = parametersOf(controller, name, RouteParamtypes.RESPONSE);
+    const nexts = parametersOf(controller, name, RouteParamtypes.NEXT);
+    lendResponse(controller, name, responses);
+    const method = controller.prototype[name];
+    Reflect.defineMetadata(METHOD_NAME, name, method);
+    putLast(method, [IdempotencyInterceptor]);
+
+    const config = this.#config;
+    const has = (/** @type {string} */ key) => Reflect.hasMetadata(key, method);
+    const interceptors = [controller, method].flatMap((it) =>
+      Reflect.getMetadata(constants.INTERCEPTORS_METADATA, it),
+    );
+    const isChanged =
+      interceptors.length > 1 || has(constants.RENDER_METADATA) || has(constants.REDIRECT_METADATA);
+    const sendsItself =
+      responses.length + nexts.length > 0 &&
+      !Reflect.getMetadata(constants.RESPONSE_PASSTHROUGH_METADATA, controller, name);
+    // The app adds its own interceptors after this has run.
+    const globals = () =>
+      config.getGlobalInterceptors().length + config.getGlobalRequestInterceptors().length;
+    return {
+      guard: this.#guardOf(options),
+      sendsItself,
+      sendsEvents: has(constants.SSE_METADATA),
+      isFiltered: () => !sendsItself && (isChanged || globals() > 0),
+      methods: hasOwnDecorator ? () => methodsOf(method) : undefined,
+    };
   }
 
   /**

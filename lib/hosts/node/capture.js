@@ -2,18 +2,28 @@
 
 const { isUint8Array } = require('node:util').types;
 const { failure } = require('../../base/errors');
+const { ignore } = require('../../base/events');
 const { shortLived } = require('../../base/short-lived');
 const { bytesIn, callbackIn, isChunk } = require('../body');
+const { isDisconnected } = require('./departure');
 const { watchForEarlyEnd } = require('./early-end');
 const { applyWriteHead } = require('./head');
-const { holdOutput } = require('./hold');
+const { hasWire, holdOutput } = require('./hold');
 const { Recording } = require('./recording');
 
 /** @import { IncomingMessage, ServerResponse } from 'node:http' */
 /** @import { Answer } from '../../engine/records' */
-/** @import { Exchange } from '../../http/exchange' */
+/** @import { Exchange, Sender } from '../../http/exchange' */
 /** @import { Head } from './head' */
 /** @import { Hold } from './hold' */
+
+/**
+ * What a host knows of the response.
+ * @typedef {object} Watcher
+ * @property {(status: number) => Sender} senderOf Who is sending a head at this moment.
+ * @property {() => boolean} isHandlerSeen Whether the host will hear of a late answer by itself.
+ * @property {(recorded: Answer) => Answer} answerOf
+ */
 
 /**
  * Node throws at any other status, and the error handler then gives the real answer.
@@ -46,9 +56,14 @@ class Capture {
   #hold;
   #owesDrain = false;
   #isWatchingEnd = false;
+  /** @type {'head' | 'head or close' | undefined} What tells the exchange of the delivery. */
+  #awaits;
+  #hasEarlierEnd;
   #ownEnd;
   #ownWriteHead;
   #recording;
+  #exchange;
+  #watcher;
   #req;
   #res;
 
@@ -57,12 +72,16 @@ class Capture {
    * @param {ServerResponse} res
    * @param {Head} head
    * @param {Exchange} exchange
-   * @param {(answer: Answer) => unknown} settle Gives a promise if it is not done yet.
+   * @param {Watcher} watcher
    */
-  constructor(req, res, head, exchange, settle) {
-    const onAnswer = (/** @type {Answer} */ answer) => this.#holdUntil(settle(answer));
-    const recording = new Recording(req, res, head, exchange, onAnswer);
+  constructor(req, res, head, exchange, watcher) {
+    const onAnswer = (/** @type {Answer} */ answer) =>
+      this.#holdUntil(exchange.answer(watcher.answerOf(answer)));
+    const recording = new Recording(req, res, head, exchange, watcher.senderOf, onAnswer);
     this.#recording = recording;
+    this.#exchange = exchange;
+    this.#watcher = watcher;
+    this.#hasEarlierEnd = Object.hasOwn(res, 'end');
     this.#req = req;
     this.#res = res;
 
@@ -81,8 +100,12 @@ class Capture {
     res.on('close', () => {
       recording.close(this.#owesDrain);
       this.#watchEnd();
+      if (this.#awaits === 'head or close' || res.writableEnded) this.#deliver(res.statusCode);
     });
-    res.on('pipe', () => recording.stream());
+    res.on('pipe', () => {
+      this.#deliver(res.statusCode);
+      recording.stream();
+    });
     if (sendFile) {
       Object(res).sendFile = shortLived((/** @type {any[]} */ ...args) => {
         recording.streamFile();
@@ -103,9 +126,40 @@ class Capture {
     return this.#recording.head.isBegun;
   }
 
-  /** Passes every later call on unrecorded. */
-  stop() {
+  /** Whether later middleware has wrapped `end`, and so may change the body. */
+  get isWrapped() {
+    return this.#res.end !== this.#ownEnd;
+  }
+
+  /**
+   * The framework has the answer, and code outside the guard has the last word on it. This records
+   * no more, and reports the status that is really sent.
+   * @param {boolean} [mayStaySilent] Whether nothing at all is sent to a client that has left.
+   */
+  awaitDelivery(mayStaySilent = false) {
     this.#recording.stop();
+    this.#awaitHead(mayStaySilent);
+  }
+
+  /** @param {boolean} mayStaySilent */
+  #awaitHead(mayStaySilent) {
+    if (this.#awaits || (mayStaySilent && isDisconnected(this.#req))) return;
+    this.#awaits = mayStaySilent ? 'head or close' : 'head';
+    this.#exchange.awaitDelivery();
+  }
+
+  /** @param {number} status */
+  #deliver(status) {
+    if (!this.#awaits || !isStatus(status)) return;
+    this.#awaits = undefined;
+    this.#holdUntil(this.#exchange.deliver(status));
+  }
+
+  /** On a bare server, this is all that shows of a handler that a timeout has overtaken. */
+  #noteLateCall() {
+    const exchange = this.#exchange;
+    const isLate = exchange.overtaking && this.#res.writableEnded && this.#phase === 'recording';
+    if (isLate && !this.#watcher.isHandlerSeen()) exchange.loseResult().catch(ignore);
   }
 
   /**
@@ -119,6 +173,11 @@ class Capture {
       // The hooks have run, and must not run again when Node sends the head.
       res.writeHead = this.#ownWriteHead;
       return res;
+    }
+    this.#noteLateCall();
+    if (this.#awaits) {
+      this.#deliver(args[0]);
+      return this.#pass('writeHead', writeHead, args);
     }
     if (this.#phase === 'passing' || recording.isSettled || !isStatus(args[0])) {
       return writeHead.apply(res, args);
@@ -162,6 +221,7 @@ class Capture {
 
   /** @param {Function} flushHeaders */
   #flushHeaders(flushHeaders) {
+    this.#deliver(this.#res.statusCode);
     if (this.#recordHead()) this.#recording.flush();
     this.#pass('flushHeaders', flushHeaders, []);
   }
@@ -172,6 +232,8 @@ class Capture {
    */
   #write(write, args) {
     const recording = this.#recording;
+    this.#noteLateCall();
+    this.#deliver(this.#res.statusCode);
     if (this.#res.writableEnded) return (refuseAfterEnd(args), false);
     if (recording.isSettled) return this.#pass('write', write, args);
     if (!isChunk(args[0])) return this.#passBadChunk(write, args);
@@ -195,12 +257,18 @@ class Capture {
   #end(end, args) {
     const [res, recording] = [this.#res, this.#recording];
     const hasChunk = Boolean(args[0]) && typeof args[0] !== 'function';
+    if (hasChunk) this.#noteLateCall();
+    this.#deliver(res.statusCode);
     if (hasChunk && res.writableEnded) return (refuseAfterEnd(args), res);
     if (!recording.isSettled) {
       if (hasChunk && !isChunk(args[0])) return this.#passBadChunk(end, args);
       const bytes = hasChunk ? bytesIn(args) : undefined;
       const wasBegun = recording.head.isBegun;
-      if (this.#recordHead()) recording.end(bytes, wasBegun);
+      if (this.#recordHead()) {
+        // Earlier middleware may hold the answer back for a COMMIT, and send an error in its place.
+        if (this.#hasEarlierEnd && !wasBegun && hasWire(this.#req, res)) this.#awaitHead(true);
+        recording.end(bytes, wasBegun);
+      }
     }
     return this.#pass('end', end, args);
   }
@@ -228,10 +296,9 @@ class Capture {
     const [res, phase, hold] = [this.#res, this.#phase, this.#hold];
     this.#phase = 'passing';
     try {
-      if (!hold) return method.apply(res, args);
       // With no hold a small chunk would leave at once, and the handler could reuse its buffer.
-      if (isUint8Array(args[0])) args[0] = Buffer.from(args[0]);
-      return hold.send(name, () => method.apply(res, args));
+      if ((hold || this.#awaits) && isUint8Array(args[0])) args[0] = Buffer.from(args[0]);
+      return hold ? hold.send(name, () => method.apply(res, args)) : method.apply(res, args);
     } finally {
       this.#phase = phase;
       if (!this.#recording.isSettled) this.#recording.head.skipChanges();

@@ -103,15 +103,12 @@ class Departure {
     return hasRoom;
   }
 
-  /**
-   * Starts the wait for silence, or starts it anew.
-   * @param {number} longestMs
-   */
-  expectMore(longestMs) {
+  /** Starts the wait for silence, or starts it anew. */
+  expectMore() {
     const now = performance.now();
     if (now > (this.#waitsUntil ??= now + WRITE_ON_MS)) return;
     clearTimeout(this.#silence);
-    this.#silence = setTimeout(this.#onSilence, Math.min(SILENCE_MS, longestMs)).unref();
+    this.#silence = setTimeout(this.#onSilence, SILENCE_MS).unref();
   }
 
   /** The answer is settled, so nothing is gained by keeping the handler going. */

@@ -1,6 +1,6 @@
 'use strict';
 
-const { changedSince, snapshot } = require('../../http/header-changes');
+const { changesToStore, snapshot } = require('../../http/header-changes');
 
 /** @import { IncomingMessage, OutgoingHttpHeaders, ServerResponse } from 'node:http' */
 /** @typedef {{ status: number, headers: OutgoingHttpHeaders }} Fields */
@@ -77,7 +77,7 @@ class Head {
 
   /** The changes to the headers, as a record holds them. */
   get changes() {
-    return this.#own ? JSON.stringify(changedSince(this.#own.headers, this.#before)) : '{}';
+    return this.#own ? JSON.stringify(changesToStore(this.#own.headers, this.#before)) : '{}';
   }
 
   /**
@@ -85,7 +85,7 @@ class Head {
    * @param {OutgoingHttpHeaders} given
    */
   changesWith(given) {
-    return changedSince(Object.assign(snapshot(this.#res), given), this.#before);
+    return changesToStore(Object.assign(snapshot(this.#res), given), this.#before);
   }
 
   /** Whether Node drops whatever is written as the body. */

@@ -284,4 +284,7 @@ function holdOutput(req, res) {
 const isOnSocket = ({ socket }, res) =>
   socket instanceof Socket && (res.socket ? res.socket === socket : Boolean(Object(socket).server));
 
-module.exports = { Hold, holdOutput };
+/** @type {(req: IncomingMessage, res: ServerResponse) => boolean} */
+const hasWire = (req, res) => http2StreamOf(req) !== undefined || isOnSocket(req, res);
+
+module.exports = { Hold, hasWire, holdOutput };

@@ -45,6 +45,13 @@ function keepReadable(req) {
 }
 
 /**
+ * A request that a test has made up, as Fastify's `inject` does, is a bare stream. That has no public
+ * way to say that its end has arrived, short of emitting it.
+ * @param {IncomingMessage} req
+ */
+const isComplete = (req) => req.complete ?? Object(req)._readableState?.ended;
+
+/**
  * Reads the whole body and puts it back for later parsers. That works only before `end` fires,
  * so the last read and the putting back are in one tick, and an empty stream is never read.
  * @param {IncomingMessage} req
@@ -81,7 +88,7 @@ function readBody(req, res, limit) {
         return true;
       }
       // The length comes first, since a serverless adapter's request is `complete` from the start.
-      const hasEnded = stream ? stream.readableEnded && !stream.aborted : req.complete;
+      const hasEnded = stream ? stream.readableEnded && !stream.aborted : isComplete(req);
       if (!(declared > 0 && !encoding ? size >= declared : hasEnded)) return false;
       stop();
       for (let at = chunks.length - 1; at >= 0; at--) req.unshift(chunks[at], encoding);

@@ -1,11 +1,12 @@
 'use strict';
 
+const { isSuccess } = require('../../http/statuses');
 const { Body } = require('../body');
 const { Departure, isDisconnected, onRefusedPipeline, wasCutByServer } = require('./departure');
 
 /** @import { IncomingMessage, ServerResponse } from 'node:http' */
 /** @import { Answer } from '../../engine/records' */
-/** @import { Exchange } from '../../http/exchange' */
+/** @import { Exchange, Sender } from '../../http/exchange' */
 /** @import { Fields, Head } from './head' */
 
 /**
@@ -29,15 +30,18 @@ class Recording {
   #res;
   #exchange;
   #onAnswer;
+  #senderOf;
 
   /**
    * @param {IncomingMessage} req
    * @param {ServerResponse} res
    * @param {Head} head
    * @param {Exchange} exchange
+   * @param {(status: number) => Sender} senderOf
    * @param {(answer: Answer) => void} onAnswer Called once. A lost answer has no body.
    */
-  constructor(req, res, head, exchange, onAnswer) {
+  constructor(req, res, head, exchange, senderOf, onAnswer) {
+    this.#senderOf = senderOf;
     this.head = head;
     this.#body = new Body(exchange.maxBodyBytes);
     this.#req = req;
@@ -51,6 +55,7 @@ class Recording {
     if (!fields || this.isSettled) return;
     if (this.#isFailureToSend(fields) && isDisconnected(this.#req)) return this.giveUp();
     this.head.accept(fields);
+    this.#exchange.begin(fields.status, this.#senderOf(fields.status));
     this.#expectMore();
   }
 
@@ -115,6 +120,7 @@ class Recording {
   /** The handler has set out to stream the body. */
   stream() {
     this.#streamStatus ||= this.#res.statusCode;
+    if (this.departure) this.#beginUnsent(this.#streamStatus);
     this.#expectMore();
   }
 
@@ -142,7 +148,7 @@ class Recording {
   }
 
   #expectMore() {
-    if (!this.isSettled) this.departure?.expectMore(this.#exchange.awaitRest());
+    if (!this.isSettled) this.departure?.expectMore();
   }
 
   /** The answer is lost. Its status still decides whether the key is freed. */
@@ -155,6 +161,12 @@ class Recording {
     this.departure?.end();
   }
 
+  /** @param {number} status Of a response whose head never left. A success is the handler's. */
+  #beginUnsent(status) {
+    if (this.head.isBegun) return;
+    this.#exchange.begin(status, isSuccess(status) ? 'handler' : this.#senderOf(status));
+  }
+
   /** @param {boolean} isWhole */
   #settle(isWhole) {
     if (this.isSettled) return;
@@ -164,6 +176,7 @@ class Recording {
     const { head } = this;
     const body = this.#body.take();
     const status = head.status || this.#streamStatus || this.#res.statusCode;
+    this.#beginUnsent(status);
     this.#onAnswer({ body: isWhole ? body : undefined, head: head.changes, status });
   }
 }

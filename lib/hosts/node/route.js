@@ -12,11 +12,28 @@ const CHARSET = /;\s*charset\s*=\s*("[^"]*"|[^;]*)/i;
 const escaped = (char) => `\\u${char.charCodeAt(0).toString(16).padStart(4, '0')}`;
 
 /**
+ * Whether something has wrapped Express's `json` or `send`: on this response, on the app's, or on
+ * the prototype that has `sendFile`, where Express's own two go by their names.
+ * @param {any} res
+ */
+function hasFilter(res) {
+  for (let owner = res; owner && res.app; owner = Object.getPrototypeOf(owner)) {
+    const isBase = owner !== res && Object.hasOwn(owner, 'sendFile');
+    if (isBase) return owner.json.name !== 'json' || owner.send.name !== 'send';
+    if (Object.hasOwn(owner, 'json') || Object.hasOwn(owner, 'send')) return true;
+  }
+  return false;
+}
+
+/**
  * @param {ServerResponse & { app?: { get(name: string): any } }} res
  * @param {Head} head
+ * @param {boolean} isFiltered Whether the host knows of a filter already.
  * @returns {Route}
  */
-const routeOf = (res, head) => ({
+const routeOf = (res, head, isFiltered) => ({
+  status: res.statusCode,
+  isFiltered: () => isFiltered || hasFilter(res),
   headersWith: (given) => head.changesWith(given),
   toJson(value) {
     const { app } = res;

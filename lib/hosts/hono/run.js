@@ -1,0 +1,160 @@
+'use strict';
+
+const { ignore } = require('../../base/events');
+const { shortLived } = require('../../base/short-lived');
+const { UNAVAILABLE } = require('../../engine/records');
+const { changesToStore } = require('../../http/header-changes');
+const { isTimeout } = require('../../http/statuses');
+const { WEB_ROUTE } = require('../fetch/handler');
+const { watchLeaving } = require('../fetch/request');
+const { isResponse, lateAnswerIn, settleResponse } = require('../fetch/response');
+const { Onion, follow } = require('../onion');
+const { takeLastWord } = require('./last-word');
+
+/** @import { Context, Next } from 'hono' */
+/** @import { Exchange } from '../../http/exchange' */
+/** @import { Outcome } from '../onion' */
+
+/** Marks `RESPONSE_ALREADY_SENT`, which stands for what the handler writes to Node's response. */
+const SENT_PAST_HONO = 'x-hono-already-sent';
+
+/** The headers set so far. Reading `c.res` would make Hono copy the handler's response later. */
+const headersOf = (/** @type {Context} */ c) => c.newResponse(null).headers;
+
+/**
+ * @param {Context} c
+ * @param {Response} response
+ */
+function replaceResponse(c, response) {
+  // Hono would put the headers of the old one on top.
+  c.res = undefined;
+  c.res = response;
+}
+
+/**
+ * Wraps the handlers that come after the present one. From 4.8, a request has the list that Hono
+ * calls them from, under the one symbol of its class.
+ * @param {Context} c
+ */
+function followLater({ req }) {
+  const [symbol] = Object.getOwnPropertySymbols(Object.getPrototypeOf(req));
+  const matches = symbol && Object(req)[symbol]?.[0];
+  if (!Array.isArray(matches)) return;
+  for (let at = req.routeIndex + 1; at < matches.length; at++) follow(matches[at][0], 0);
+}
+
+/** Runs the rest of a Hono chain, and tells the exchange what happens. */
+class HonoRun {
+  /** Whether a timeout's response has left, and `c.res` is the handler's again. */
+  #hasTimeoutLeft = false;
+  #before;
+  #leaving;
+  #onion;
+  #c;
+  #exchange;
+
+  /**
+   * @param {Context} c
+   * @param {Exchange} exchange
+   */
+  constructor(c, exchange) {
+    this.#c = c;
+    this.#exchange = exchange;
+    this.#before = Object.fromEntries(headersOf(c));
+    this.#onion = new Onion(c, (value) => (isResponse(value) ? value.status : 0));
+    const leaving = (this.#leaving = watchLeaving(c.req.raw));
+    c.set('idempotency', Object(exchange.context));
+    const route = () => ({
+      ...WEB_ROUTE,
+      status: c.newResponse(null).status,
+      isFiltered: () => this.#onion.entered > 1,
+      headersWith: (/** @type {object} */ given) =>
+        this.#changesIn({ ...Object.fromEntries(headersOf(c)), ...given }),
+    });
+    exchange.attach(route, () => leaving.departure.aborted && leaving.isHeeded());
+    exchange.awaitDelivery();
+    followLater(c);
+    takeLastWord(c, (response) => this.#deliver(response));
+    // What is thrown and is no Error passes Hono by, and the server answers.
+    const outgoing = c.env?.outgoing;
+    outgoing?.once?.('finish', () => {
+      if (exchange.hasEnded) Promise.resolve(exchange.deliver(outgoing.statusCode)).catch(ignore);
+    });
+  }
+
+  /** @param {any} headers */
+  #changesIn(headers) {
+    return changesToStore(headers, this.#before);
+  }
+
+  /** @param {Response} response The one that the app is about to return. */
+  #deliver(response) {
+    const [c, exchange] = [this.#c, this.#exchange];
+    const settling = exchange.deliver(response.status);
+    if (exchange.overtaking && !exchange.hasEnded) {
+      // Otherwise Hono would drop the handler's response, or mix the timeout's into it.
+      c.res = undefined;
+      c.finalized = false;
+      this.#hasTimeoutLeft = true;
+    }
+    const failed = () => new Response('Internal Server Error', { status: 500 });
+    return settling instanceof Promise ? settling.then(() => response, failed) : response;
+  }
+
+  /** @param {Next} next */
+  async run(next) {
+    const [c, exchange, onion] = [this.#c, this.#exchange, this.#onion];
+    try {
+      // An error is usually turned into a response before it gets here.
+      await next();
+    } catch (error) {
+      onion.report(exchange, { isThrow: true, value: error }, 0);
+      throw await exchange.fail(error);
+    }
+    const { error, env, finalized } = c;
+    const outcome = { isThrow: error !== undefined, value: error };
+    const status = finalized ? c.res.status : 0;
+    const isSentPast = finalized && c.res.headers.has(SENT_PAST_HONO);
+    const sentStatus = env?.outgoing?.headersSent ? env.outgoing.statusCode : 0;
+    if (sentStatus >= 400 && !isSentPast) exchange.begin(sentStatus, 'other');
+
+    if (onion.pending > 0) {
+      exchange.begin(status, 'other');
+      onion.onIdle = shortLived((last) => void this.#endLate(last));
+    } else if (exchange.overtaking) {
+      // An error on the context may be the timeout's.
+      await this.#endLate({ isThrow: false, value: finalized && this.#lateResponse() });
+    } else if (onion.entered === 0 && isTimeout(Object(error).status)) {
+      exchange.onOutOfSight();
+      exchange.begin(status, 'other');
+    } else if (!finalized) {
+      await exchange.loseResult();
+    } else if (isSentPast || sentStatus) {
+      exchange.onReturn(sentStatus || status);
+      await exchange.answerWith(sentStatus || status, '{}', undefined);
+    } else {
+      onion.report(exchange, outcome, status);
+      const changesIn = (/** @type {object} */ headers) => this.#changesIn(headers);
+      replaceResponse(c, await settleResponse(exchange, c.res, changesIn, () => this.#leaving));
+    }
+  }
+
+  #lateResponse() {
+    const c = this.#c;
+    return (this.#hasTimeoutLeft || !c.error) && c.finalized ? c.res : undefined;
+  }
+
+  /** @param {Outcome} last Of the last function to end after a timeout. */
+  async #endLate(last) {
+    const [exchange, onion] = [this.#exchange, this.#onion];
+    const own = this.#hasTimeoutLeft ? this.#lateResponse() : undefined;
+    const response = isResponse(last.value) ? /** @type {Response} */ (last.value) : own;
+    const status = response ? response.status : 0;
+    onion.report(exchange, last, status);
+    const isWhole = response && !last.isThrow && onion.leftEarly <= 1;
+    const answer = isWhole && (await lateAnswerIn(response, exchange).catch(ignore));
+    exchange.answerLate(answer || { ...UNAVAILABLE, status });
+  }
+}
+
+module.exports = { HonoRun, headersOf, replaceResponse };
