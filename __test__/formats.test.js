@@ -10,7 +10,7 @@ const fileUpload = require('express-fileupload');
 const multer = require('multer');
 const oncekey = require('..');
 const { SECRET, defer, never, open, refused, tempDir, warnings } = require('./support');
-const { app, counter, serve } = require('./support/http');
+const { app, counter, outcomes, serve } = require('./support/http');
 const { MapAdapter } = require('./support/map-adapter');
 const { listed } = require('./support/operations');
 
@@ -204,6 +204,72 @@ describe('the second digest and the caller', () => {
   test('open on a get/set/delete store', async () => {
     const store = new Map(Object.entries(added('key-value')));
     await expectJudgedByThem(idempotencyKey({ store }));
+  });
+});
+
+describe('the owner, the third digest and what reserved the key', () => {
+  const added = (name) => require(`./fixtures/format-1-owner/${name}.json`);
+  const ADA = {
+    user: 'ada',
+    org: 7,
+    'X-Tenant-Id': 'acme',
+    Authorization: 'Bearer a',
+    Cookie: 'sid=1; _ga=2',
+    Host: 'Shop.test:80',
+  };
+
+  function route(guard, handler, Order = class First {}) {
+    function prepare(req, _res, next) {
+      if (req.headers.user) req.user = { id: req.headers.user, orgId: req.headers.org };
+      req.body = Object.assign(new Order(), req.body, { tags: new Set(['a']) });
+      next();
+    }
+    return serve(app(express.json(), prepare, guard, handler));
+  }
+
+  beforeEach(() => void warnings());
+
+  test.each([
+    ['everything', ADA],
+    ['credentials', { 'X-Api-Key': 'k', Cookie: 'token=2; connect.sid=1' }],
+    ['nothing', {}],
+  ])('never change for a caller with %s', async (name, headers) => {
+    const store = new Map();
+    await (
+      await route(idempotencyKey({ store }), counter())
+    )({ headers });
+    const { by, owner, members } = JSON.parse(store.get('key-1').headers[':oncekey'])[':oncekey'];
+    expect({ by, owner, members }).toEqual(added('vectors')[name]);
+  });
+
+  test.each([
+    ['plain', { seal: false }],
+    ['sealed', { secret: SECRET }],
+    ['keyed', { secret: SECRET, seal: false }],
+  ])('open in a %s row', async (form, options) => {
+    const db = new Database(':memory:');
+    defer(() => db.close());
+    const { store } = await open('memory', { adapter: idempotencyKey.dbStore({ db, ...options }) });
+    const values = '@k, @fingerprint, @status_code, @headers, @body, @expires_at';
+    const insert = db.prepare(`INSERT INTO blamejs_idempotency_keys VALUES (${values})`);
+    for (const row of added('rows')[form]) insert.run(row);
+    const post = await route(httpIdempotency(store), never, class Renamed {});
+    const changes = [
+      {},
+      { Authorization: 'b' },
+      { org: 8 },
+      { Authorization: 'b', Host: 'x.test' },
+    ];
+    const retries = changes.map((change) => ({ headers: { ...ADA, ...change } }));
+    expect(await outcomes(post, [...retries, { key: 'job' }])).toEqual([
+      'replay',
+      'replay',
+      422,
+      409,
+      422,
+    ]);
+    expect((await store.execute({ key: 'job' }, never)).value).toBe('done');
+    await refused(store.execute({ key: 'key-1' }, never), 'KEY_MISMATCH');
   });
 });
 

@@ -7,7 +7,7 @@ const path = require('node:path');
 const zlib = require('node:zlib');
 const { lastRelease } = require('../harness/last-release');
 const { SECRET, newPlace, open, tempDir } = require('./support');
-const { send } = require('./support/http');
+const { outcomes, send } = require('./support/http');
 const { listed } = require('./support/operations');
 const { start } = require('./support/programs');
 
@@ -77,6 +77,26 @@ test.each(STORES)('on $kind, $form, records cross in both directions', async (st
     }
     await expectReplay({ key: keyFor('set'), path: '/set', json: { ids: [1] } });
     await expectReplay(as('ada', { key: keyFor('any'), path: '/any' }));
+    const priced = { key: keyFor('price'), path: '/price' };
+    await expectReplay(priced);
+    expect((await reader({ ...priced, json: { amount: 2 } })).status).toBe(422);
+
+    for (const [name, id] of [
+      ['an id', { user: 'ada' }],
+      ['an id that is newly found', { 'local-user': 'ada' }],
+      ['no id', {}],
+    ]) {
+      const key = keyFor(name);
+      const request = (n) => ({
+        key,
+        path: '/parsed',
+        headers: { ...id, Authorization: `Bearer ${n}`, Cookie: `sid=${n}; _ga=${n}` },
+      });
+      const { text } = await writer(request(1));
+      for (const n of [1, 2])
+        expect(await reader(request(n))).toMatchObject({ text, isReplay: true });
+      expect((await reader(as('bob', request(3)))).status).toBe(422);
+    }
 
     const slow = as('ada', { key: keyFor('slow'), path: '/parsed', headers: { hold: 1 } });
     const first = writer(slow);
@@ -92,6 +112,11 @@ test.each(STORES)('on $kind, $form, records cross in both directions', async (st
     const { token } = await call(writer, '/reserve', ref);
     expect(await call(reader, '/complete', { ref, token })).toBe(true);
     expect(await call(writer, '/reserve', ref)).toEqual({ outcome: 'completed', value: 'done' });
+
+    for (const job of [{ key: `${direction} job` }, { key: `${direction} task`, fingerprint: 1 }]) {
+      const { value } = await call(writer, '/execute', job);
+      expect(await call(reader, '/execute', job)).toEqual({ value, cached: true });
+    }
   }
   expect(runs()).toEqual(keys);
 });
@@ -99,13 +124,13 @@ test.each(STORES)('on $kind, $form, records cross in both directions', async (st
 test('a record is judged by the rule of the release that wrote it', async () => {
   const { old, current } = await deploy({ kind: 'better-sqlite3' });
   const retries = async (writer, key) => {
-    await writer(as('ada', { key, path: '/unread?a=1&b=2' }));
-    const reordered = await current(as('ada', { key, path: '/unread?b=2&a=1' }));
-    const stranger = await current(as('bob', { key, path: '/unread?a=1&b=2' }));
-    return [reordered.status, stranger.status];
+    const sent = (Authorization) => ({ path: '/unread', headers: { Authorization } });
+    await writer({ key, ...sent('ada') });
+    await writer({ path: '/execute', json: { key: `${key} job` } });
+    return outcomes(current, [sent('ada'), sent('bob'), { key: `${key} job`, path: '/any' }], key);
   };
-  expect(await retries(old, 'old')).toEqual([422, 201]);
-  expect(await retries(current, 'new')).toEqual([201, 422]);
+  expect(await retries(old, 'old')).toEqual(['replay', 'replay', 'replay']);
+  expect(await retries(current, 'new')).toEqual(['replay', 409, 422]);
 });
 
 test.each(STORES.filter(({ kind }) => kind === 'postgres' || kind === 'better-sqlite3'))(
@@ -126,7 +151,6 @@ test.each(STORES)(
   async (form) => {
     const { old, current, runs, place } = await deploy(form);
     const { store } = await open({ ...place, seal: form.seal }, { secret: form.secret });
-    const isHashed = form.kind.includes('sqlite');
     const reserve = async (server, key) =>
       JSON.parse((await server({ path: '/reserve', json: { key, scope: 'acme' } })).text);
     for (const [server, key] of [
@@ -139,15 +163,11 @@ test.each(STORES)(
     await old({ path: '/lost' });
 
     const [lost, ...others] = await listed(store, { state: 'unavailable' });
-    expect([lost.startedAt, others]).toEqual([undefined, []]);
+    expect([lost.startedAt, others]).toEqual([expect.any(Date), []]);
     expect(await store.resolve({ id: lost.id }, 'found', { status: 201 })).toBe(true);
     expect(await old({ path: '/lost' })).toMatchObject({ status: 201, text: '"found"' });
     expect((await old({ path: '/lost', json: { amount: 2 } })).status).toBe(422);
     expect(runs()).toEqual(['key-1']);
-    expect(await store.forgetScope('acme')).toEqual(
-      isHashed
-        ? { forgotten: 1, inFlight: 0, unknown: 2 }
-        : { forgotten: 2, inFlight: 0, unknown: 0 },
-    );
+    expect(await store.forgetScope('acme')).toEqual({ forgotten: 2, inFlight: 0, unknown: 0 });
   },
 );

@@ -16,6 +16,13 @@ pub enum Error {
     TooDeep,
     #[error("This idempotency key was already used for a different request")]
     Mismatch,
+    #[error("This idempotency key belongs to another caller")]
+    OtherCaller,
+    #[error(
+        "This idempotency key was first sent with other credentials, or to another host. That \
+         request may have taken effect: repeat it as it was sent, or find out its outcome"
+    )]
+    UnsureCaller,
     #[error("An earlier request with this idempotency key stopped, and may have taken effect")]
     OutcomeUnknown,
     #[error("The request with this idempotency key ran, but its result could not be kept")]
@@ -50,6 +57,9 @@ impl Error {
             Self::UploadUnreadable(_) => "IDEMPOTENCY_BODY_UNAVAILABLE",
             Self::TooDeep => "IDEMPOTENCY_REQUEST_TOO_LARGE",
             Self::Mismatch => "IDEMPOTENCY_KEY_MISMATCH",
+            Self::OtherCaller => "IDEMPOTENCY_CALLER_MISMATCH",
+            // `translate` in `lib/base/errors.js` makes this a caller mismatch with the status 409.
+            Self::UnsureCaller => "IDEMPOTENCY_CALLER_UNSURE",
             Self::OutcomeUnknown => "IDEMPOTENCY_OUTCOME_UNKNOWN",
             Self::ResultUnavailable => "IDEMPOTENCY_RESULT_UNAVAILABLE",
             Self::Unreadable(_) => "IDEMPOTENCY_RECORD_UNREADABLE",

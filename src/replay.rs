@@ -10,7 +10,7 @@ use crate::record::{Kind, Record};
 pub struct Request<'a> {
     /// Empty if the caller gave none.
     pub fingerprint: &'a str,
-    /// Whether the answer goes out over HTTP. Either kind of caller can meet either kind of record.
+    /// Whether the answer goes out over HTTP. A record that does not say what made it serves both.
     pub wants_response: bool,
     pub takes_over: bool,
 }
@@ -25,9 +25,7 @@ pub enum Verdict {
 
 /// `lapsed` says that the record is a reservation whose lease has ended, by the store's clock.
 pub fn judge(record: &Record, lapsed: bool, request: Request) -> Result<Verdict> {
-    if Fingerprint::parse(record.fingerprint).contradicts(Fingerprint::parse(request.fingerprint)) {
-        return Err(Error::Mismatch);
-    }
+    Fingerprint::parse(record.fingerprint).admit(Fingerprint::parse(request.fingerprint))?;
     match record.kind {
         Kind::Pending if !lapsed => Ok(Verdict::InFlight),
         Kind::Pending if request.takes_over => Ok(Verdict::TakeOver),

@@ -3,6 +3,7 @@
 const { once } = require('node:events');
 const zlib = require('node:zlib');
 const fileUpload = require('express-fileupload');
+const multer = require('multer');
 const { createIdempotencyStore, httpIdempotency, idempotencyKey } = require('../..');
 const { tempDir } = require('../support');
 const { EXPRESSES, app, appOn, counter, outcomes, serve } = require('../support/http');
@@ -244,6 +245,42 @@ test('a file whose content is out of reach is refused', async () => {
   }
   const post = await serve(app(toBucket, guard(), counter()));
   expect((await post(multipart('b', ['f', 'abc', 'a.txt']))).code).toBe('BODY_UNAVAILABLE');
+});
+
+describe('a parsed upload', () => {
+  const note = ['note', 'hi'];
+  const file = (name) => [name, 'x'.repeat(100), 'a.txt'];
+  const route = (...chain) => serve(app(multer().any(), ...chain, guard(), counter()));
+
+  test.each([
+    ['its file has been moved', [note, file('f')], (req) => (req.uploads = req.files.splice(0))],
+    ['one file of two has', [file('f'), file('g')], (req) => req.files.pop()],
+  ])('is refused if %s', async (_what, parts, move) => {
+    const post = await route(changing(move));
+    expect((await post(multipart('b', ...parts))).code).toBe('BODY_UNAVAILABLE');
+  });
+
+  test('is accepted if a middleware has made its file smaller', async () => {
+    const post = await route(changing((req) => (req.files[0].buffer = Buffer.from('small'))));
+    const request = multipart('b', ['f', 'x'.repeat(5000), 'a.png']);
+    expect(await outcomes(post, [request, request])).toEqual([201, 'replay']);
+  });
+
+  test('is accepted with every optional header on each of many parts', async () => {
+    const fields = Array.from({ length: 40 }, (_, at) => [`items[${at % 9}][é${at}]`, 'é']);
+    const request = multipart('b'.repeat(36), ...fields, file('f'));
+    const more =
+      'Content-Transfer-Encoding: binary\r\nContent-Type: text/plain; charset=utf-8\r\n' +
+      'Content-Length: 2\r\n';
+    request.body = request.body.replaceAll('Content-Disposition', `${more}$&`);
+    expect(await outcomes(await route(), [request, request])).toEqual([201, 'replay']);
+  });
+
+  test('is accepted from a browser whose file input was left empty', async () => {
+    const request = multipart('----WebKitFormBoundary7MA4YWxkTrZu0gW', note, ['avatar', '', '?']);
+    request.body = request.body.replace('"?"', '""\r\nContent-Type: application/octet-stream');
+    expect(await outcomes(await route(), [request, request])).toEqual([201, 'replay']);
+  });
 });
 
 test('inflating stops at maxRequestBytes, and the bytes are then compared as sent', async () => {

@@ -2,8 +2,8 @@
 
 const { Readable } = require('node:stream');
 const express = require('express');
-const { createIdempotencyStore, httpIdempotency } = require('../..');
-const { never, refused, warnings } = require('../support');
+const { createIdempotencyStore, httpIdempotency, idempotencyKey } = require('../..');
+const { never, refused } = require('../support');
 const { app, counter, outcomes, serve } = require('../support/http');
 
 const keepRaw = { verify: (req, _res, bytes) => void (req.rawBody = bytes) };
@@ -53,6 +53,15 @@ describe('a value that a middleware has made', () => {
     }
   }
 
+  class Signed {
+    constructor(n) {
+      this.n = n;
+    }
+    get negated() {
+      return new Signed(-this.n);
+    }
+  }
+
   function cycle(n) {
     const node = { n };
     return Object.assign(node, { self: node });
@@ -81,6 +90,7 @@ describe('a value that a middleware has made', () => {
     'symbol beside a name': (n) => Object.assign(new (class {})(), { a: 1, [Symbol('n')]: n }),
     'symbol in a plain object': (n) => ({ a: 1, [Symbol('gt')]: n }),
     'private field that a compiler has moved to a WeakMap': (n) => new Price(n),
+    'getter that makes more of its class': (n) => new Signed(n),
     cycle,
   };
 
@@ -114,20 +124,13 @@ describe('a value that a middleware has made', () => {
     ['an iterator', (n) => [n].values()],
     ['a stream', (n) => Readable.from([n])],
   ])('%s', (_what, make) => {
-    test('beside other members warns once, and those are compared', async () => {
-      const codes = warnings();
-      const post = await route((n) => ({ n, helper: make(0) }));
-      expect(await outcomes(post, requests)).toEqual([201, 'replay', 422]);
-      expect(codes()).toEqual(['IDEMPOTENCY_NOT_COMPARED']);
-    });
-
     test('in a body that was sent empty fails nothing', async () => {
       const post = await route(() => ({ helper: make(0) }));
       expect(await outcomes(post, [{ json: {} }, { json: {} }])).toEqual([201, 'replay']);
     });
 
-    test('in place of the whole body fails the request, unless rawBody was kept', async () => {
-      for (const makeBody of [make, (n) => ({ value: make(n) })]) {
+    test('anywhere else fails the request, unless rawBody was kept', async () => {
+      for (const makeBody of [make, (n) => ({ value: make(n) }), (n) => ({ a: 1, b: [make(n)] })]) {
         const answer = await (await route(makeBody))(requests[0]);
         expect([answer.status, answer.text]).toEqual([500, expect.stringContaining('cannot be')]);
         expect(await outcomes(await route(makeBody, keepRaw), requests)).toEqual([
@@ -139,20 +142,60 @@ describe('a value that a middleware has made', () => {
     });
   });
 
-  test("is refused as a ref's fingerprint if JSON would empty it", async () => {
+  test("is refused as a ref's fingerprint if it cannot be compared", async () => {
     const store = createIdempotencyStore();
-    for (const fingerprint of [{ n: 1, ids: new Set([1]) }, new Money(1), [new Money(1)]]) {
+    for (const fingerprint of [
+      { n: 1, ids: new Set([1]) },
+      new Token(1),
+      { n: 1, by: new Token(1) },
+    ]) {
       await refused(store.execute({ key: 'k', fingerprint }, never), 'INVALID_ARGUMENT');
     }
   });
 
-  test("with only private fields, beside other members of a ref's fingerprint, warns once", async () => {
-    const [store, codes] = [createIdempotencyStore(), warnings()];
-    const ref = (n) => ({ key: 'k', fingerprint: { n, helper: new Token(0) } });
-    await store.execute(ref(1), () => 'paid');
-    expect(await store.execute(ref(1), never)).toMatchObject({ value: 'paid', cached: true });
-    await refused(store.execute(ref(2), never), 'KEY_MISMATCH');
-    expect(codes()).toEqual(['IDEMPOTENCY_NOT_COMPARED']);
+  describe.each([Money, Price])('with a getter, as %p has,', (Type) => {
+    const ref = (n) => ({ key: 'k', fingerprint: { order: 1, total: new Type(n) } });
+
+    test("counts in a ref's fingerprint", async () => {
+      const store = createIdempotencyStore();
+      await store.execute(ref(1), () => 'paid');
+      expect((await store.execute(ref(1), never)).value).toBe('paid');
+      await refused(store.execute(ref(2), never), 'KEY_MISMATCH');
+    });
+
+    test('counts in a key that is completed by hand', async () => {
+      const store = createIdempotencyStore();
+      const { token } = await store.reserve(ref(1));
+      expect(await store.complete({ key: 'k' }, token, 'paid')).toBe(true);
+      expect((await store.reserve(ref(1))).value).toBe('paid');
+      await refused(store.reserve(ref(2)), 'KEY_MISMATCH');
+    });
+
+    test('counts in what bodyFingerprint gives', async () => {
+      const bodyFingerprint = (req) => ref(req.body.n).fingerprint;
+      const once = httpIdempotency(createIdempotencyStore(), { bodyFingerprint });
+      const post = await serve(app(express.json(), once, counter()));
+      expect(await outcomes(post, requests)).toEqual([201, 'replay', 422]);
+    });
+  });
+
+  test.each(['Set', 'private field'])('counts on a get/set/delete store: %s', async (name) => {
+    const make = changing((req) => (req.body = { value: MAKERS[name](req.body.n) }));
+    const once = idempotencyKey({ store: new Map(), scope: () => 'acme' });
+    const post = await serve(app(express.json(), make, once, counter()));
+    expect(await outcomes(post, requests)).toEqual([201, 'replay', 422]);
+  });
+
+  test.each([
+    ['another class', (body) => Object.assign(new (class Renamed {})(), body)],
+    ['a plain object', (body) => body],
+  ])('replays after a deploy that makes its class %s', async (_what, after) => {
+    let make = (body) => Object.assign(new (class Order {})(), body);
+    const change = changing((req) => (req.body = make(req.body)));
+    const post = await serve(app(express.json(), change, guard(), counter()));
+    await post(requests[0]);
+    make = after;
+    expect(await outcomes(post, requests)).toEqual(['replay', 'replay', 422]);
   });
 
   test('a JSON string is not the object that it spells', async () => {

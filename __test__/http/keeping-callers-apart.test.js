@@ -1,9 +1,10 @@
 'use strict';
 
 const express = require('express');
+const session = require('express-session');
 const { createIdempotencyStore, httpIdempotency, idempotencyKey } = require('../..');
 const { MAIN, SECRET, gate, open, until, warnings } = require('../support');
-const { app, counter, serve } = require('../support/http');
+const { app, counter, outcomes: answersTo, serve } = require('../support/http');
 const { MapAdapter } = require('../support/map-adapter');
 
 const asUser = (req, id) => (req.user = { id });
@@ -60,6 +61,79 @@ test.each([
   expect(codes()).toEqual(['IDEMPOTENCY_SCOPE_MISSING']);
 });
 
+test.each([
+  ['req.user._id', (req, id) => (req.user = { _id: new ObjectId(`${id}`) })],
+  ['req.user.uid', (req, uid) => (req.user = { uid })],
+  ['req.user itself', (req, id) => (req.user = `user ${id}`)],
+  ['req.userId', (req, id) => (req.userId = id)],
+  ['req.currentUser', (req, id) => (req.currentUser = { id })],
+  ['req.principal', (req, id) => (req.principal = { id })],
+  ['req.auth()', (req, userId) => (req.auth = () => ({ userId, sessionId: Math.random() }))],
+  ['req.auth.id', (req, id) => (req.auth = { id, jti: Math.random() })],
+  ['req.auth.user', (req, id) => (req.auth = { id: Math.random(), user: { id } })],
+  ['req.apiKey.id', (req, id) => (req.apiKey = { id })],
+  ['req.oidc.user', (req, sub) => (req.oidc = { user: { sub } })],
+  ['req.session.userId', (req, userId) => (req.session = { id: Math.random(), userId })],
+  ["passport's session", (req, user) => (req.session = { passport: { user } })],
+  ['res.locals.user', (req, id) => (req.res.locals.user = { id })],
+  ['req.auth.tenantId', (req, tenantId) => (req.auth = { sub: 'ada', tenantId })],
+  ['req.auth().orgId', (req, orgId) => (req.auth = () => ({ userId: 'ada', orgId }))],
+  ['req.user.org.id', (req, id) => (req.user = { id: 'ada', org: { id, at: Math.random() } })],
+  ['req.tenant', (req, id) => Object.assign(req, { user: { id: 1, tenantId: 0 }, tenant: { id } })],
+])('so does %s', async (_where, signIn) => {
+  const as = await route(guard(), { signIn });
+  expect(await outcomes(as, [0, 1, undefined, 0])).toEqual([201, 422, 422, 'replay']);
+});
+
+const fail = () => {
+  throw new Error('Nobody is signed in');
+};
+const withGetter = (get) => (req) => Object.defineProperty(req, 'user', { get });
+
+test.each([
+  ['a getter that throws', withGetter(fail)],
+  ['a getter that rejects', withGetter(async () => fail())],
+  ['an id that throws', (req) => (req.user = { id: { toJSON: fail } })],
+  ['an auth() that throws', (req) => (req.auth = fail)],
+  ['an auth() that rejects', (req) => (req.auth = () => Promise.reject(new Error('no')))],
+  ['an auth() that never settles', (req) => (req.auth = () => new Promise(() => {}))],
+  ['an async auth()', (req) => (req.auth = async () => req.res.sendStatus(401))],
+  ['an auth that is middleware', (req) => (req.auth = (_req, _res) => req.res.sendStatus(401))],
+  ["the request's own id", (req) => (req.id = Math.random())],
+  ["a session's or token's id", (req) => (req.session = req.auth = { jti: Math.random() })],
+])('with %s, the credentials decide', async (_what, signIn) => {
+  const post = await serve(app((req, _res, next) => next(void signIn(req)), guard(), counter()));
+  const requests = ['a', 'b', 'a'].map((Authorization) => ({ headers: { Authorization } }));
+  expect(await answersTo(post, requests)).toEqual([201, 409, 'replay']);
+});
+
+test('a user who has only an email address is kept from another', async () => {
+  const as = await route(guard(), { signIn: (req, email) => (req.user = { email }) });
+  expect(await outcomes(as, ['a@x', 'b@x', 'a@x'])).toEqual([201, 409, 'replay']);
+});
+
+test("express-session's user is one caller in any of their sessions", async () => {
+  const sessions = session({ secret: 's', resave: false, saveUninitialized: false });
+  const logIn = (req, res) => res.end(void (req.session.userId = req.headers.id));
+  const post = await serve(app(sessions).post('/login', logIn).use(guard(), counter()));
+  const requests = [];
+  for (const id of ['ada', 'bob', 'ada']) {
+    const { headers } = await post({ path: '/login', headers: { id } });
+    requests.push({ headers: { Cookie: headers['set-cookie'][0].split(';')[0] } });
+  }
+  expect(await answersTo(post, requests)).toEqual([201, 422, 'replay']);
+});
+
+test("two rows of one caller share no hash but the last release's", async () => {
+  const store = new Map();
+  const as = await route(idempotencyKey({ store }));
+  for (const key of ['a', 'b']) await as('ada', key);
+  const [one, other] = [...store.values()].map(({ headers }) =>
+    JSON.parse(headers[':oncekey'])[':oncekey'].owner.match(/\w+/g),
+  );
+  expect(new Set([...one, ...other]).size).toBe(4);
+});
+
 test('42 and "42" are one caller, and "none" is not nobody', async () => {
   const as = await route(guard());
   expect(await outcomes(as, [42, '42'])).toEqual([201, 'replay']);
@@ -114,6 +188,11 @@ describe.each([[undefined], [SECRET]])('with the secret %j', (secret) => {
     const as = await route(idempotencyKey({ store, secret }));
     const ids = ['ada@example', 'bob@example', undefined, 'ada@example'];
     expect(await outcomes(as, ids)).toEqual([201, 422, 422, 'replay']);
+    expect(await outcomes(as, [undefined, 'ada'], 'anonymous')).toEqual([201, 422]);
+    const post = await serve(app(express.json(), idempotencyKey({ store, secret }), counter()));
+    const sent = (Authorization) => ({ headers: { Authorization } });
+    const requests = [sent('ada@example'), sent('bob'), {}, sent('ada@example')];
+    expect(await answersTo(post, requests, 'token')).toEqual([201, 409, 409, 'replay']);
     expect(JSON.stringify([...recordsOf(store)])).not.toContain('ada@example');
   });
 });
@@ -123,8 +202,6 @@ test("a caller's record in a get/set/delete store still shows its headers", asyn
   const handler = (_req, res) => res.location('/a').end();
   const as = await route(idempotencyKey({ store }), { handler });
   await as('ada', 'signed in');
-  await as(undefined, 'anonymous');
-  expect(store.get('anonymous').headers).toEqual({ location: '/a' });
   expect(store.get('signed in').headers).toEqual({
     location: '/a',
     ':oncekey': expect.any(String),

@@ -34,7 +34,6 @@ function pay(req, res) {
   process.send('holding');
 }
 
-/** Saves inside a transaction, which only this release can. */
 async function payInTransaction({ idempotency }, res) {
   fs.appendFileSync(ledger, `${idempotency.key}\n`);
   const saved = [{ pid: process.pid }, { status: 201 }];
@@ -49,12 +48,25 @@ async function payInTransaction({ idempotency }, res) {
 
 function signIn(req, _res, next) {
   if (req.headers.user) req.user = { id: req.headers.user };
+  if (req.headers['local-user']) req.res.locals.user = { id: req.headers['local-user'] };
   next();
 }
 
 const keepRaw = { verify: (req, _res, bytes) => void (req.rawBody = bytes) };
 const parsers = [express.json(keepRaw), express.urlencoded(), express.text(), multer().any()];
 const toSet = (req, _res, next) => next(void (req.body.ids = new Set(req.body.ids)));
+
+class Price {
+  currency = 'EUR';
+  #cents;
+  constructor(cents) {
+    this.#cents = cents;
+  }
+  get cents() {
+    return this.#cents;
+  }
+}
+const toPrice = (req, _res, next) => next(void (req.body = { price: new Price(req.body.amount) }));
 const guard = oncekey.httpIdempotency(store);
 
 process.removeAllListeners('warning');
@@ -65,6 +77,10 @@ const server = express()
   .post('/transaction', parsers, guard, payInTransaction)
   .post('/lost', oncekey.httpIdempotency(store, { maxBodyBytes: 0 }), pay)
   .post('/set', parsers, toSet, guard, pay)
+  .post('/price', parsers, toPrice, guard, pay)
+  .post('/execute', parsers, async (req, res) => {
+    res.json(await store.execute(req.body, () => process.pid).catch(({ code }) => ({ code })));
+  })
   .post('/any', oncekey.httpIdempotency(store, { fingerprint: false }), pay)
   .post('/reserve', parsers, async (req, res) => res.json(await store.reserve(req.body)))
   .post('/complete', parsers, async ({ body: { ref, token } }, res) => {

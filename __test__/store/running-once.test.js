@@ -3,7 +3,6 @@
 const { AsyncLocalStorage } = require('node:async_hooks');
 const oncekey = require('../..');
 const { MAIN, gate, never, open, refused, sleep, times, untilState } = require('../support');
-const { warnings } = require('../support');
 
 const ref = { key: 'order-1', scope: 'acme' };
 
@@ -72,13 +71,12 @@ describe.each(MAIN)('on %s', (kind) => {
     const { store } = await open(kind);
     const cycle = {};
     cycle.self = cycle;
-    for (const [key, value, metadata] of [
+    for (const [key, value] of [
       ['a', 1n],
       ['b', cycle],
-      ['c', 1, cycle],
     ]) {
       await refused(
-        store.execute({ key }, () => value, metadata),
+        store.execute({ key }, () => value),
         'RESULT_UNAVAILABLE',
       );
       await refused(store.execute({ key }, never), 'RESULT_UNAVAILABLE');
@@ -181,15 +179,3 @@ test('a large fingerprint compares like a small one', async () => {
   expect((await store.execute({ key: 'k', fingerprint: Buffer.from(text) }, never)).value).toBe(1);
   await refused(store.execute({ key: 'k', fingerprint: `${text}y` }, never), 'KEY_MISMATCH');
 });
-
-test.each([new Map([['a', 1]]), { list: [{ ids: new Set([1]) }] }])(
-  'a result that JSON would empty warns once: %p',
-  async (value) => {
-    const codes = warnings();
-    const { store } = await open('memory');
-    await store.execute({ key: 'plain' }, () => ({ empty: {}, at: new Date() }));
-    expect(codes()).toEqual([]);
-    for (const key of ['a', 'b']) await store.execute({ key }, () => value);
-    expect(codes()).toEqual(['IDEMPOTENCY_RESULT_EMPTIED']);
-  },
-);

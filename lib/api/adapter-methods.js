@@ -14,6 +14,7 @@ const { DEFAULT_PATIENCE_MS } = require('../drivers/retry');
 const { SEPARATOR, isHash } = require('../engine/entries');
 const { sweep } = require('../engine/sweeper');
 const { attachDriver, attachedDriver } = require('./attached-driver');
+const { metadataJsonOf } = require('./values');
 
 /** @import { AdapterInspection, Recovery, ReserveResult, ResultMetadata } from '../../index' */
 /** @import { Driver, Held, Listing, Reserve } from '../drivers/contract' */
@@ -52,8 +53,8 @@ async function onRow(adapter, storageKey, call) {
 const driverOf = (/** @type {Adapter} */ adapter) =>
   /** @type {Driver} */ (attachedDriver(adapter));
 
-/** @type {(adapter: Adapter) => Sealer['format']} */
-const formatOf = (adapter) => adapter[SEALER].format;
+/** @type {(adapter: Adapter) => Sealer} */
+const sealerOf = (adapter) => adapter[SEALER];
 
 /** @param {Driver} driver */
 async function* storageKeysOf({ layout, listing }) {
@@ -82,7 +83,7 @@ const contentOf = ({ state }, record) =>
 function recordOf(value, metadata) {
   let entry;
   try {
-    entry = JSON.stringify({ value, metadata });
+    entry = JSON.stringify({ value, metadata: metadataJsonOf(metadata) && metadata });
   } catch (cause) {
     throw resultUnavailable(cause);
   }
@@ -240,11 +241,11 @@ module.exports = {
   complete,
   driverOf,
   forget,
-  formatOf,
   inspect,
   release,
   renew,
   reserve,
   resolve,
+  sealerOf,
   setUp,
 };

@@ -49,6 +49,8 @@ function driverFor(adapter, { secret }) {
   if (secret !== undefined && inherited?.layout.secret !== undefined) {
     throw misuse('Option "secret" goes on the store or on an extended adapter, not on both');
   }
+  // The store seals for it, so a vault that opens later must not seal again.
+  if (secret !== undefined && inherited) inherited.layout.lateSecret = undefined;
   return new CustomDriver(adapter, inherited);
 }
 

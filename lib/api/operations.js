@@ -5,6 +5,7 @@
 const native = require('../base/native');
 const { misuse, translated } = require('../base/errors');
 const { PLAIN } = require('../base/format');
+const { losesContent } = require('../base/lost-content');
 const { checkOptions, oneOf, rule, scopeText } = require('../base/options');
 const { check } = require('../engine/check');
 const { SEPARATOR, isHash, targetOfId } = require('../engine/entries');
@@ -40,8 +41,8 @@ function resolution(results, value, response) {
     const answer = isHttp
       ? savedAnswerOf('resolve', value, response, PLAIN_ROUTE, Infinity)
       : results.answerOf(value, undefined);
-    if (isValue && !answer.error) return answer;
-    throw misuse('resolve() needs a value that is JSON, or for an HTTP answer bytes');
+    if (isValue && !answer.error && !losesContent(value)) return answer;
+    throw misuse('resolve() needs a value that JSON holds whole, or for an HTTP answer bytes');
   };
   // Made now, so that misuse is refused whatever the key holds.
   const given = make(response !== undefined);

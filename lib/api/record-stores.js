@@ -5,17 +5,17 @@
 const native = require('../base/native');
 const { misuse, translate, translated } = require('../base/errors');
 const { Events } = require('../base/events');
-const { PLAIN, createFormat, underEitherKey } = require('../base/format');
+const { PLAIN, Sealer, underEitherKey } = require('../base/format');
 const { DAY_MS, checkArgument, checkOptions, is, withMethods } = require('../base/options');
 const { fromKeyValue, toKeyValue } = require('../base/plain-records');
 const { EVICTED, MemoryDriver } = require('../drivers/memory/driver');
 const { HandleDriver } = require('../drivers/sqlite/handle');
 const { UNSUPPORTED, resealNow } = require('../engine/reseal');
-const { formatOf } = require('./adapter-methods');
+const { sealerOf } = require('./adapter-methods');
 const { SQLITE_TABLE_RULES } = require('./adapters');
 const { attachDriver, attachedDriver } = require('./attached-driver');
 const { BuiltInAdapter } = require('./built-in-adapter');
-const { vaultSecret } = require('./vault');
+const { firstVaultSecret, vaultSecret } = require('./vault');
 
 /** @import { OperableAdapter } from '../../index' */
 /** @import { DbStore, DbStoreOptions, MemoryStore, MemoryStoreOptions } from '../../index' */
@@ -33,10 +33,11 @@ const DEFAULT_MAX_ENTRIES = 10_000;
 function recordStore(driver) {
   const { sendNow } = driver;
   const adapter = new BuiltInAdapter(driver);
-  const format = formatOf(adapter);
+  const sealer = sealerOf(adapter);
   const events = new Events(driver.onEvent);
-  const rowKeyOf = (/** @type {string} */ key) => translated(() => native.rowKey(format, '', key));
-  let owesWarning = driver.expectsSecret && driver.layout.secret === undefined;
+  const rowKeyOf = (/** @type {string} */ key) =>
+    translated(() => native.rowKey(sealer.format, '', key));
+  let owesWarning = driver.expectsSecret;
 
   /** @type {DbStore & OperableAdapter} */
   const store = {
@@ -56,7 +57,8 @@ function recordStore(driver) {
         /** @type {Held | null} */
         const held = sendNow('read', { key: rowKey });
         if (held?.state !== 'completed') return null;
-        const open = (/** @type {string} */ it) => native.transcode(format, PLAIN, it, held.record);
+        const open = (/** @type {string} */ it) =>
+          native.transcode(sealer.format, PLAIN, it, held.record);
         return toKeyValue(underEitherKey(rowKey, () => native.rowKey(PLAIN, '', key), open));
       } catch (cause) {
         const error = translate(cause);
@@ -72,11 +74,11 @@ function recordStore(driver) {
       checkArgument('set: ttlMs', ttlMs, is.duration);
       let record;
       try {
-        record = native.transcode(PLAIN, format, rowKey, fromKeyValue(value));
+        record = native.transcode(PLAIN, sealer.format, rowKey, fromKeyValue(value));
       } catch {
         throw misuse('set: the record must be { fingerprint, statusCode, headers, body (base64) }');
       }
-      if (owesWarning) events.alert('idempotency.plaintext_fallback');
+      if (owesWarning && !sealer.hasSecret) events.alert('idempotency.plaintext_fallback');
       owesWarning = false;
       const written = translated(() =>
         sendNow('put', { key: rowKey, record, ttlMs: Math.ceil(ttlMs) }),
@@ -111,7 +113,9 @@ function memoryStore(options = {}) {
 function dbStore(options) {
   checkOptions('dbStore', options, { ...SQLITE_TABLE_RULES, db: withMethods('prepare') }, ['db']);
   const secret = options.secret ?? vaultSecret();
-  return recordStore(translated(() => new HandleDriver(options, secret)));
+  const driver = translated(() => new HandleDriver(options, secret));
+  driver.layout.lateSecret = firstVaultSecret;
+  return recordStore(driver);
 }
 
 /**
@@ -121,7 +125,7 @@ function dbStore(options) {
 function resealMigrate(store) {
   const driver = attachedDriver(Object(store));
   if (!(driver instanceof HandleDriver)) return { ...UNSUPPORTED };
-  return translated(() => resealNow(driver.layout, createFormat(driver.layout), driver.sendNow));
+  return translated(() => resealNow(new Sealer(driver.layout), driver.sendNow));
 }
 
 module.exports = { dbStore, memoryStore, resealMigrate };

@@ -2,13 +2,14 @@
 
 const { InvalidIdempotencyKeyError, misuse, translated } = require('../base/errors');
 const { warn } = require('../base/events');
-const { ofRef } = require('../base/fingerprint');
+const { BY_EXECUTE, ofRef } = require('../base/fingerprint');
 const { checkArgument, is, scopeText } = require('../base/options');
 
 /** @import { Ref } from '../../index' */
 /** @import { Engine, Names, Request } from '../engine/engine' */
 
-const FINGERPRINTED_TOKEN = /^fp\.([0-9a-f]{64})\.(.*)$/s;
+/** A fingerprint of several parts has dashes in place of its newlines. */
+const FINGERPRINTED_TOKEN = /^fp\.([0-9a-f]{64}(?:-+[0-9a-f]{64})?)\.(.*)$/s;
 
 const MEMBERS = new Map(
   ['key', 'scope', 'fingerprint', 'ttlMs'].map((it) => [it.toLowerCase(), it]),
@@ -104,20 +105,40 @@ class Refs {
   }
 
   /**
-   * Fingerprints the ref, if it has something to fingerprint, and reserves its key.
+   * Reserves a key for a handler. A guard will not replay its record, nor it a guard's.
    * @param {Ref} ref
-   * @param {unknown} [metadata]
+   * @param {unknown} metadata
    */
   begin(ref, metadata) {
     const request = this.requestOf(ref);
     request.metadata = metadata;
-    const content = ref.fingerprint;
+    // No guard can name a wrapped function's key. A four-method adapter is given the bare value,
+    // which has no place for a mark.
+    const isMarked = request.name === undefined && !this.#engine.records.driver.lacks?.recovery;
+    return this.#beginAs(isMarked ? BY_EXECUTE : undefined, request, ref.fingerprint);
+  }
+
+  /**
+   * Reserves a key for a caller that completes it by hand, perhaps for a guard to replay.
+   * @param {Ref} ref
+   */
+  beginByHand(ref) {
+    return this.#beginAs(undefined, this.requestOf(ref), ref.fingerprint);
+  }
+
+  /**
+   * @param {string | undefined} sender
+   * @param {Request} request
+   * @param {unknown} content What to fingerprint, if anything.
+   */
+  #beginAs(sender, request, content) {
+    request.fingerprint = sender;
     if (content === undefined) return this.#begin(request);
     const begin = (/** @type {string} */ digest) => {
       request.fingerprint = digest;
       return this.#begin(request);
     };
-    const digest = ofRef(content);
+    const digest = ofRef(content, sender);
     return typeof digest === 'string' ? begin(digest) : digest.then(begin);
   }
 
@@ -134,7 +155,8 @@ class Refs {
   resume(ref, token) {
     const request = this.requestOf(ref);
     if (typeof token !== 'string') throw misuse('A token must be a string');
-    const [, fingerprint, own = token] = FINGERPRINTED_TOKEN.exec(token) ?? [];
+    const [, parts, own = token] = FINGERPRINTED_TOKEN.exec(token) ?? [];
+    const fingerprint = parts?.replaceAll('-', '\n');
     return translated(() => this.#engine.resume({ ...request, fingerprint }, own));
   }
 }
@@ -145,6 +167,6 @@ class Refs {
  * @param {string} token
  */
 const publicToken = ({ fingerprint }, token) =>
-  fingerprint ? `fp.${fingerprint}.${token}` : token;
+  fingerprint ? `fp.${fingerprint.replaceAll('\n', '-')}.${token}` : token;
 
 module.exports = { Refs, publicToken };

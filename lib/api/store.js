@@ -117,7 +117,7 @@ function createIdempotencyStore(options = {}) {
     const saving = run.save(answer);
     if (saving instanceof Promise) await saving;
     if (answer.error) throw engine.report(run.request, answer.error);
-    return firstResult(run, givesCopy ? JSON.parse(String(answer.body)) : value);
+    return firstResult(run, givesCopy && answer.body ? JSON.parse(String(answer.body)) : value);
   }
 
   /** @type {IdempotencyStore} */
@@ -138,7 +138,7 @@ function createIdempotencyStore(options = {}) {
     },
 
     async reserve(ref) {
-      const run = await refs.begin(ref);
+      const run = await refs.beginByHand(ref);
       if (run.verdict === 'in_flight') return { outcome: 'in_flight' };
       if (run.verdict !== 'run') {
         const { value, metadata } = replayOf(run);

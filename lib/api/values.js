@@ -1,8 +1,7 @@
 'use strict';
 
-const { isMap, isSet } = require('node:util').types;
 const { inFlight, resultUnavailable } = require('../base/errors');
-const { warn } = require('../base/events');
+const { losesContent } = require('../base/lost-content');
 const { UNAVAILABLE } = require('../engine/records');
 
 /** @import { ExecuteResult, ResultMetadata } from '../../index' */
@@ -11,54 +10,37 @@ const { UNAVAILABLE } = require('../engine/records');
 /** @import { Run } from '../engine/run' */
 
 /**
- * Whether JSON would empty a Map or a Set in it. It has been serialised, so it has no cycle.
- * @param {any} value
- * @returns {boolean}
+ * Metadata must never cost a result, so what JSON cannot hold is left out.
+ * @param {unknown} metadata
  */
-function holdsCollection(value) {
-  if (typeof value !== 'object' || value === null) return false;
-  if (typeof value.toJSON === 'function') return false;
-  if (isMap(value) || isSet(value)) return true;
-  return (Array.isArray(value) ? value : Object.values(value)).some(holdsCollection);
+function metadataJsonOf(metadata) {
+  if (metadata === undefined || metadata === null) return undefined;
+  try {
+    const json = JSON.stringify(metadata);
+    return losesContent(metadata) ? undefined : json;
+  } catch {
+    return undefined;
+  }
 }
 
 /** Turns a handler's results into answers to store. */
 class Results {
-  #hasWarned = false;
-
   /**
-   * A result that is not JSON is kept as lost, and has an `error`.
+   * A result that JSON would take content from is kept as lost, so only its first caller gets it.
+   * One that has no JSON at all is too, and has an `error`.
    * @param {unknown} value
    * @param {ResultMetadata | undefined} metadata
    * @returns {Answer}
    */
   answerOf(value, metadata) {
-    let answer;
+    let body;
     try {
-      const hasMetadata = metadata !== undefined && metadata !== null;
-      const head = hasMetadata ? JSON.stringify(metadata) : undefined;
-      answer = { body: JSON.stringify(value) ?? 'null', head, status: 0 };
+      body = JSON.stringify(value) ?? 'null';
     } catch (cause) {
       return { ...UNAVAILABLE, error: resultUnavailable(cause) };
     }
-    // JSON makes a Map or a Set `{}`, so most results need no walk.
-    if (!this.#hasWarned && answer.body.includes('{}')) this.#warnOfCollections(value);
-    return answer;
-  }
-
-  /** @param {unknown} value */
-  #warnOfCollections(value) {
-    try {
-      if (!holdsCollection(value)) return;
-    } catch {
-      // A getter threw, or the stack ran out. The answer itself is sound.
-      return;
-    }
-    this.#hasWarned = true;
-    const message =
-      'A result holds a Map or a Set, which JSON stores as {}, so a replay gets it empty. ' +
-      'Return an object or an array in its place.';
-    warn('IDEMPOTENCY_RESULT_EMPTIED', message);
+    if (losesContent(value)) return { ...UNAVAILABLE };
+    return { body, head: metadataJsonOf(metadata), status: 0 };
   }
 }
 
@@ -85,4 +67,4 @@ function firstResult(run, value) {
   return result;
 }
 
-module.exports = { Results, firstResult, replayOf };
+module.exports = { Results, firstResult, metadataJsonOf, replayOf };

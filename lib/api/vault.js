@@ -12,6 +12,8 @@ const CONTENT = new RegExp(`^${PREFIX}([A-Za-z0-9+/]{43}=)\\s*$`);
 
 /** @type {Buffer | undefined} */
 let secret;
+/** @type {Buffer | undefined} For stores made before `init`, which a later `init` must not change. */
+let firstSecret;
 
 /**
  * Writes the key under another name and links it into place, so that the file appears whole and
@@ -57,7 +59,8 @@ const vault = {
     secret = await load(path.resolve(options.dataDir, FILE_NAME)).catch((error) => {
       throw storeUnavailable(error);
     });
+    firstSecret ??= secret;
   },
 };
 
-module.exports = { vault, vaultSecret: () => secret };
+module.exports = { firstVaultSecret: () => firstSecret, vault, vaultSecret: () => secret };

@@ -3,11 +3,23 @@
 // Writes a JavaScript value as JSON for the core to compare, and says where JSON would lose
 // part of it.
 
-const { isAnyArrayBuffer, isBoxedPrimitive, isNativeError } = require('node:util').types;
+const { isAnyArrayBuffer, isBoxedPrimitive, isNativeError, isPromise } = require('node:util').types;
 const { IdempotencyError, misuse } = require('./errors');
-const { warn } = require('./events');
 
 /** @typedef {(opaque: object) => unknown} OnOpaque Gives what stands for an unreadable object. */
+/** @typedef {{ items: unknown[], members: any[][] }} Contents What an instance shows of itself. */
+
+/**
+ * How instances are described.
+ * @typedef {object} Rule
+ * @property {(value: any, parents: Iterable<object>) => Contents | undefined} contentsOf Undefined
+ *   if it shows nothing.
+ * @property {(value: any, contents: Contents) => string | undefined} kindOf Undefined to describe it
+ *   as a plain object.
+ */
+
+const BUILT_IN =
+  /^(Map|Set|Date|RegExp|Error|URL|URLSearchParams|FormData|DataView|\w+Array|\w*ArrayBuffer)$/;
 
 const tagOf = (/** @type {unknown} */ value) => Object.prototype.toString.call(value).slice(8, -1);
 
@@ -30,13 +42,6 @@ function classesOf(value) {
   const prototype = Object.getPrototypeOf(value);
   return isRoot(prototype) ? [] : [prototype, ...classesOf(prototype)];
 }
-
-/** A `#field`, the helper that a compiler turns one into, or a WeakMap that stands for one. */
-const PRIVATE_READ = /\.#[\p{L}_$]|_private_?(field_?)?get|classPrivateFieldGet|\.get\(this\)/iu;
-
-/** Only a class's source shows that it has private fields. */
-const hasPrivateFields = (/** @type {object} */ value) =>
-  classesOf(value).some(({ constructor }) => PRIVATE_READ.test(String(constructor)));
 
 /**
  * The enumerable members that JSON skips for being under a symbol. Symbols can share a description,
@@ -78,56 +83,6 @@ function jsonOf(value, replacer) {
 }
 
 /**
- * Whether `value` is one of `objects`, or has nothing else as members.
- * @param {any} value
- * @param {Set<unknown>} objects
- */
-const holdsOnly = (value, objects) =>
-  objects.has(value) || Object.values(value).every((member) => objects.has(member));
-
-/** @type {Set<string>} The warnings that have been raised. */
-const warned = new Set();
-
-/**
- * An object that hides its content may be part of the request, or a helper that rides along. There
- * is no telling which, so the call goes on and the rest is compared.
- * @param {string} holder
- * @param {Set<object>} objects
- * @param {string} advice
- */
-function warnNotCompared(holder, objects, advice) {
-  for (const { constructor } of objects) {
-    const message =
-      `${holder} holds a ${constructor?.name}, whose content is not compared, so a call that ` +
-      `differs only there gets the first one's answer. ${advice}.`;
-    if (!warned.has(message)) warn('IDEMPOTENCY_NOT_COMPARED', message);
-    warned.add(message);
-  }
-}
-
-/**
- * The JSON of a value that the app gave as a fingerprint. It refuses what `JSON.stringify` would
- * give the text of something else: NaN, a Map, a Blob.
- * @param {unknown} root
- */
-function strictJsonOf(root) {
-  /** @type {Set<object>} Those whose fields are all private, which JSON writes as `{}`. */
-  const emptied = new Set();
-  const json = jsonOf(root, (_name, value) => {
-    if (typeof value === 'number' && !Number.isFinite(value)) throw new TypeError();
-    if (typeof value !== 'object' || value === null || Array.isArray(value)) return value;
-    if (tagOf(value) !== 'Object') throw new TypeError();
-    if (hasPrivateFields(value) && Object.keys(value).length === 0) emptied.add(value);
-    return value;
-  });
-  if (json === undefined || (emptied.size > 0 && holdsOnly(root, emptied))) {
-    throw misuse('A fingerprint must be bytes, a string or a JSON value');
-  }
-  warnNotCompared('A fingerprint', emptied, 'Give it a toJSON method, or leave it out');
-  return json;
-}
-
-/**
  * Whether `JSON.parse` could have made `value`, which must hold no cycle.
  * @param {any} value
  * @returns {boolean}
@@ -144,29 +99,63 @@ function isPlain(value) {
   return Object.getOwnPropertySymbols(value).length === 0 || symbolMembersOf(value).length === 0;
 }
 
-/**
- * What an instance shows beside its enumerable members: its other properties, and its getters.
- * @param {any} value
- */
-function hiddenMembersOf(value) {
-  const getters = classesOf(value)
+/** @param {object} value */
+const getterNamesOf = (value) =>
+  classesOf(value)
     .flatMap((prototype) => Object.entries(Object.getOwnPropertyDescriptors(prototype)))
     .flatMap(([name, { get }]) => (get ? [name] : []));
-  return [...Reflect.ownKeys(value), ...getters].flatMap((name) => {
+
+/**
+ * The members under `names`, without those whose getter throws.
+ * @param {any} value
+ * @param {Array<string | symbol>} names
+ * @returns {any[][]}
+ */
+const membersNamed = (value, names) =>
+  names.flatMap((name) => {
     try {
-      return [[String(name), value[name]]];
+      const member = value[name];
+      // Nobody else has this promise, so its rejection would end the process.
+      if (isPromise(member)) member.catch(() => {});
+      return [[String(name), member]];
     } catch {
       return [];
     }
   });
+
+/**
+ * The enumerable members, inherited ones included.
+ * @param {any} value
+ */
+function membersOf(value) {
+  const members = [];
+  for (const name in value) members.push([name, value[name]]);
+  return members;
 }
 
 /**
- * Everything that an instance shows of itself: a list of items, and its named members.
+ * What its own `toString` gives, if it has one.
  * @param {any} value
- * @returns {{ items: unknown[], members: unknown[][] } | undefined} Undefined if it hides its state.
  */
-function contentsOf(value) {
+function textOf(value) {
+  const text = typeof value.toString === 'function' ? String(value.toString()) : '[object ';
+  return text.startsWith('[object ') ? [] : [text];
+}
+
+/** Reading an iterator or a stream would use it up. */
+const isUnreadable = (/** @type {any} */ value) =>
+  typeof value.next === 'function' ||
+  Symbol.asyncIterator in value ||
+  /^(Weak\w+|Promise|Blob|File)$/.test(tagOf(value));
+
+const isScalar = (/** @type {any[]} */ [, member]) => Object(member) !== member;
+
+/**
+ * The contents of a built-in, a collection, or an instance that has `toJSON`.
+ * @param {any} value
+ * @returns {Contents | undefined} Undefined for any other instance.
+ */
+function declaredContentsOf(value) {
   const bytes = bytesOf(value);
   if (bytes) return { items: [bytes.toString('base64')], members: [] };
   const tag = tagOf(value);
@@ -174,39 +163,55 @@ function contentsOf(value) {
     const names = [...new Set(value.keys())];
     return { items: [], members: names.map((name) => [name, value.getAll(name)]) };
   }
-  // Reading an iterator or a stream would use it up.
-  const isConsumable = typeof value.next === 'function' || Symbol.asyncIterator in value;
-  if (isConsumable || /^(Weak\w+|Promise|Blob|File)$/.test(tag)) return undefined;
-
-  /** @type {any[][]} */
-  const members = [];
-  for (const name in value) members.push([name, value[name]]);
+  const members = membersOf(value);
   if (isBoxedPrimitive(value)) return { items: [value.valueOf()], members };
   if (tag === 'RegExp' || isNativeError(value)) return { items: [String(value)], members };
   const items = typeof value[Symbol.iterator] === 'function' ? [...value] : undefined;
-  if (typeof value.toJSON === 'function') {
-    // `toJSON` may mask a member. Libraries keep their caches under names like `_locale`.
-    const own = members.filter(([name, it]) => !/^[_$]/.test(name) || Object(it) !== it);
-    return { items: [value.toJSON(), ...(items ?? [])], members: own };
-  }
-  if (items) return { items, members };
-  const isPrivate = hasPrivateFields(value);
-  if (!isPrivate && members.length > 0) {
-    return { items: [], members: [...members, ...symbolMembersOf(value)] };
-  }
-  members.push(...hiddenMembersOf(value));
-  const text = typeof value.toString === 'function' ? String(value.toString()) : '[object ';
-  const shown = text.startsWith('[object ') ? [] : [text];
-  return isPrivate && members.length + shown.length === 0 ? undefined : { items: shown, members };
+  if (typeof value.toJSON !== 'function') return items && { items, members };
+  // `toJSON` may mask a member. Libraries keep their caches under names like `_locale`.
+  const own = members.filter((member) => !/^[_$]/.test(member[0]) || isScalar(member));
+  return { items: [value.toJSON(), ...(items ?? [])], members: own };
 }
 
+/** @type {Rule} Built-ins count by their tag, and no class by its name. */
+const BY_MEMBERS = {
+  contentsOf(value, parents) {
+    if (isUnreadable(value)) return undefined;
+    const declared = declaredContentsOf(value);
+    if (declared && BUILT_IN.test(tagOf(value))) return declared;
+    const getters = membersNamed(value, getterNamesOf(value));
+    // The objects that an ORM's getters give include its connection.
+    if (declared)
+      return { ...declared, members: [...declared.members, ...getters.filter(isScalar)] };
+
+    const items = textOf(value);
+    const members = [...membersOf(value), ...symbolMembersOf(value)];
+    if (members.length === 0) {
+      const hidden = [...membersNamed(value, Reflect.ownKeys(value)), ...getters];
+      return hidden.length + items.length === 0 ? undefined : { items, members: hidden };
+    }
+    // A getter such as `negated` makes instances of its own class without end.
+    const isAlike = (/** @type {object} */ it) =>
+      it !== value && it.constructor === value.constructor;
+    const isNested = getters.length > 0 && [...parents].some(isAlike);
+    return { items, members: [...members, ...(isNested ? getters.filter(isScalar) : getters)] };
+  },
+
+  kindOf(value, { items }) {
+    const tag = tagOf(value);
+    if (BUILT_IN.test(tag)) return `new ${tag}`;
+    return items.length > 0 ? 'instance' : undefined;
+  },
+};
+
 /**
- * JSON that differs for any two values that a handler could tell apart. Whatever is not a JSON
- * scalar or a plain object becomes a list that starts with its kind.
+ * JSON data that differs for any two values that a handler could tell apart. Whatever JSON cannot
+ * hold becomes a list that starts with its kind.
  * @param {unknown} root
  * @param {OnOpaque} onOpaque
+ * @param {Rule} rule
  */
-function describe(root, onOpaque) {
+function descriptionOf(root, onOpaque, rule) {
   /** @type {Map<object, number>} The objects that are being described, by depth. */
   const parents = new Map();
   const named = (/** @type {any[][]} */ members) =>
@@ -233,36 +238,83 @@ function describe(root, onOpaque) {
     if (Array.isArray(value)) return ['array', ...Array.from(value, visit)];
     const isRecord = isRoot(Object.getPrototypeOf(value)) && typeof value.toJSON !== 'function';
     if (isRecord) return named([...Object.entries(value), ...symbolMembersOf(value)]);
-    const contents = contentsOf(value);
+    const contents = rule.contentsOf(value, parents.keys());
     if (!contents) return ['opaque', visit(onOpaque(value))];
-    const kind = `new ${value.constructor?.name}`;
-    return [kind, named(contents.members), ...contents.items.map(visit)];
+    const [kind, members] = [rule.kindOf(value, contents), named(contents.members)];
+    return kind === undefined ? members : [kind, members, ...contents.items.map(visit)];
   }
 
-  return withinStack(() => JSON.stringify(visit(root)));
+  return visit(root);
 }
 
 /**
- * A parsed body as the core takes it: its JSON, and its description if the JSON loses anything.
- * @param {unknown} value
+ * The same as text.
+ * @param {unknown} root
  * @param {OnOpaque} onOpaque
- * @returns {{ content: string, exact: string | undefined }}
  */
-function parsedJsonOf(value, onOpaque) {
-  const json = jsonOf(value);
-  if (json !== undefined && withinStack(() => isPlain(value)))
-    return { content: json, exact: undefined };
-  const exact = describe(value, onOpaque);
-  return { content: json ?? exact, exact };
+const describe = (root, onOpaque, rule = BY_MEMBERS) =>
+  withinStack(() => JSON.stringify(descriptionOf(root, onOpaque, rule)));
+
+/**
+ * Whether `value` is an instance whose enumerable members may not be all that it holds.
+ * @param {any} value
+ */
+function showsMoreThanJson(value) {
+  if (typeof value !== 'object' || value === null || Array.isArray(value)) return false;
+  if (isRoot(Object.getPrototypeOf(value))) return false;
+  return Object.keys(value).length === 0 || getterNamesOf(value).length + textOf(value).length > 0;
 }
+
+/**
+ * A value that the app gave as a fingerprint: its JSON, and as `members` the same with what its
+ * instances show only through getters. It refuses what cannot be compared, or what `JSON.stringify`
+ * would give the text of something else: NaN, a Map, a Blob.
+ * @param {unknown} root
+ * @returns {{ content: string, members?: string }}
+ */
+function strictJsonOf(root) {
+  let isPartial = false;
+  const content = jsonOf(root, (_name, value) => {
+    if (typeof value === 'number' && !Number.isFinite(value)) throw new TypeError();
+    if (typeof value !== 'object' || value === null || Array.isArray(value)) return value;
+    if (tagOf(value) !== 'Object') throw new TypeError();
+    isPartial ||= showsMoreThanJson(value);
+    return value;
+  });
+  if (content === undefined) throw misuse('A fingerprint must be bytes, a string or a JSON value');
+  if (!isPartial) return { content };
+
+  const refuse = (/** @type {object} */ { constructor }) => {
+    throw misuse(
+      `A fingerprint holds a ${constructor?.name}, whose content cannot be compared. ` +
+        'Give it a getter or a toJSON method, or leave it out',
+    );
+  };
+  const members = withinStack(() =>
+    JSON.stringify(root, (_name, it) =>
+      showsMoreThanJson(it) ? descriptionOf(it, refuse, BY_MEMBERS) : it,
+    ),
+  );
+  return { content, members };
+}
+
+/** Whether JSON holds all of `value`, which must have no cycle. */
+const isJson = (/** @type {unknown} */ value) => withinStack(() => isPlain(value));
 
 module.exports = {
   bytesOf,
+  classesOf,
+  declaredContentsOf,
   describe,
-  holdsOnly,
+  getterNamesOf,
+  isJson,
+  isRoot,
+  isUnreadable,
   jsonOf,
-  parsedJsonOf,
+  membersNamed,
+  membersOf,
   strictJsonOf,
+  symbolMembersOf,
   tagOf,
-  warnNotCompared,
+  textOf,
 };

@@ -10,6 +10,7 @@ const HTTP_STATUSES = {
   IDEMPOTENCY_RESULT_UNAVAILABLE: 410,
   IDEMPOTENCY_REQUEST_TOO_LARGE: 413,
   IDEMPOTENCY_KEY_MISMATCH: 422,
+  IDEMPOTENCY_CALLER_MISMATCH: 422,
   IDEMPOTENCY_STORE_UNAVAILABLE: 503,
 };
 
@@ -118,6 +119,10 @@ function translate(error) {
   const code = error?.code;
   if (code === 'IDEMPOTENCY_INVALID_ARGUMENT') return misuse(error.message);
   if (code === 'IDEMPOTENCY_KEY_INVALID') return new InvalidIdempotencyKeyError(error.message);
+  if (code === 'IDEMPOTENCY_CALLER_UNSURE') {
+    const mismatch = new IdempotencyError(error.message, 'IDEMPOTENCY_CALLER_MISMATCH');
+    return Object.assign(mismatch, { httpStatus: 409 });
+  }
   if (typeof code === 'string' && code.startsWith('IDEMPOTENCY_')) {
     return new IdempotencyError(error.message, code);
   }

@@ -27,7 +27,7 @@ const WARNINGS = new Map([
   [
     'idempotency.plaintext_fallback',
     'The SQLite store has no secret, so it holds responses as plain text. Pass "secret", call ' +
-      'vault.init() before dbStore(), or pass "seal: false" if that is meant.',
+      'vault.init() before the first request, or pass "seal: false" if that is meant.',
   ],
 ]);
 

@@ -15,7 +15,14 @@ const { nextTurn } = require('./timers');
  * @typedef {object} Target
  * @property {string} method
  * @property {string} url
- * @property {string | undefined} caller The sender's id, or '' for none. Undefined compares nobody.
+ * @property {string} sender `BY_GUARD`, or what `ofCaller` gave.
+ */
+
+/**
+ * What a request shows of its caller, as `src/fingerprint/owner.rs` describes it. `earlierId` is the
+ * id that release 0.2.0 finds. Each is '' if there is none.
+ * @typedef {Record<'earlierId' | 'id' | 'tenant' | 'tenantHeaders' | 'credentials' | 'cookies'
+ *   | 'hosts', string>} Caller
  */
 
 /**
@@ -25,6 +32,7 @@ const { nextTurn } = require('./timers');
  * @property {string} contentType
  * @property {Chunk[]} chunks
  * @property {Chunk} [exact]
+ * @property {string} [members]
  * @property {Chunk} [raw]
  * @property {string} [coding]
  * @property {Array<StagedFile & { bytes?: Uint8Array }>} [files]
@@ -33,6 +41,13 @@ const { nextTurn } = require('./timers');
 /** Longer content is hashed off the event loop. */
 const INLINE_BYTES = 64 * 1024;
 const BYTES_PER_TURN = 1024 * 1024;
+
+// Fingerprints that say only what reserved a key, so that neither replays the other's record.
+const BY_GUARD = native.fingerprintSender(true);
+const BY_EXECUTE = native.fingerprintSender(false);
+
+/** With nothing to hash, it is the same for every key. */
+const ANONYMOUS = native.fingerprintCaller('', '', '', '', '', '', '', '');
 
 /** @param {Chunk[]} chunks */
 const sizeOf = (chunks) => chunks.reduce((sum, chunk) => sum + chunk.length, 0);
@@ -75,17 +90,39 @@ function chunkOf(value) {
 }
 
 /**
- * The digest of a ref's `fingerprint`: 64 hex digits.
- * @param {unknown} value
+ * The fingerprint of a ref.
+ * @param {unknown} value Its `fingerprint` member.
+ * @param {string | undefined} sender `BY_EXECUTE`, or undefined for a record that serves anyone.
  * @returns {Digest}
  */
-function ofRef(value) {
+function ofRef(value, sender) {
   const chunk = chunkOf(value);
-  const [content, isJson] = chunk === undefined ? [strictJsonOf(value), true] : [chunk, false];
-  if (content.length > INLINE_BYTES) {
-    return offThread([[content]], (staged) => native.fingerprintStagedRef(staged, isJson));
+  const isJson = chunk === undefined;
+  const { content, members } = isJson ? strictJsonOf(value) : { content: chunk };
+  if (content.length + (members?.length ?? 0) > INLINE_BYTES) {
+    const slots = [[content], members === undefined ? members : [members]];
+    return offThread(slots, (staged) => native.fingerprintStagedRef(staged, sender, isJson));
   }
-  return translated(() => native.fingerprintRef(content, isJson));
+  return translated(() => native.fingerprintRef(sender, content, isJson, members));
+}
+
+/**
+ * A fingerprint that says only who sent an unscoped request.
+ * @param {string} key
+ * @param {Caller} caller
+ */
+function ofCaller(key, { earlierId, id, tenant, tenantHeaders, credentials, cookies, hosts }) {
+  if (!(earlierId || id || tenant || tenantHeaders || credentials || cookies)) return ANONYMOUS;
+  return native.fingerprintCaller(
+    key,
+    earlierId,
+    id,
+    tenant,
+    tenantHeaders,
+    credentials,
+    cookies,
+    hosts,
+  );
 }
 
 /**
@@ -93,19 +130,19 @@ function ofRef(value) {
  * @param {Content} content
  * @returns {Digest}
  */
-function ofRequest({ method, url, caller }, content) {
-  const { shape, contentType, chunks, exact, raw, coding, files = [] } = content;
-  const size = sizeOf(chunks) + (exact?.length ?? 0) + (raw?.length ?? 0);
+function ofRequest({ method, url, sender }, content) {
+  const { shape, contentType, chunks, exact, raw, members, coding, files = [] } = content;
+  const size = sizeOf(chunks) + (exact?.length ?? 0) + (raw?.length ?? 0) + (members?.length ?? 0);
   if (size > INLINE_BYTES || files.length > 0 || coding !== undefined) {
-    const others = [exact, raw, ...files.map(({ bytes }) => bytes)];
+    const others = [exact, raw, members, ...files.map(({ bytes }) => bytes)];
     const slots = [chunks, ...others.map((chunk) => (chunk === undefined ? chunk : [chunk]))];
-    const request = { method, url, caller, shape, contentType, coding, files };
+    const request = { method, url, sender, shape, contentType, coding, files };
     return offThread(slots, (staged) => native.fingerprintStagedRequest(staged, request));
   }
   const body = chunks.length === 1 ? chunks[0] : Buffer.concat(chunks.map(toBytes));
   return translated(() =>
-    native.fingerprintRequest(method, url, caller, shape, contentType, body, exact, raw),
+    native.fingerprintRequest(method, url, sender, shape, contentType, body, exact, raw, members),
   );
 }
 
-module.exports = { chunkOf, ofRef, ofRequest };
+module.exports = { BY_EXECUTE, BY_GUARD, chunkOf, ofCaller, ofRef, ofRequest };

@@ -12,6 +12,7 @@ const { misuse, translated } = require('./errors');
  * @property {'joined' | 'indexed' | 'bare' | 'hashed'} naming
  * @property {Layout['naming']} [otherNaming] See `underEitherKey`. Default: 'joined'.
  * @property {Secret} [secret]
+ * @property {() => Secret | undefined} [lateSecret] Gives one that may arrive after the store is made.
  * @property {boolean} [seal]
  * @property {boolean} [aad]
  * @property {boolean} [fingerprintSeal]
@@ -71,15 +72,36 @@ function underEitherKey(key, otherKey, open) {
   }
 }
 
-/** Seals and unseals for an adapter that is called directly, with no store in front of it. */
+/** A layout's format, which changes once if its secret arrives late. */
 class Sealer {
+  #layout;
+  #format;
+
   /** @param {Layout} layout */
   constructor(layout) {
-    this.format = createFormat(layout);
-    this.hasSecret = layout.secret !== undefined;
+    this.#layout = layout;
+    this.#format = createFormat(layout);
+  }
+
+  #takeLateSecret() {
+    const secret = this.#layout.secret === undefined ? this.#layout.lateSecret?.() : undefined;
+    if (secret === undefined) return;
+    this.#layout = { ...this.#layout, secret };
+    this.#format = createFormat(this.#layout);
+  }
+
+  get format() {
+    this.#takeLateSecret();
+    return this.#format;
+  }
+
+  get hasSecret() {
+    this.#takeLateSecret();
+    return this.#layout.secret !== undefined;
   }
 
   /**
+   * This and `unseal` are for an adapter that is called with no store in front of it.
    * @param {string} rowKey
    * @param {string} record
    */

@@ -22,6 +22,7 @@ const observers = [];
 const OUTCOME_OF_CODE = {
   IDEMPOTENCY_IN_FLIGHT: 'conflict',
   IDEMPOTENCY_KEY_MISMATCH: 'mismatch',
+  IDEMPOTENCY_CALLER_MISMATCH: 'mismatch',
 };
 
 /** One guarded call, for every observer. An observer's fault is not the call's. */

@@ -53,6 +53,7 @@ const CLOSE_POLL_MS = 5;
 const EVENT_OF_ERROR = {
   IDEMPOTENCY_IN_FLIGHT: 'idempotency.conflict',
   IDEMPOTENCY_KEY_MISMATCH: 'idempotency.mismatch',
+  IDEMPOTENCY_CALLER_MISMATCH: 'idempotency.mismatch',
   IDEMPOTENCY_OUTCOME_UNKNOWN: 'idempotency.outcome_unknown',
   IDEMPOTENCY_RESULT_UNAVAILABLE: 'idempotency.result_unavailable',
   IDEMPOTENCY_RECORD_UNREADABLE: 'idempotency.unseal_failed',

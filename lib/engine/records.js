@@ -5,7 +5,7 @@ const native = require('../base/native');
 const { withDeadline } = require('../base/deadline');
 const { resultUnavailable } = require('../base/errors');
 const { ignore } = require('../base/events');
-const { createFormat, underEitherKey } = require('../base/format');
+const { Sealer, createFormat, underEitherKey } = require('../base/format');
 const { nextTurn } = require('../base/timers');
 const { newToken } = require('../drivers/contract');
 const { noteOf } = require('./note');
@@ -57,8 +57,9 @@ class Records {
   /** How many records every walk so far has passed, to show progress by. */
   scanned = 0;
   #layout;
-  /** @type {{ startedAt: number, scope?: string, record: string }} */
-  #lastBare = { startedAt: -1, scope: undefined, record: '' };
+  #sealer;
+  /** @type {{ startedAt: number, scope?: string, fingerprint?: string, record: string }} */
+  #lastBare = { startedAt: -1, scope: undefined, fingerprint: undefined, record: '' };
   /** @type {Format | undefined} */
   #otherFormat;
   #reserver;
@@ -74,12 +75,19 @@ class Records {
     this.leaseMs = leaseMs;
     this.timeoutMs = timeoutMs;
     this.takesOver = takesOver;
-    this.format = createFormat(layout);
+    this.#sealer = new Sealer(layout);
     this.#layout = layout;
     this.#writes = new Writes(this);
     this.#sweeper = driver.needsSweeping ? new Sweeper(() => this.cleanup(true)) : undefined;
-    const lacksSecret = Boolean(driver.expectsSecret) && layout.secret === undefined;
-    this.#reserver = new Reserver(this, this.#writes, lacksSecret);
+    this.#reserver = new Reserver(this, this.#writes);
+  }
+
+  get format() {
+    return this.#sealer.format;
+  }
+
+  get hasSecret() {
+    return this.#sealer.hasSecret;
   }
 
   /** @param {unknown} error Of a reserve or a write. */
@@ -131,10 +139,11 @@ class Records {
     const note = noteOf(request);
     const { scope, name } = this.hiddenNamesOf(request, rowKey) ?? {};
     const { fingerprint } = request;
-    // With no seal, those that hold only a start and a scope are the same for every key.
-    const isBare = !fingerprint && !note && !name && !this.#layout.secret;
+    // With no seal, those that have no note are the same for every key.
+    const isBare = !note && !name && !this.hasSecret;
     const last = this.#lastBare;
-    if (isBare && last.startedAt === startedAt && last.scope === scope) return last.record;
+    const isRepeat = last.startedAt === startedAt && last.fingerprint === fingerprint;
+    if (isBare && isRepeat && last.scope === scope) return last.record;
     const record = native.encodeReservation(
       this.format,
       rowKey,
@@ -144,7 +153,7 @@ class Records {
       scope,
       name,
     );
-    if (isBare) this.#lastBare = { startedAt, scope, record };
+    if (isBare) this.#lastBare = { startedAt, scope, fingerprint, record };
     return record;
   }
 
@@ -337,7 +346,7 @@ class Records {
   }
 
   reseal() {
-    return reseal(this.#layout, this);
+    return reseal(this);
   }
 
   /** The number of answers that the store has yet to take. */

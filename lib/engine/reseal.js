@@ -6,7 +6,7 @@ const { PAGE_ROWS } = require('../drivers/listing');
 
 /** @import { ResealResult } from '../../index' */
 /** @import { Op, Replace, Row } from '../drivers/contract' */
-/** @import { Format, Layout } from '../base/format' */
+/** @import { Format, Sealer } from '../base/format' */
 /** @import { Records } from './records' */
 
 /** @type {ResealResult} */
@@ -39,15 +39,12 @@ function count(result, replaced) {
   for (const done of replaced) result[done ? 'migrated' : 'skipped']++;
 }
 
-/**
- * @param {Layout} layout
- * @param {Records} records
- */
-async function reseal(layout, records) {
+/** @param {Records} records */
+async function reseal(records) {
   const { format, timeoutMs } = records;
   const replace = records.driver.listing?.replace;
   if (!replace) return { ...UNSUPPORTED };
-  if (layout.secret === undefined) return { ...NO_SECRET };
+  if (!records.hasSecret) return { ...NO_SECRET };
   /** @type {ResealResult} */
   const result = { migrated: 0, skipped: 0, reason: null };
   for await (const rows of records.pages()) {
@@ -60,12 +57,11 @@ async function reseal(layout, records) {
 
 /**
  * The same, for a store that answers at once.
- * @param {Layout} layout
- * @param {Format} format
+ * @param {Sealer} sealer
  * @param {(op: Op, args: object) => any} sendNow
  */
-function resealNow(layout, format, sendNow) {
-  if (layout.secret === undefined) return { ...NO_SECRET };
+function resealNow({ format, hasSecret }, sendNow) {
+  if (!hasSecret) return { ...NO_SECRET };
   /** @type {ResealResult} */
   const result = { migrated: 0, skipped: 0, reason: null };
   for (let after = ''; ;) {

@@ -51,12 +51,11 @@ class Reserver {
   /**
    * @param {Records} records
    * @param {Writes} writes
-   * @param {boolean} lacksSecret
    */
-  constructor(records, writes, lacksSecret) {
+  constructor(records, writes) {
     this.#records = records;
     this.#writes = writes;
-    this.#owesWarning = lacksSecret;
+    this.#owesWarning = Boolean(records.driver.expectsSecret);
     this.#breaker = new Breaker(records.timeoutMs);
     this.giveBacks = new GiveBacks(records.driver, records, () => this.#breaker.noteReply());
   }
@@ -203,7 +202,8 @@ class Reserver {
       if (callerGaveUp) return inFlight();
       throw failure("the adapter's reserve() did not say that the key is new", 'ADAPTER_REPLY');
     }
-    if (this.#owesWarning) request.events.alert('idempotency.plaintext_fallback');
+    if (this.#owesWarning && !this.#records.hasSecret)
+      request.events.alert('idempotency.plaintext_fallback');
     this.#owesWarning = false;
     return {
       verdict: 'reserved',

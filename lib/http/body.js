@@ -2,15 +2,8 @@
 
 // Turns what a host found of a request's body into the content that the core compares.
 
-const {
-  describe,
-  holdsOnly,
-  jsonOf,
-  parsedJsonOf,
-  strictJsonOf,
-  tagOf,
-  warnNotCompared,
-} = require('../base/describe');
+const { describe, isJson, jsonOf, strictJsonOf, tagOf } = require('../base/describe');
+const { describeByClass } = require('../base/describe-by-class');
 const { misuse } = require('../base/errors');
 const { chunkOf } = require('../base/fingerprint');
 const { decoderOf } = require('./codings');
@@ -38,9 +31,6 @@ const { decoderOf } = require('./codings');
 
 /** @typedef {(name: string) => string | undefined} Header */
 
-const OPAQUE_ADVICE =
-  'Mount the guard before the middleware that makes it, or pass "bodyFingerprint"';
-
 /**
  * @param {Chunk[]} chunks
  * @param {string} coding
@@ -63,7 +53,8 @@ async function inflate(chunks, coding, limit) {
 function ofGiven({ given }, contentType) {
   const chunk = chunkOf(given);
   if (chunk !== undefined) return { shape: 'given', contentType, chunks: [chunk] };
-  return { shape: 'value', contentType: '', chunks: [strictJsonOf(given)] };
+  const { content, members } = strictJsonOf(given);
+  return { shape: 'value', contentType: '', chunks: [content], members };
 }
 
 /**
@@ -81,43 +72,40 @@ function ofParsed(body, header, blobs) {
     return { shape, contentType, chunks: [chunk], raw };
   }
 
+  const shape = files ? 'upload' : 'value';
+  const json = jsonOf(parsed);
+  const isWhole = json !== undefined && isJson(parsed);
+  if (isWhole && fields === undefined) return { shape, contentType, chunks: [json], raw, files };
+
   /** @type {any[]} */
   const unread = [];
-  /** @type {Set<object>} */
-  const opaque = new Set();
   const onOpaque = (/** @type {object} */ value) => {
     if (blobs?.has(value)) return blobs.get(value);
     if (!blobs && /^(Blob|File)$/.test(tagOf(value))) return void unread.push(value);
     if (raw !== undefined) return undefined;
-    opaque.add(value);
-    // The first digest has its JSON, and the second must not tell fewer requests apart.
-    return jsonOf(value);
+    // In a body that was sent empty, it can hold nothing of the client's.
+    if (Number(header('content-length')) <= '{}'.length) return jsonOf(value);
+    throw misuse(
+      `The request's body holds a ${value.constructor?.name}, whose content cannot be compared. ` +
+        'Mount the guard before the middleware that makes it, keep the bytes as "rawBody", or ' +
+        'pass "bodyFingerprint"',
+    );
   };
-  const json = parsedJsonOf(parsed, onOpaque);
-  // The first digest has no place for `fields`.
-  if (fields !== undefined) json.exact = describe([parsed, fields], onOpaque);
+  const all = fields === undefined ? parsed : [parsed, fields];
+  const members = describe(all, onOpaque);
   if (unread.length > 0) return readBlobs(unread).then((read) => ofParsed(body, header, read));
-  if (opaque.size > 0) checkOpaque(body, header, opaque);
-  const shape = files ? 'upload' : 'value';
-  return { shape, contentType, chunks: [json.content], exact: json.exact, raw, files };
-}
-
-/**
- * Refuses a body of which nothing can be compared, and warns of one that can be in part.
- * @param {ParsedBody} body
- * @param {Header} header
- * @param {Set<object>} opaque The objects in it that hide their content, such as promises.
- */
-function checkOpaque({ parsed, files }, header, opaque) {
-  const wasEmpty = Number(header('content-length')) <= '{}'.length;
-  if (wasEmpty || files?.length || !holdsOnly(parsed, opaque)) {
-    return warnNotCompared("The request's body", opaque, OPAQUE_ADVICE);
-  }
-  const [{ constructor }] = opaque;
-  throw misuse(
-    `The request's body holds only a ${constructor?.name}, whose content cannot be compared. ` +
-      OPAQUE_ADVICE,
-  );
+  const exact = describeByClass(all, onOpaque);
+  // The first digest has no place for `fields`.
+  const chunks = [json ?? describeByClass(parsed, onOpaque)];
+  return {
+    shape,
+    contentType,
+    chunks,
+    exact,
+    members: members === exact ? undefined : members,
+    raw,
+    files,
+  };
 }
 
 /** @param {Array<Blob & { name?: string }>} blobs */

@@ -2,16 +2,16 @@
 
 // Chooses what a retry must have in common with the first request.
 
-const native = require('../base/native');
 const { IdempotencyError } = require('../base/errors');
-const { ofRequest } = require('../base/fingerprint');
+const { BY_GUARD, ofCaller, ofRequest } = require('../base/fingerprint');
 const { andThen } = require('./and-then');
 const { contentOf } = require('./body');
 
 /** @import { Body, FoundBody } from './body' */
+/** @import { Caller } from './caller' */
 /** @import { HttpRequest } from './decision' */
 /** @import { Settings } from './settings' */
-/** @typedef {{ scope: string, key: string, caller: string | undefined }} Sender */
+/** @typedef {{ scope: string, key: string, caller: Caller | undefined }} Sender */
 
 const NO_BODY = 'The request has no body to compare with its retries. Send one';
 const UNSEEN_BODY =
@@ -61,17 +61,16 @@ function bodyToCompare(found, request, settings, sender) {
  * @param {HttpRequest} request
  * @param {Settings} settings
  * @param {Sender} sender
- * @returns {string | undefined | Promise<string | undefined>} Undefined if nothing is compared.
+ * @returns {string | Promise<string>}
  */
 function fingerprintOf(request, settings, sender) {
-  const { caller } = sender;
-  if (!settings.fingerprint)
-    return caller === undefined ? caller : native.fingerprintCaller(caller);
+  const from = sender.caller ? ofCaller(sender.key, sender.caller) : BY_GUARD;
+  if (!settings.fingerprint) return from;
   const { method, url, header } = request;
   return andThen(findBody(request, settings), (found) => {
     const body = bodyToCompare(found, request, settings, sender);
     return andThen(contentOf(body, header, settings.maxRequestBytes), (content) =>
-      ofRequest({ method, url, caller }, content),
+      ofRequest({ method, url, sender: from }, content),
     );
   });
 }

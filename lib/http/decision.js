@@ -27,6 +27,7 @@ const { overruledOptions } = require('./settings');
  * @property {string} method
  * @property {string} url The path and query as the client sent them.
  * @property {(name: string) => string | undefined} header Repeated headers are joined by ", ".
+ * @property {() => Iterable<string>} headerNames In lower case.
  * @property {() => boolean} hasBody Whether the client announced one.
  * @property {(maxBytes: number | undefined) => FoundBody | Promise<FoundBody>} body It may read up
  *   to `maxBytes` that no parser has, and reads nothing if that is undefined.
@@ -211,7 +212,7 @@ class Guard {
 
   /**
    * @param {HttpRequest} request
-   * @returns {string | undefined} Undefined if the app means its users to share keys.
+   * @returns {import('./caller').Caller | undefined} Undefined if the app means its users to share keys.
    */
   #unscopedCaller(request) {
     if (this.settings.scope === false) return undefined;

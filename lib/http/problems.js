@@ -14,6 +14,7 @@ const PROBLEMS = {
   IDEMPOTENCY_RESULT_UNAVAILABLE: ['result-unavailable', 'Result was not kept'],
   IDEMPOTENCY_REQUEST_TOO_LARGE: ['request-too-large', 'Request is too large'],
   IDEMPOTENCY_KEY_MISMATCH: ['key-reuse-mismatch', 'Idempotency key was used before'],
+  IDEMPOTENCY_CALLER_MISMATCH: ['caller-mismatch', 'Idempotency key was used by another caller'],
   IDEMPOTENCY_RECORD_UNREADABLE: ['record-unreadable', 'Stored record cannot be read'],
   IDEMPOTENCY_STORE_UNAVAILABLE: ['store-unavailable', 'Idempotency store is unavailable'],
 };
@@ -31,13 +32,13 @@ const isProblem = (error) =>
 
 /**
  * An RFC 9457 problem.
- * @param {{ code: string, message: string }} error
+ * @param {{ code: string, message: string, httpStatus?: number }} error
  * @param {string} baseUrl With no closing slash.
  * @returns {HttpResponse}
  */
-function problemOf({ code, message }, baseUrl) {
+function problemOf({ code, message, httpStatus }, baseUrl) {
   const [name, title] = /** @type {[string, string]} */ (PROBLEMS[code]);
-  const status = httpStatusOf(code);
+  const status = httpStatus ?? httpStatusOf(code);
   const detail = status === 503 ? STORE_DETAIL : message;
   const type = `${baseUrl}/idempotency/${name}`;
   const headers = {

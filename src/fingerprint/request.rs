@@ -5,14 +5,14 @@ use std::borrow::Cow;
 use super::content::{self, Canonical, Media};
 use super::fields::Fields;
 use super::multipart::{Parts, UploadedFile};
-use super::{Fingerprint, caller_part, push_field};
+use super::{Fingerprint, push_field};
 use crate::error::{Error, Result};
 
 pub struct Request<'a> {
     pub method: &'a str,
     pub url: &'a str,
-    /// The sender's id, which is empty if they gave none. `None` if senders are not compared.
-    pub caller: Option<&'a str>,
+    /// A fingerprint with no digests, which says who sent it.
+    pub sender: &'a str,
     pub body: Body<'a>,
 }
 
@@ -33,6 +33,7 @@ pub enum Shape {
     Upload,
 }
 
+#[derive(Clone, Copy)]
 pub struct Body<'a> {
     pub shape: Shape,
     pub content_type: &'a str,
@@ -40,6 +41,8 @@ pub struct Body<'a> {
     /// What rule 2 reads in place of `content`: the bytes inflated, or a description in JSON of a
     /// value that JSON itself cannot hold.
     pub exact: Option<&'a [u8]>,
+    /// What rule 3 reads in place of `exact`: a description that names no class of the app's.
+    pub members: Option<&'a [u8]>,
     /// The bytes that a parser kept beside what it made of them.
     pub raw: Option<&'a [u8]>,
     /// The `Content-Encoding` of bytes that could not be inflated.
@@ -49,7 +52,7 @@ pub struct Body<'a> {
 
 impl Request<'_> {
     pub fn fingerprint(&self) -> Result<String> {
-        let Self { method, url, caller, body } = self;
+        let Self { method, url, sender, body } = self;
         let [cell_files, files] = Parts::of_files(body.files)?;
         let (content, parts) = body.content()?;
         let first = body.with_files(content.borrowed(), || cell_files.by_name());
@@ -61,8 +64,16 @@ impl Request<'_> {
         // For most requests the two rules hash the same bytes.
         let is_same = *target == *url.as_bytes() && first == second;
         let request = if is_same { cell.clone() } else { second.digest(method, &target) };
-        let caller = caller.map(caller_part).unwrap_or_default();
-        Ok(Fingerprint { cell: &cell, request: &request, caller: &caller }.to_text())
+        let mut members = String::new();
+        if let Some(description) = body.members {
+            // An instance that shows only its JSON is the same as a plain object.
+            let body =
+                Body { exact: (description != body.content).then_some(description), ..*body };
+            let third = body.with_files(body.refined(&content, None)?, || files.in_field_order());
+            members = body.with_raw(third)?.digest(method, &target);
+        }
+        let (cell, request, members) = (&cell, &request, &members);
+        Ok(Fingerprint { cell, request, members, ..Fingerprint::parse(sender) }.to_text())
     }
 }
 

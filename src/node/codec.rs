@@ -58,7 +58,7 @@ pub fn row_key_of_storage_key(format: &External<Format>, storage_key: Unknown) -
 pub fn encode_reservation(
     format: &External<Format>,
     row_key: Text,
-    fingerprint: Option<String>,
+    fingerprint: Option<Text>,
     started_at: Option<f64>,
     note: Option<String>,
     scope: Option<String>,
@@ -75,7 +75,7 @@ pub fn encode_reservation(
 pub fn encode_answer(
     format: &External<Format>,
     row_key: Text,
-    fingerprint: Option<String>,
+    fingerprint: Option<Text>,
     #[napi(ts_arg_type = "string | Uint8Array | undefined")] body: Body,
     head: Option<String>,
     status: u16,
@@ -138,7 +138,7 @@ pub fn judge(
     row_key: Text,
     stored: Text,
     lapsed: bool,
-    fingerprint: Option<String>,
+    fingerprint: Option<Text>,
     mode: u32,
 ) -> Result<Either<Text, Finding>> {
     let request = arguments::request(fingerprint.as_deref(), mode);

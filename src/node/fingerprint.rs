@@ -8,9 +8,9 @@ use napi::Env;
 use napi::bindgen_prelude::{Either, External, PromiseRaw, Uint8ArraySlice};
 use napi_derive::napi;
 
-use super::Result;
+use super::{Result, Text};
 use crate::error;
-use crate::fingerprint::{self, Body, Request, Shape, UploadedFile};
+use crate::fingerprint::{self, Body, Evidence, Request, Shape, UploadedFile};
 
 type Content<'env> = Either<String, Uint8ArraySlice<'env>>;
 
@@ -35,38 +35,66 @@ fn shape_named(name: &str) -> error::Result<Shape> {
 
 #[napi(catch_unwind)]
 pub fn fingerprint_ref(
+    sender: Option<Text>,
     #[napi(ts_arg_type = "string | Uint8Array")] content: Content,
     is_json: bool,
-) -> Result<String> {
-    Ok(fingerprint::of_ref(bytes(&content), is_json)?)
+    members: Option<String>,
+) -> Result<Text> {
+    let (sender, members) =
+        (sender.as_deref().unwrap_or_default(), members.map(String::into_bytes));
+    Ok(Text(fingerprint::of_ref(sender, bytes(&content), is_json, members.as_deref())?))
 }
 
 #[napi(catch_unwind)]
-pub fn fingerprint_caller(id: String) -> String {
-    fingerprint::of_caller(&id)
+pub fn fingerprint_sender(is_guard: bool) -> String {
+    fingerprint::of_sender(is_guard)
+}
+
+#[napi(catch_unwind)]
+pub fn fingerprint_caller(
+    key: Text,
+    earlier_id: Text,
+    id: Text,
+    tenant: Text,
+    tenant_headers: Text,
+    credentials: Text,
+    cookies: Text,
+    hosts: Text,
+) -> Text {
+    let evidence = Evidence {
+        id: &id,
+        tenant: &tenant,
+        tenant_headers: &tenant_headers,
+        credentials: &credentials,
+        cookies: &cookies,
+        hosts: &hosts,
+    };
+    Text(fingerprint::of_caller(&key, &earlier_id, evidence))
 }
 
 #[napi(catch_unwind)]
 pub fn fingerprint_request(
-    method: String,
-    url: String,
-    caller: Option<String>,
+    method: Text,
+    url: Text,
+    sender: Text,
     shape: String,
     content_type: String,
     #[napi(ts_arg_type = "string | Uint8Array")] content: Content,
     #[napi(ts_arg_type = "string | Uint8Array")] exact: Option<Content>,
     #[napi(ts_arg_type = "string | Uint8Array")] raw: Option<Content>,
-) -> Result<String> {
+    members: Option<String>,
+) -> Result<Text> {
     let body = Body {
         shape: shape_named(&shape)?,
         content_type: &content_type,
         content: bytes(&content),
         exact: exact.as_ref().map(bytes),
+        members: members.as_ref().map(String::as_bytes),
         raw: raw.as_ref().map(bytes),
         coding: None,
         files: &[],
     };
-    Ok(Request { method: &method, url: &url, caller: caller.as_deref(), body }.fingerprint()?)
+    Ok(Text(Request { method: &method, url: &url, sender: &sender, body }.fingerprint()?))
 }
 
 /// A rejected promise could carry no code, so a failure resolves as this.
@@ -115,10 +143,12 @@ pub fn stage(staged: &mut External<Staged>, slot: u32, piece: Uint8ArraySlice) {
 pub fn fingerprint_staged_ref<'env>(
     env: &'env Env,
     staged: &mut External<Staged>,
+    sender: Option<String>,
     is_json: bool,
 ) -> napi::Result<PromiseRaw<'env, Either<String, Failure>>> {
-    let content = staged.take(0).unwrap_or_default();
-    off_thread(env, move || fingerprint::of_ref(&content, is_json))
+    let (content, members) = (staged.take(0).unwrap_or_default(), staged.take(1));
+    let sender = sender.unwrap_or_default();
+    off_thread(env, move || fingerprint::of_ref(&sender, &content, is_json, members.as_deref()))
 }
 
 #[napi(object, object_to_js = false)]
@@ -133,24 +163,24 @@ pub struct StagedFile {
 pub struct StagedRequest {
     pub method: String,
     pub url: String,
-    pub caller: Option<String>,
+    pub sender: String,
     pub shape: String,
     pub content_type: String,
     pub coding: Option<String>,
     pub files: Vec<StagedFile>,
 }
 
-/// The slots hold the body's `content`, `exact` and `raw`, and then each file.
+/// The slots hold the body's `content`, `exact`, `raw` and `members`, and then each file.
 #[napi(catch_unwind)]
 pub fn fingerprint_staged_request<'env>(
     env: &'env Env,
     staged: &mut External<Staged>,
     request: StagedRequest,
 ) -> napi::Result<PromiseRaw<'env, Either<String, Failure>>> {
-    let StagedRequest { method, url, caller, shape, content_type, coding, files } = request;
-    let [content, exact, raw] = [0, 1, 2].map(|slot| staged.take(slot));
+    let StagedRequest { method, url, sender, shape, content_type, coding, files } = request;
+    let [content, exact, raw, members] = [0, 1, 2, 3].map(|slot| staged.take(slot));
     let files =
-        files.into_iter().zip(3..).map(|(StagedFile { labels, cell_labels, path }, slot)| {
+        files.into_iter().zip(4..).map(|(StagedFile { labels, cell_labels, path }, slot)| {
             UploadedFile {
                 labels,
                 cell_labels,
@@ -165,10 +195,11 @@ pub fn fingerprint_staged_request<'env>(
             content_type: &content_type,
             content: content.as_deref().unwrap_or_default(),
             exact: exact.as_deref(),
+            members: members.as_deref(),
             raw: raw.as_deref(),
             coding: coding.as_deref(),
             files: &files,
         };
-        Request { method: &method, url: &url, caller: caller.as_deref(), body }.fingerprint()
+        Request { method: &method, url: &url, sender: &sender, body }.fingerprint()
     })
 }

@@ -54,14 +54,23 @@ fn bytes_of(samples: &[&str]) -> Vec<Vec<u8>> {
 /// The fingerprint of a POST whose body no parser has read. `None` if it is refused.
 fn fingerprint(url: &str, content_type: &str, content: &[u8]) -> Option<String> {
     let (shape, files) = (Shape::Bytes, &[]);
-    let body = Body { shape, content_type, content, exact: None, raw: None, coding: None, files };
-    Request { method: "POST", url, caller: None, body }.fingerprint().ok()
+    let body = Body {
+        shape,
+        content_type,
+        content,
+        exact: None,
+        members: None,
+        raw: None,
+        coding: None,
+        files,
+    };
+    Request { method: "POST", url, sender: "", body }.fingerprint().ok()
 }
 
 /// Whether the second request would be sent the first one's answer.
 fn is_retry(fingerprints: [Option<String>; 2]) -> bool {
     let [Some(one), Some(other)] = fingerprints else { return false };
-    !Fingerprint::parse(&one).contradicts(Fingerprint::parse(&other))
+    Fingerprint::parse(&one).admit(Fingerprint::parse(&other)).is_ok()
 }
 
 fn is_same_body(content_type: &str, bodies: [&[u8]; 2]) -> bool {

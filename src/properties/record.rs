@@ -31,7 +31,13 @@ fn records() -> [Record<'static>; 4] {
         Record::marker(Kind::Pending, "4f2d\n77aa\nnone").with_facts(facts),
         Record::marker(Kind::Unavailable, "4f2d"),
         Record::value("", r#"{"a":"\ud800"}"#, r#"{"statusCode":201}"#),
-        Record::response("4f2d\n77aa\nc0", 201, r#"{"link":["a"]}"#, b"\xff\n").unwrap(),
+        Record::response(
+            "4f2d\n77aa\nc0\nguard\na1...b2.c3\nd4",
+            201,
+            r#"{"link":["a"]}"#,
+            b"\xff\n",
+        )
+        .unwrap(),
     ]
 }
 

@@ -54,7 +54,7 @@ impl Codec {
             return Form::default();
         }
         let Protection { seal, aad, fingerprint_seal, .. } = self.protection;
-        let fingerprint = Fingerprint::parse(record.fingerprint);
+        let fingerprint = Fingerprint::parse(record.fingerprint).first_three();
         let is_exposed = !fingerprint.cell.is_empty() || !(seal || fingerprint.is_cell_only());
         Form {
             content: seal.then_some(Sealing { secret: 0, bound: aad }),
@@ -84,11 +84,19 @@ impl Codec {
         } else if about.keyed {
             about.sealed_digest = seal("fingerprint", parts.cell.as_bytes())?;
         }
+        parts.by.clone_into(&mut about.by);
         if form.content.is_some() || form.fingerprint.is_none() {
             parts.request.clone_into(&mut about.request);
             parts.caller.clone_into(&mut about.caller);
-        } else if !parts.is_cell_only() {
-            about.sealed_request = seal("request", record.fingerprint.as_bytes())?;
+            parts.owner.clone_into(&mut about.owner);
+            parts.members.clone_into(&mut about.members);
+        } else {
+            if !parts.first_three().is_cell_only() {
+                about.sealed_request = seal("request", parts.first_three().to_text().as_bytes())?;
+            }
+            if !parts.owner.is_empty() || !parts.members.is_empty() {
+                about.sealed_parts = seal("parts", record.fingerprint.as_bytes())?;
+            }
         }
 
         let head = Head { about: Some(about), headers };
@@ -189,15 +197,17 @@ impl Codec {
         cell: &str,
     ) -> Result<(String, Option<usize>)> {
         let (digest, keyed_with) = self.open_digest(row_key, about, content, cell)?;
-        if about.sealed_request.is_empty() {
-            return Ok((about.fingerprint(&digest).to_text(), keyed_with));
-        }
-        let (plain, sealing) = self.unseal(row_key, "request", &about.sealed_request)?;
-        let fingerprint = String::from_utf8(plain).map_err(|_| DAMAGED)?;
-        if Fingerprint::parse(&fingerprint).cell != digest {
+        let (column, sealed) = match (&*about.sealed_parts, &*about.sealed_request) {
+            ("", "") => return Ok((about.fingerprint(&digest).to_text(), keyed_with)),
+            ("", sealed) => ("request", sealed),
+            (sealed, _) => ("parts", sealed),
+        };
+        let (plain, sealing) = self.unseal(row_key, column, sealed)?;
+        let parts = Fingerprint::parse(str::from_utf8(&plain).map_err(|_| DAMAGED)?);
+        if parts.cell != digest {
             return Err(INCONSISTENT);
         }
-        Ok((fingerprint, Some(sealing.secret)))
+        Ok((Fingerprint { by: &about.by, ..parts }.to_text(), Some(sealing.secret)))
     }
 
     /// The unkeyed digest, once its cell proves unchanged, and the secret it is keyed with.

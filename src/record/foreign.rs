@@ -63,13 +63,13 @@ struct KeyValue {
 }
 
 /// A plain response has its own headers. Any other record has one, which holds its `headers` cell.
-/// A plain response that belongs to a caller has both, or it would be replayed to anybody.
+/// A plain response has both if the cell is needed to tell callers or requests apart.
 pub fn to_key_value(stored: &str) -> Result<String> {
     let cells = Cells::unpack(stored)?;
     let (mut headers, needs_cell) = match serde_json::from_str(cells.headers) {
         Ok(Head { about: None, headers }) => (headers, false),
         Ok(Head { about: Some(about), headers }) if about.is_plain_response() => {
-            (headers, about.fingerprint("").has_caller_id())
+            (headers, about.fingerprint(cells.fingerprint).says_more_than_cell())
         }
         _ => (Headers::new(), true),
     };

@@ -40,9 +40,18 @@ pub struct About {
     pub request: String,
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub caller: String,
-    /// In place of those two, the whole fingerprint sealed by itself, if the head is not sealed.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub by: String,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub owner: String,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub members: String,
+    /// In place of `request` and `caller`, the first three parts sealed, if the head is not.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub sealed_request: String,
+    /// Likewise for `owner` and `members`: all the parts. Release 0.2.0 would misread them above.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub sealed_parts: String,
     /// With `metadata`, these are the record's `Facts`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub started: Option<NonZeroU64>,
@@ -68,7 +77,11 @@ impl About {
             keyed: false,
             request: String::new(),
             caller: String::new(),
+            by: String::new(),
+            owner: String::new(),
+            members: String::new(),
             sealed_request: String::new(),
+            sealed_parts: String::new(),
             started: NonZeroU64::new(record.facts.started_at),
             route: record.facts.route.to_owned(),
             scope: record.facts.scope_hash.to_owned(),
@@ -87,7 +100,8 @@ impl About {
     }
 
     pub fn fingerprint<'a>(&'a self, cell: &'a str) -> Fingerprint<'a> {
-        Fingerprint { cell, request: &self.request, caller: &self.caller }
+        let Self { request, caller, by, owner, members, .. } = self;
+        Fingerprint { cell, request, caller, by, owner, members }
     }
 
     pub fn is_plain_response(&self) -> bool {

@@ -28,6 +28,10 @@ fn every_record() -> Vec<Record<'static>> {
         Record::response("\n\nc0ffee", 201, "{}", b"a").unwrap(),
         Record::marker(Kind::Pending, "4f2d\n77aa\nnone"),
         Record::marker(Kind::Pending, "\n\nnone"),
+        Record::response("4f2d\n77aa\n\nguard", 201, "{}", b"a").unwrap(),
+        Record::response("\n\nnone\nguard\n...c0.", 201, "{}", b"a").unwrap(),
+        Record::value("\n\n\nexecute", "1", ""),
+        Record::value("4f2d\n\n\nexecute\n\n88bb", "1", ""),
     ]
 }
 
@@ -53,13 +57,15 @@ fn every_record_comes_back_through_every_form() {
 }
 
 #[test]
-fn the_second_digest_and_the_caller_show_only_where_the_first_digest_does() {
-    let record = Record::marker(Kind::Pending, "first-digest\nsecond-digest\ncaller-hash");
+fn the_later_digests_and_the_caller_show_only_where_the_first_digest_does() {
+    let parts = "first-digest\nsecond-digest\ncaller-hash\nguard\nowner-hash\nthird-digest";
+    let record = Record::marker(Kind::Pending, parts);
     for codec in every_codec() {
         let stored = codec.encode("row", &record).unwrap();
         let is_unprotected = stored.contains("first-digest") && !codec.protection.seal;
-        assert_eq!(stored.contains("second-digest"), is_unprotected, "{stored}");
-        assert_eq!(stored.contains("caller-hash"), is_unprotected, "{stored}");
+        for part in ["second-digest", "caller-hash", "owner-hash", "third-digest"] {
+            assert_eq!(stored.contains(part), is_unprotected, "{stored}");
+        }
     }
 }
 

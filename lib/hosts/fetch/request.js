@@ -80,6 +80,7 @@ const requestOf = (request) => ({
   method: request.method,
   url: request.url.replace(/^[^/]*\/\/[^/]*|#.*/g, ''),
   header: (name) => request.headers.get(name) ?? undefined,
+  headerNames: () => request.headers.keys(),
   hasBody: () => hasBody(request),
   body: (maxBytes) => readBody(request, maxBytes),
   holders: () => [request],

@@ -7,7 +7,7 @@ const { isUint8Array } = require('node:util').types;
 const { chunkOf } = require('../../base/fingerprint');
 const { http2StreamOf, isDisconnected } = require('./departure');
 const { readBody, untilBodyStarts } = require('./read-body');
-const { uploadsOf } = require('./uploads');
+const { checkAllSeen, uploadsOf } = require('./uploads');
 
 /** @import { IncomingMessage, ServerResponse } from 'node:http' */
 /** @import { Body, FoundBody } from '../../http/body' */
@@ -64,6 +64,7 @@ function parsedBody(req) {
   if (!isWhole && /^multipart\//i.test(contentTypeOf(req))) {
     const files = uploadsOf(req);
     if (!files || (files.length === 0 && isPlaceholder(req))) return undefined;
+    if (raw === undefined) checkAllSeen(req);
     return { parsed: body ?? {}, raw, files, fields: req.fields };
   }
   const isUnparsed = body === undefined || (body && typeof body === 'object' && isPlaceholder(req));
@@ -149,10 +150,11 @@ const requestOf = (req, res, holder = req) => ({
     const value = req.headers[name];
     return Array.isArray(value) ? value.join(', ') : value?.toString();
   },
+  headerNames: () => Object.keys(req.headers),
   hasBody: () => hasBody(req),
   body: (maxBytes) => findBody(req, res, maxBytes, holder),
   bodyGiven: (given) => bodyGiven(req, given, holder),
-  holders: () => [holder, req, Object(res).locals ?? {}],
+  holders: () => [holder, req, Object(res).locals],
   host: () => String(req.headers.host ?? req.headers[':authority'] ?? ''),
   subject: holder,
   context: holder.idempotency,
