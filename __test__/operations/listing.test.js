@@ -179,9 +179,9 @@ test.each([() => 'text', never])(
   },
 );
 
-test("a custom adapter's plain values stay plain", async () => {
+test("a custom adapter's values that were completed by hand stay plain", async () => {
   const { store, adapter } = await open('custom');
-  await store.execute({ key: 'k' }, () => 1, { n: 1 });
+  await store.complete({ key: 'k' }, (await store.reserve({ key: 'k' })).token, 1, { n: 1 });
   expect(adapter.records.get('::k').json).toBe('{"value":1,"metadata":{"n":1}}');
   expect(await listed(store)).toMatchObject([{ key: 'k', scope: '', metadata: { n: 1 } }]);
 });

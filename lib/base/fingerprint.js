@@ -47,7 +47,7 @@ const BY_GUARD = native.fingerprintSender(true);
 const BY_EXECUTE = native.fingerprintSender(false);
 
 /** With nothing to hash, it is the same for every key. */
-const ANONYMOUS = native.fingerprintCaller('', '', '', '', '', '', '', '');
+const ANONYMOUS = native.fingerprintCaller('');
 
 /** @param {Chunk[]} chunks */
 const sizeOf = (chunks) => chunks.reduce((sum, chunk) => sum + chunk.length, 0);
@@ -113,15 +113,16 @@ function ofRef(value, sender) {
  */
 function ofCaller(key, { earlierId, id, tenant, tenantHeaders, credentials, cookies, hosts }) {
   if (!(earlierId || id || tenant || tenantHeaders || credentials || cookies)) return ANONYMOUS;
+  // An empty string costs more to pass than null.
   return native.fingerprintCaller(
     key,
-    earlierId,
-    id,
-    tenant,
-    tenantHeaders,
-    credentials,
-    cookies,
-    hosts,
+    earlierId || null,
+    id || null,
+    tenant || null,
+    tenantHeaders || null,
+    credentials || null,
+    cookies || null,
+    hosts || null,
   );
 }
 

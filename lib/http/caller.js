@@ -49,7 +49,6 @@ const PLACES = {
   locals: { ids: USER_IDS, inner: ['user', 'auth', 'session'] },
 };
 
-// Every unscoped request is asked for each of these, so the lists are short.
 const ON_REQUEST = [
   'user',
   'auth',
@@ -87,10 +86,15 @@ const TENANTS = [
   ],
 ];
 
+const ALL_ON_REQUEST = [...ON_REQUEST, 'userId', ...TENANTS_ON_REQUEST];
+
 const CREDENTIAL_HEADER =
   /^(authorization|(x-)?(api-?key|(api|auth|access|session)-token|user-id)|x-forwarded-user)$/;
 const TENANT_HEADER =
   /(^|-)((tenant|org|organi[sz]ation|workspace)(-?(id|slug|name|key|code))?|(account|company|team|project)-id|stripe-account)$/;
+
+/** Most headers are neither, and this says so at less cost. */
+const MAY_NAME_CALLER = /auth|api|token|user$|-id$|ten|org|work|acco/;
 
 /** `session.passport.user.user` is as deep as an id lies. */
 const MAX_DEPTH = 3;
@@ -111,10 +115,27 @@ function unlessPromise(value) {
  */
 function read(holder, name) {
   try {
-    return unlessPromise(holder[name]);
+    // Unlike `holder[name]`, this has no inline cache for each new shape of request to miss.
+    return unlessPromise(Reflect.get(holder, name));
   } catch {
     return undefined;
   }
+}
+
+/** @type {WeakMap<object, string[]>} Which of `ALL_ON_REQUEST` a framework's prototype has. */
+const inheritedNames = new WeakMap();
+
+/**
+ * Which of `ALL_ON_REQUEST` a request has. To search its long chain of prototypes for each would
+ * cost more than all the rest.
+ * @param {object} holder
+ */
+function namesOn(holder) {
+  const prototype = Object.getPrototypeOf(holder) ?? Object.prototype;
+  let inherited = inheritedNames.get(prototype);
+  if (!inherited)
+    inheritedNames.set(prototype, (inherited = ALL_ON_REQUEST.filter((it) => it in prototype)));
+  return ALL_ON_REQUEST.filter((it) => Object.hasOwn(holder, it) || inherited.includes(it));
 }
 
 /**
@@ -189,7 +210,7 @@ class Search {
       return;
     }
     this.id ||= firstId(value, place.ids);
-    this.addTenants(value, TENANTS);
+    for (const tenant of TENANTS) this.addTenant(tenant, read(value, tenant));
     for (const inner of depth < MAX_DEPTH ? place.inner : []) {
       const member = read(value, inner);
       if (member !== undefined) this.visit(value, inner, member, depth + 1);
@@ -203,28 +224,25 @@ class Search {
   }
 
   /**
-   * @param {object} holder
-   * @param {string[]} names
+   * @param {string} name
+   * @param {any} value
    */
-  addTenants(holder, names) {
-    for (const name of names) {
-      const value = read(holder, name);
-      if (value === undefined) continue;
-      const isRecord =
-        typeof value === 'object' && !/id$/i.test(name) && !read(value, 'toHexString');
-      const id = isRecord ? firstId(value, ['id', '_id', 'slug', 'name']) : idText(value);
-      // One tenant counts once, in however many places and spellings it stands.
-      const entry = id && `${name.replace(/(Id|_id)$/, '')}=${id}\n`;
-      if (!this.tenants.includes(entry)) this.tenants += entry;
-    }
+  addTenant(name, value) {
+    if (value === undefined) return;
+    const isRecord = typeof value === 'object' && !/id$/i.test(name) && !read(value, 'toHexString');
+    const id = isRecord ? firstId(value, ['id', '_id', 'slug', 'name']) : idText(value);
+    // One tenant counts once, in however many places and spellings it stands.
+    const entry = id && `${name.replace(/(Id|_id)$/, '')}=${id}\n`;
+    if (!this.tenants.includes(entry)) this.tenants += entry;
   }
 }
 
 /**
  * The id that release 0.2.0 finds, as it writes it.
- * @param {any[]} found The first holder's `user`, `auth` and `apiKey`.
+ * @param {{ user?: any, auth?: any, apiKey?: any }} found What the first holder has.
  */
-function earlierIdOf([user, auth, apiKey]) {
+function earlierIdOf({ user, auth, apiKey }) {
+  if (!user && !auth && !apiKey) return '';
   try {
     const ids = [user?.id, user?.sub, user?.userId, auth?.sub, auth?.payload?.sub, apiKey?.ownerId];
     const id = ids.map(unlessPromise).find((it) => (it ?? '') !== '' && typeof it !== 'function');
@@ -256,17 +274,21 @@ function callerOf(request) {
   for (const holder of request.holders()) {
     if (!holder || holder === previous) continue;
     previous = holder;
-    const found = ON_REQUEST.map((name) => read(holder, name));
+    /** @type {Record<string, unknown>} */
+    const found = {};
+    for (const name of namesOn(holder)) {
+      const value = (found[name] = read(holder, name));
+      if (value === undefined) continue;
+      if (name === 'userId') search.id ||= idText(value);
+      else if (name in PLACES) search.visit(holder, name, value);
+      else search.addTenant(name, value);
+    }
     earlierId ??= earlierIdOf(found);
-    found.forEach(
-      (value, at) => value === undefined || search.visit(holder, ON_REQUEST[at], value),
-    );
-    search.id ||= idText(read(holder, 'userId'));
-    search.addTenants(holder, TENANTS_ON_REQUEST);
   }
 
   const [credentialNames, tenantNames] = /** @type {string[][]} */ ([[], []]);
   for (const name of request.headerNames()) {
+    if (!MAY_NAME_CALLER.test(name)) continue;
     if (CREDENTIAL_HEADER.test(name)) credentialNames.push(name);
     else if (TENANT_HEADER.test(name)) tenantNames.push(name);
   }

@@ -1,6 +1,7 @@
 //! Whose record it is: what is kept of the caller of an unscoped request, and how two compare.
 
-use sha3::{Digest, Sha3_256};
+// Most processors do SHA-256 in hardware, and an unscoped request needs up to five hashes.
+use sha2::{Digest, Sha256};
 
 use super::{cookies, is_same, push_field};
 
@@ -42,28 +43,35 @@ impl Evidence<'_> {
             ("credentials", &credentials),
             ("host", &[&hosts]),
         ];
-        parts.map(|(label, texts)| hash(key, label, texts)).join(".")
+        let (mut owner, mut input) = (String::with_capacity(128), Vec::with_capacity(512));
+        for (label, texts) in parts {
+            if texts.iter().any(|text| !text.is_empty()) {
+                input.clear();
+                for field in ["oncekey1 owner", key, label].iter().chain(texts) {
+                    push_field(&mut input, field.as_bytes());
+                }
+                let mut hex = const_hex::Buffer::<HASH_BYTES>::new();
+                owner.push_str(hex.format_slice(&Sha256::digest(&input)[..HASH_BYTES]));
+            }
+            owner.push('.');
+        }
+        owner.pop();
+        owner
     }
-}
-
-fn hash(key: &str, label: &str, texts: &[&str]) -> String {
-    if texts.iter().all(|text| text.is_empty()) {
-        return String::new();
-    }
-    let mut input = Vec::with_capacity(256);
-    for field in ["oncekey1 owner", key, label].iter().chain(texts) {
-        push_field(&mut input, field.as_bytes());
-    }
-    const_hex::encode(&Sha3_256::digest(input)[..HASH_BYTES])
 }
 
 fn host_names(hosts: &str) -> String {
-    let names = hosts.split(',').map(str::trim).map(|host| match host.rsplit_once(':') {
-        Some((name, port)) if port.bytes().all(|byte| byte.is_ascii_digit()) => name,
-        _ => host,
-    });
-    let names: Vec<_> = names.map(|name| name.trim_end_matches('.')).collect();
-    names.join(",").to_ascii_lowercase()
+    let mut names = String::with_capacity(hosts.len() + 1);
+    for host in hosts.split(',').map(str::trim) {
+        let name = match host.rsplit_once(':') {
+            Some((name, port)) if port.bytes().all(|byte| byte.is_ascii_digit()) => name,
+            _ => host,
+        };
+        names.push_str(name.trim_end_matches('.'));
+        names.push(',');
+    }
+    names.make_ascii_lowercase();
+    names
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -53,23 +53,19 @@ pub fn fingerprint_sender(is_guard: bool) -> String {
 #[napi(catch_unwind)]
 pub fn fingerprint_caller(
     key: Text,
-    earlier_id: Text,
-    id: Text,
-    tenant: Text,
-    tenant_headers: Text,
-    credentials: Text,
-    cookies: Text,
-    hosts: Text,
+    earlier_id: Option<Text>,
+    id: Option<Text>,
+    tenant: Option<Text>,
+    tenant_headers: Option<Text>,
+    credentials: Option<Text>,
+    cookies: Option<Text>,
+    hosts: Option<Text>,
 ) -> Text {
-    let evidence = Evidence {
-        id: &id,
-        tenant: &tenant,
-        tenant_headers: &tenant_headers,
-        credentials: &credentials,
-        cookies: &cookies,
-        hosts: &hosts,
-    };
-    Text(fingerprint::of_caller(&key, &earlier_id, evidence))
+    let [earlier_id, id, tenant, tenant_headers, credentials, cookies, hosts] =
+        [&earlier_id, &id, &tenant, &tenant_headers, &credentials, &cookies, &hosts]
+            .map(|text| text.as_deref().unwrap_or_default());
+    let evidence = Evidence { id, tenant, tenant_headers, credentials, cookies, hosts };
+    Text(fingerprint::of_caller(&key, earlier_id, evidence))
 }
 
 #[napi(catch_unwind)]
