@@ -4,7 +4,7 @@ const express = require('express');
 const session = require('express-session');
 const { createIdempotencyStore, httpIdempotency, idempotencyKey } = require('../..');
 const { MAIN, SECRET, gate, open, until, warnings } = require('../support');
-const { app, counter, outcomes: answersTo, serve } = require('../support/http');
+const { IS_HTTP2, app, counter, outcomes: answersTo, serve } = require('../support/http');
 const { MapAdapter } = require('../support/map-adapter');
 
 const asUser = (req, id) => (req.user = { id });
@@ -112,7 +112,10 @@ test('a user who has only an email address is kept from another', async () => {
   expect(await outcomes(as, ['a@x', 'b@x', 'a@x'])).toEqual([201, 409, 'replay']);
 });
 
-test("express-session's user is one caller in any of their sessions", async () => {
+// express-session saves by a private method that HTTP/2 responses lack.
+const testOnHttp1 = IS_HTTP2 ? test.skip : test;
+
+testOnHttp1("express-session's user is one caller in any of their sessions", async () => {
   const sessions = session({ secret: 's', resave: false, saveUninitialized: false });
   const logIn = (req, res) => res.end(void (req.session.userId = req.headers.id));
   const post = await serve(app(sessions).post('/login', logIn).use(guard(), counter()));
