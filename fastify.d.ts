@@ -7,7 +7,7 @@ export interface FastifyIdempotencyOptions extends GuardOptions<FastifyRequest<a
 
 declare module 'fastify' {
   interface FastifyContextConfig {
-    /** Guards this route. Options go on top of the plugin's. */
+    /** Guards this route, whatever its method. Options go on top of the plugin's. */
     idempotency?: boolean | Partial<FastifyIdempotencyOptions>;
   }
 

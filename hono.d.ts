@@ -8,7 +8,7 @@ declare module 'hono' {
   }
 }
 
-/** Mount it after authentication, and inside any timeout. */
+/** Mount it after authentication. */
 export function idempotency<E extends Env = any>(
   store: IdempotencyStore,
   options: GuardOptions<Context<E>>,

@@ -8,7 +8,7 @@ declare module 'koa' {
   }
 }
 
-/** Mount it after authentication and the body parser, and inside any timeout. */
+/** Mount it after authentication and the body parser. */
 export function idempotency<State = DefaultState, Context = DefaultContext>(
   store: IdempotencyStore,
   options: GuardOptions<ParameterizedContext<State, Context>>,

@@ -82,15 +82,21 @@ export type Middleware<Req> = (
   next: NextFunction,
 ) => Promise<void>;
 
+/** As a header is typed. Only a string or a number passes at run time. */
+type Identifier = string | number | string[] | null | undefined;
+
 /** The options that every guard takes. */
 export interface MiddlewareOptions<Req> {
   /**
-   * Whose key this is. `false` says that all clients share keys. Default: shared, with a warning,
-   * and 422 for a retry from another caller.
+   * Whose key this is. If the function gives no string or number, the request fails. `false` says
+   * that all clients share keys. Default: keys are shared, and each replays only for its own caller.
    */
-  scope?: ((req: Req) => string | number | Promise<string | number>) | false;
-  /** Gives the key in place of the header, such as a webhook's event id. Default: none. */
-  key?: (req: Req) => string | null | undefined | Promise<string | null | undefined>;
+  scope?: ((req: Req) => Identifier | Promise<Identifier>) | false;
+  /**
+   * Gives the key in place of the header, such as a webhook's event id: a string or a safe integer.
+   * `null` or `undefined` is a missing key. Default: none.
+   */
+  key?: (req: Req) => Identifier | Promise<Identifier>;
   /** Default: all but OPTIONS. For `idempotencyKey` and other frameworks: POST, PUT, PATCH and DELETE. */
   methods?: readonly string[];
   /** Other responses free the key. Default: 2xx. For `idempotencyKey`: below 500. */

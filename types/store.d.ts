@@ -27,9 +27,9 @@ export interface KeyRef {
   ttlMs?: number;
 }
 
-/** A `KeyRef` as it comes from a request. A key that is not a string is refused. */
+/** A `KeyRef` as it comes from a request. A key that is no string or safe integer is refused. */
 export interface Ref {
-  key: string | string[] | undefined;
+  key: string | number | string[] | null | undefined;
   /** `42` and `'42'` are one scope. */
   scope?: string | number;
   fingerprint?: unknown;
@@ -172,7 +172,7 @@ export interface IdempotencyStore {
     metadata?: ResultMetadata,
   ): Promise<ExecuteResult<T>>;
   /** Gives `fn` guarded: it runs once for each key that its arguments give. */
-  wrap<This, Args extends unknown[], Result>(
+  wrap<This, Args extends unknown[] = any[], Result = unknown>(
     fn: (this: This, ...args: Args) => Result,
     options: WrapOptions<Args>,
   ): Wrapped<This, Args, Result>;

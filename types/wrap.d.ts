@@ -41,10 +41,10 @@ export type JsonForm<T> = unknown extends T
 export interface WrapOptions<Args extends unknown[]> {
   /** Keeps this function's keys apart from all others. 1 to 128 characters. Never change it. */
   name: string;
-  /** A key that is not a string is refused. */
-  key: (...args: Args) => string | undefined;
-  /** Default: unscoped. */
-  scope?: (...args: Args) => string | number;
+  /** A key that is no string or safe integer is refused. */
+  key: (...args: Args) => string | number | string[] | null | undefined;
+  /** If it gives no string or number, the call is refused. Default: unscoped. */
+  scope?: (...args: Args) => string | number | string[] | null | undefined;
   /** Bytes, a string or a JSON value. A call with another one is refused. Default: none. */
   fingerprint?: (...args: Args) => unknown;
   /** Default: none. */

@@ -54,5 +54,21 @@ await store.inspect(charge.ref({ id: 'a' }, 1));
 // @ts-expect-error The parameters are those of the function.
 await charge('a', 1);
 
+// A header may be missing or repeated, and an id may be an integer.
+Fastify().register(forFastify, {
+  store,
+  scope: (request) => request.headers['x-tenant'],
+  key: (request) => request.headers['x-event-id'],
+});
+forHono(store, { scope: async (c) => c.req.header('X-Tenant'), key: () => 7001 });
+store.wrap((job: { id: number; tenant?: string }) => job.id, {
+  name: 'job',
+  key: (job) => job.id,
+  scope: (job) => job.tenant,
+});
+await store.execute({ key: 7001 }, () => 1);
+// @ts-expect-error A user is no scope.
+forHono(store, { scope: () => ({ id: 1 }) });
+
 export const delayOf = (error: unknown): number =>
   error instanceof IdempotencyInFlightError ? error.retryAfterMs + error.httpStatus : 0;
