@@ -3,19 +3,24 @@
 // The programs of the manual's first pages, with the packed tarball.
 
 const { randomUUID } = require('node:crypto');
-const express = require('express');
+const fs = require('node:fs');
+const path = require('node:path');
+const { PostgresAdapter, createIdempotencyStore } = require('..');
 const { sqlOf } = require('../harness/backends');
 const { mysqlConnection } = require('../harness/mysql');
 const { HOST, ports } = require('../harness/servers');
-const { SECRET, defer } = require('./support');
+const { SECRET, defer, sleep, until, untilState } = require('./support');
 const { node, run } = require('./support/commands');
-const { GUIDES, projectOf } = require('./support/docs');
-const { serve } = require('./support/http');
+const { GUIDES, PROVIDER, blocksOf, projectOf } = require('./support/docs');
+const { clientOfMock, mockStripe } = require('./support/stripe');
 
 jest.setTimeout(180_000);
 
 const NEIGHBOURS = ['@opentelemetry', 'express', 'ioredis', 'kysely', 'mysql2', 'pg'];
-const { expectReplay, launchServer, project } = projectOf(GUIDES, NEIGHBOURS);
+const { expectReplay, launchServer, project, projectWith, read, runs, write } = projectOf(
+  GUIDES,
+  NEIGHBOURS,
+);
 
 const ACME = { 'X-Tenant': 'acme' };
 
@@ -28,9 +33,58 @@ async function newDatabase(kind) {
   return { DATABASE_URL: `${kind}://${user}@${HOST}:${port}/${name}` };
 }
 
-describe('guard a route', () => {
-  const twice = async (post, request) => [await post(request), await post(request)];
+const twice = async (post, request) => [await post(request), await post(request)];
 
+/** Sends a request until its key is no longer in flight. */
+async function onceSettled(post, request) {
+  let answer;
+  await until(async () => (answer = await post(request)).code !== 'IN_FLIGHT' || sleep(50));
+  return answer;
+}
+
+describe(`the README: ${runs('app.mjs')}`, () => {
+  const payment = { path: '/payments', json: { amount: 42 } };
+
+  async function starterOf(code) {
+    const cwd = await projectWith(['express']);
+    fs.writeFileSync(path.join(cwd, 'app.mjs'), code);
+    return () => launchServer(['app.mjs'], {}, cwd);
+  }
+
+  test('its first block needs only Express, prints nothing, and replays after a kill', async () => {
+    const start = await starterOf(blocksOf('README')[0].code);
+    const post = await start();
+    const first = await post(payment);
+    expect([first.status, JSON.parse(first.text).amount]).toEqual([201, 42]);
+    expect((await post({ ...payment, json: { amount: 43 } })).status).toBe(422);
+    expect((await post.output.stop('SIGKILL')).output).toBe('');
+    expect(await (await start())(payment)).toMatchObject({ text: first.text, isReplay: true });
+  });
+
+  test("its first block never gives one caller another's answer", async () => {
+    const post = await (await starterOf(blocksOf('README')[0].code))();
+    const as = (user) => post({ ...payment, headers: { Authorization: `Bearer ${user}` } });
+    expect([await as('alice'), await as('mallory'), await as('alice')]).toMatchObject([
+      { status: 201, isReplay: false },
+      { code: 'CALLER_MISMATCH' },
+      { status: 201, isReplay: true },
+    ]);
+  });
+
+  test('its call outside HTTP gives one value at each start', async () => {
+    const start = await starterOf(read('app.mjs'));
+    async function printed() {
+      const { output } = await start();
+      await until(output);
+      return (await output.stop('SIGKILL')).output;
+    }
+    const first = await printed();
+    expect(first).toMatch(/^[\w-]{36} false\n$/);
+    expect(await printed()).toBe(first.replace('false', 'true'));
+  });
+});
+
+describe(`guard a route: ${runs('shop.mjs')}`, () => {
   test('the table of answers holds', async () => {
     const post = await expectReplay(['shop.mjs']);
     expect((await post({ path: '/payments', key: null, headers: ACME })).status).toBe(400);
@@ -52,20 +106,22 @@ describe('guard a route', () => {
     expect(second.headers.location).toBe(first.headers.location);
   });
 
-  test('a timeout keeps the key', async () => {
+  test('a timeout keeps the key, and the late answer is replayed', async () => {
     const post = await launchServer(['shop.mjs']);
-    const answers = await twice(post, { path: '/reports', headers: ACME });
-    expect(answers.map(({ status }) => status)).toEqual([503, 409]);
+    const report = { path: '/reports', json: { amount: 42 }, headers: ACME };
+    expect(await twice(post, report)).toMatchObject([{ status: 503 }, { status: 409 }]);
+    const late = await onceSettled(post, report);
+    expect([late.status, late.isReplay, JSON.parse(late.text).amount]).toEqual([201, true, 42]);
   });
 });
 
 test.each([
-  ['postgres', () => newDatabase('postgres')],
-  ['mysql', () => newDatabase('mysql')],
-  ['redis', () => ({ REDIS_URL: `redis://${HOST}:${ports().redis}` })],
-  ['sqlite', () => ({ IDEMPOTENCY_SECRET: SECRET })],
-])('the %s store replays in a second process', async (kind, envOf) => {
-  const program = `import store from './${kind}-store.mjs';
+  [runs('postgres-store.mjs'), () => newDatabase('postgres')],
+  [runs('mysql-store.mjs'), () => newDatabase('mysql')],
+  [runs('redis-store.mjs'), () => ({ REDIS_URL: `redis://${HOST}:${ports().redis}` })],
+  [runs('sqlite-store.mjs'), () => ({ IDEMPOTENCY_SECRET: SECRET })],
+])('%s replays in a second process', async (file, envOf) => {
+  const program = `import store from './${file}';
     console.log((await store.execute({ key: '${randomUUID()}' }, () => 1)).cached);
     process.exit();`;
   const options = { ...project, env: { ...process.env, ...(await envOf()) } };
@@ -74,7 +130,7 @@ test.each([
 });
 
 describe('make a charge exactly once', () => {
-  test('a transfer is written once', async () => {
+  test(`${runs('transfers.mjs')} writes a transfer once`, async () => {
     const env = await newDatabase('postgres');
     await expectReplay(['transfers.mjs'], env);
     const { pool } = sqlOf({ kind: 'postgres' }, { connectionString: env.DATABASE_URL });
@@ -82,29 +138,125 @@ describe('make a charge exactly once', () => {
     // One for each of the two tenants.
     expect((await pool.query('SELECT id FROM transfers')).rows).toEqual([{ id: 1 }, { id: 2 }]);
   });
+});
 
-  test('the provider gets the key, a decline frees it, and a broken connection holds it', async () => {
-    const keys = [];
-    const provider = express().post('/charges', express.json(), (req, res) => {
-      const { amount } = req.body;
-      keys.push(req.get('Idempotency-Key'));
-      if (amount === 0) req.socket.destroy();
-      else res.status(amount < 0 ? 402 : 201).json({ id: randomUUID(), amount });
-    });
-    const PROVIDER_URL = `http://${HOST}:${(await serve(provider)).port}`;
-    const env = { ...(await newDatabase('postgres')), PROVIDER_URL };
+describe(`a provider that takes a key: ${runs('charges.mjs')}`, () => {
+  const HOUR = 60 * 60 * 1000;
+  /** Its `ttlMs` stands for the default of 24 hours, which the recipe must outlast. */
+  const QUICK = { inFlightTtlMs: 500, maxRunMs: 60_000, ttlMs: 600 };
+  const payment = (paymentMethod = 'pm_good', more) => ({
+    path: '/payments',
+    json: { amount: 42, paymentMethod },
+    headers: ACME,
+    ...more,
+  });
+
+  beforeAll(() => {
+    for (const [name, text] of clientOfMock()) write(name, text);
+    write('quick/charges.mjs', read('charges.mjs'));
+    write(
+      'quick/postgres-store.mjs',
+      `import { createIdempotencyStore } from 'oncekey';
+      export default createIdempotencyStore(${JSON.stringify(QUICK)});`,
+    );
+  });
+
+  async function start() {
+    const stripe = await mockStripe();
+    return { stripe, post: await launchServer(['quick/charges.mjs'], stripe.env) };
+  }
+
+  test('each tenant is charged once, even with the longest scope and key', async () => {
+    const stripe = await mockStripe();
+    const env = { ...(await newDatabase('postgres')), ...stripe.env };
     const post = await expectReplay(['charges.mjs'], env);
-    const statuses = [];
-    for (const amount of [-1, -1, 0, 0]) {
-      const request = { path: '/payments', key: `k${amount}`, json: { amount }, headers: ACME };
-      statuses.push((await post(request)).status);
-    }
-    expect(statuses).toEqual([402, 402, 500, 409]);
-    expect(keys.slice(2)).toEqual(['acme:k-1', 'acme:k-1', 'acme:k0']);
+    const longest = { key: 'k'.repeat(255), headers: { 'X-Tenant': '%'.repeat(255) } };
+    expect((await post(payment('pm_good', longest))).status).toBe(201);
+    expect(stripe.charges()).toBe(3);
+  });
+
+  test.each([
+    ['pm_declined', 402],
+    ['pm_unknown', 400],
+  ])('%s is final, and another card needs a new key', async (card, status) => {
+    const { stripe, post } = await start();
+    expect(await twice(post, payment(card))).toMatchObject([
+      { status, isReplay: false },
+      { status, isReplay: true },
+    ]);
+    expect((await post(payment())).code).toBe('KEY_MISMATCH');
+    expect((await post(payment('pm_good', { key: 'new' }))).status).toBe(201);
+    expect(stripe.charges()).toBe(1);
+  });
+
+  test.each([
+    ['pm_good', 0, 201, 1],
+    ['pm_good', 25, 201, 1],
+    ['pm_declined', 0, 402, 0],
+    ['pm_declined', 25, 402, 0],
+  ])('the reply for %s is lost, and a retry %i hours on gets %i', async (card, hours, ...rest) => {
+    const { stripe, post } = await start();
+    stripe.fault = 'lost reply';
+    expect((await post(payment(card))).status).toBe(502);
+    Object.assign(stripe, { fault: undefined, now: hours * HOUR });
+    await sleep(QUICK.inFlightTtlMs + QUICK.ttlMs);
+    expect([(await onceSettled(post, payment(card))).status, stripe.charges()]).toEqual(rest);
+    expect(stripe.intents).toHaveLength(1);
+  });
+
+  test.each([400, 401, 409, 429, 'idempotency error'])(
+    'a recovered run that meets %s does not forget the charge',
+    async (fault) => {
+      const { stripe, post } = await start();
+      stripe.fault = 'lost reply';
+      await post(payment());
+      stripe.fault = fault;
+      expect((await onceSettled(post, payment())).status).toBe(502);
+      Object.assign(stripe, { fault: undefined, now: 25 * HOUR });
+      expect([(await onceSettled(post, payment())).status, stripe.charges()]).toEqual([201, 1]);
+    },
+  );
+
+  test('a 500 that Stripe replays stays unknown, until the search shows its charge', async () => {
+    const { stripe, post } = await start();
+    stripe.fault = 500;
+    expect((await post(payment())).status).toBe(502);
+    stripe.fault = undefined;
+    expect((await onceSettled(post, payment())).status).toBe(502);
+    stripe.now = 2 * HOUR;
+    expect([(await onceSettled(post, payment())).status, stripe.charges()]).toEqual([201, 1]);
+  });
+
+  test('a first attempt that is rate limited is charged on its retry', async () => {
+    const { stripe, post } = await start();
+    stripe.fault = 429;
+    expect([(await post(payment())).status, stripe.charges()]).toEqual([502, 0]);
+    stripe.fault = undefined;
+    expect([(await onceSettled(post, payment())).status, stripe.charges()]).toEqual([201, 1]);
   });
 });
 
-describe('run it in production', () => {
+test(`${runs('reconcile.mjs')} resolves the abandoned keys that were charged`, async () => {
+  const env = { ...(await newDatabase('postgres')), IDEMPOTENCY_SECRET: SECRET };
+  const { pool } = sqlOf({ kind: 'postgres' }, { connectionString: env.DATABASE_URL });
+  defer(() => pool.end());
+  await pool.query(PostgresAdapter.schemaSql());
+  const adapter = new PostgresAdapter(pool);
+  const store = createIdempotencyStore({ adapter, secret: SECRET, inFlightTtlMs: 200 });
+  defer(store.close);
+  const [paid, unpaid] = ['paid', 'unpaid'].map((key) => ({ key, scope: 'acme' }));
+  for (const ref of [paid, unpaid]) {
+    const crash = ({ abandon }) => (abandon(), Promise.reject(new Error('lost')));
+    await expect(store.execute(ref, crash, { order: ref.key })).rejects.toThrow('lost');
+    await untilState(store, ref, 'abandoned');
+  }
+  write('provider.mjs', PROVIDER);
+  await node(['reconcile.mjs'], { ...project, env: { ...process.env, ...env } });
+  const states = [(await store.inspect(paid)).state, (await store.inspect(unpaid)).state];
+  expect(states).toEqual(['completed', 'abandoned']);
+});
+
+describe(`run it in production: ${runs('store.mjs', 'server.mjs')}`, () => {
   test('it replays, logs a mismatch, ends by itself, and the command finds its key', async () => {
     const env = { ...(await newDatabase('postgres')), IDEMPOTENCY_SECRET: SECRET };
     const post = await expectReplay(['server.mjs'], env);

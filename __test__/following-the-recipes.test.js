@@ -7,28 +7,50 @@ const path = require('node:path');
 const { Queue } = require('bullmq');
 const Stripe = require('stripe');
 const { createIdempotencyStore, httpIdempotency } = require('..');
-const { defer, open, until } = require('./support');
+const { SECRET, defer, open, until } = require('./support');
 const { ROOT, node, outcomeOf, tool } = require('./support/commands');
-const { RECIPES, projectOf } = require('./support/docs');
+const { GUIDES, PROVIDER, RECIPES, blocksOf, projectOf } = require('./support/docs');
 const { app, serve } = require('./support/http');
 
 jest.setTimeout(180_000);
 
 const NEIGHBOURS = (
-  '@hono @koa @nestjs @types bullmq esbuild express fastify got hono ioredis koa ky next react ' +
-  'react-dom reflect-metadata rxjs stripe'
+  '@hono @koa @nestjs @opentelemetry @types bullmq esbuild express fastify got hono ioredis koa ' +
+  'ky kysely mysql2 next pg react react-dom reflect-metadata rxjs stripe'
 ).split(' ');
 
-const { expectReplay, launch, launchServer, project, write } = projectOf(RECIPES, NEIGHBOURS);
+const { expectReplay, launch, launchServer, project, read, runs, write } = projectOf(
+  RECIPES,
+  NEIGHBOURS,
+);
 
-test.each(['fastify.mjs', 'hono.mjs', 'koa.mjs'])('%s replays', (file) => expectReplay([file]));
+/** It replays, and does not put all callers who name no tenant in one scope. */
+async function expectGuarded(args, env) {
+  const post = await expectReplay(args, env);
+  expect((await post({ path: '/payments' })).status).toBe(500);
+}
+
+test.each([runs('fastify.mjs'), runs('hono.mjs'), runs('koa.mjs')])('%s replays', (file) =>
+  expectGuarded([file]),
+);
 
 const STRICT = '--strict --skipLibCheck --types node --target es2022 --module nodenext'.split(' ');
 STRICT.push('--experimentalDecorators', '--emitDecoratorMetadata');
 
-test('nest.ts compiles and replays', async () => {
+test(`${runs('nest.ts')} compiles and replays`, async () => {
   await tool('tsc', [...STRICT, 'nest.ts'], project);
-  await expectReplay(['nest.js']);
+  await expectGuarded(['nest.js']);
+});
+
+test('every block of the README and the task pages compiles as strict TypeScript', async () => {
+  const blocks = [...GUIDES, ...RECIPES].flatMap(blocksOf);
+  const files = new Set();
+  for (const { name, code } of [...blocks, { name: 'provider.mjs', code: PROVIDER }]) {
+    const file = `typed/${name.replace(/js$/, 'ts')}`;
+    write(file, code, { flag: 'a' });
+    files.add(file);
+  }
+  expect(await tool('tsc', [...STRICT, '--noEmit', ...files], project)).toBe('');
 });
 
 test("each entry's types fit its framework's", async () => {
@@ -56,7 +78,7 @@ test.each([
   },
 );
 
-describe('a bundle', () => {
+describe(`a bundle: ${runs('esbuild.config.mjs')}`, () => {
   test('replays if oncekey is external', async () => {
     await node(['esbuild.config.mjs'], project);
     await expectReplay(['bundle.cjs']);
@@ -72,16 +94,13 @@ describe('a bundle', () => {
   });
 });
 
-describe('Next.js', () => {
+describe(`Next.js: ${runs('app/payments/route.js', 'next.config.mjs')}`, () => {
   const next = path.join(ROOT, 'node_modules', 'next', 'dist', 'bin', 'next');
   const env = { ...process.env, NEXT_TELEMETRY_DISABLED: '1', NODE_ENV: 'production' };
 
   /** A folder with the route. Turbopack follows links only within its root. */
   function appWith(name, config) {
-    write(
-      `${name}/app/payments/route.js`,
-      fs.readFileSync(path.join(project.cwd, 'app/payments/route.js')),
-    );
+    write(`${name}/app/payments/route.js`, read('app/payments/route.js'));
     write(
       `${name}/next.config.mjs`,
       `${config}; export default { ...config, turbopack: { root: '/' } };`,
@@ -92,7 +111,7 @@ describe('Next.js', () => {
   test('replays from a production build', async () => {
     const folder = appWith('external', `import config from '../next.config.mjs'`);
     await node([next, 'build', folder], { ...project, env });
-    await expectReplay([next, 'start', folder, '--hostname', '127.0.0.1'], env);
+    await expectGuarded([next, 'start', folder, '--hostname', '127.0.0.1'], env);
   });
 
   test('without its setting, the build says which to add', async () => {
@@ -102,58 +121,170 @@ describe('Next.js', () => {
   });
 });
 
-test('the webhook ships once, and a forged event uses up no id', async () => {
-  const post = await launchServer(['webhook.mjs'], { WEBHOOK_SECRET: 'whsec_real' });
-  async function deliver(secret, attempt) {
-    const payload = JSON.stringify({ id: 'evt_1', object: 'event', attempt });
-    const headers = {
-      'Stripe-Signature': Stripe.webhooks.generateTestHeaderString({ payload, secret }),
-    };
-    const { status, isReplay } = await post({
-      path: '/webhook',
-      key: null,
-      body: payload,
-      headers,
-    });
+describe(`a webhook: ${runs('webhook.mjs')}`, () => {
+  const WEBHOOK_SECRET = 'whsec_real';
+
+  async function deliver(post, event, { secret = WEBHOOK_SECRET, path = '/webhook' } = {}) {
+    const payload = JSON.stringify({ object: 'event', ...event });
+    const signature = Stripe.webhooks.generateTestHeaderString({ payload, secret });
+    const headers = { 'Stripe-Signature': signature };
+    const { status, isReplay } = await post({ path, key: null, body: payload, headers });
     return isReplay ? 'replay' : status;
   }
-  const seen = [
-    await deliver('whsec_forged', 1),
-    await deliver('whsec_real', 1),
-    await deliver('whsec_real', 2),
-  ];
-  expect(seen).toEqual([400, 204, 'replay']);
-  await until(post.output);
-  expect(post.output()).toBe('shipping for evt_1\n');
+
+  test.each(['evt_1', 7001])('%p ships once, and a forgery does not use it up', async (id) => {
+    const post = await launchServer(['webhook.mjs'], { WEBHOOK_SECRET });
+    const seen = [
+      await deliver(post, { id, attempt: 1 }, { secret: 'whsec_forged' }),
+      await deliver(post, { id, attempt: 1 }),
+      await deliver(post, { id, attempt: 2 }),
+    ];
+    expect(seen).toEqual([400, 204, 'replay']);
+    await until(post.output);
+    expect(post.output()).toBe(`shipping for ${id}\n`);
+  });
+
+  test('its guard on a second path runs the same event there', async () => {
+    const route = `app.post('/webhook/billing', once, (req, res) => res.sendStatus(200));`;
+    write('two-webhooks.mjs', read('webhook.mjs') + route);
+    const post = await launchServer(['two-webhooks.mjs'], { WEBHOOK_SECRET });
+    const seen = [];
+    for (const path of ['/webhook', '/webhook/billing', '/webhook/billing']) {
+      seen.push(await deliver(post, { id: 'evt_1' }, { path }));
+    }
+    expect(seen).toEqual([204, 200, 'replay']);
+  });
 });
 
-test('the worker charges once for eight jobs, on redis', async () => {
-  const { place, client } = await open('ioredis');
-  const queue = new Queue('charges', { connection: client });
-  defer(() => queue.obliterate({ force: true }).then(() => queue.close()));
-  const data = { id: 'order-1', tenant: place.name };
-  await queue.addBulk(Array(8).fill({ name: 'charge', data }));
-  const output = launch(['worker.mjs'], { REDIS_URL: `redis://127.0.0.1:${place.port}` });
-  await until(async () => (output(), (await queue.getCompletedCount()) === 8));
-  const receipts = (await queue.getCompleted()).map((job) => job.returnvalue.receipt);
-  expect([new Set(receipts).size, output()]).toEqual([1, 'charging order-1\n']);
+describe(`a queue on redis: ${runs('worker.mjs')}`, () => {
+  async function openQueue(id) {
+    const { place, client } = await open('ioredis');
+    const queue = new Queue('charges', { connection: client });
+    defer(() => queue.obliterate({ force: true }).then(() => queue.close()));
+    const job = { name: 'charge', data: { id, tenant: place.name } };
+    return {
+      env: { REDIS_URL: `redis://127.0.0.1:${place.port}` },
+      add: (count) => queue.addBulk(Array(count).fill(job)),
+      async receiptsOf(count) {
+        await until(async () => (await queue.getCompletedCount()) === count);
+        return new Set((await queue.getCompleted()).map((it) => it.returnvalue.receipt));
+      },
+    };
+  }
+
+  test.each(['order-1', 7001])('eight jobs for %p charge once', async (id) => {
+    const { env, add, receiptsOf } = await openQueue(id);
+    await add(8);
+    const output = launch(['worker.mjs'], env);
+    expect([(await receiptsOf(8)).size, output()]).toEqual([1, `charging ${id}\n`]);
+  });
+
+  test('a job that blocks its event loop for 7 s charges once', async () => {
+    write(
+      'block.cjs',
+      `console.log = (line) => {
+        require('node:fs').writeSync(1, line);
+        Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 7000);
+      };`,
+    );
+    const { env, add, receiptsOf } = await openQueue('order-1');
+    await add(1);
+    const blocked = launch(['--require', './block.cjs', 'worker.mjs'], env);
+    await until(blocked);
+    const other = launch(['worker.mjs'], env);
+    // The blocked worker may take one job from the queue before it stops reading.
+    await add(2);
+    expect([(await receiptsOf(3)).size, blocked(), other()]).toEqual([1, 'charging order-1', '']);
+  });
 });
 
-test.each(['fetch', 'got', 'ky'])(
-  '%s retries through a lost connection and a 409',
-  async (client) => {
-    const store = createIdempotencyStore({
-      onEvent: ({ type }) => type.endsWith('conflict') && answer(),
-    });
-    let answer;
-    const handler = jest.fn((req, res) => {
-      req.socket.destroy();
-      answer = () => res.status(201).json({ paid: true });
-    });
-    const { port } = await serve(app(httpIdempotency(store), handler));
+describe(`clients: ${runs('with-fetch.mjs', 'with-got.mjs', 'with-ky.mjs')}`, () => {
+  const CLIENTS = ['fetch', 'got', 'ky'];
+
+  /** Gives the JSON that the client's `post` resolves with, or `"failed"`. */
+  async function pay(client, port, setUp = '') {
     const program = `import { post } from './with-${client}.mjs';
-    console.log(JSON.stringify(await post('http://127.0.0.1:${port}/payments', { amount: 42 })));`;
-    expect(await node(['--input-type=module', '-e', program], project)).toBe('{"paid":true}');
-    expect(handler).toHaveBeenCalledTimes(1);
-  },
-);
+      ${setUp}
+      const answer = post('http://127.0.0.1:${port}/payments', { client: '${client}' });
+      console.log(JSON.stringify(await answer.catch(() => 'failed')));`;
+    const options = { ...project, timeout: 150_000 };
+    return JSON.parse(await node(['--input-type=module', '-e', program], options));
+  }
+
+  /** A server that gives `status` and `headers` once, and then 201. */
+  async function refusingOnce(status, headers) {
+    const arrivals = [];
+    const { port } = await serve(
+      app((_req, res) => {
+        if (arrivals.push(performance.now()) === 1) res.status(status).set(headers).json({});
+        else res.status(201).json({ paid: true });
+      }),
+    );
+    return { port, arrivals };
+  }
+
+  describe.each(CLIENTS)('%s', (client) => {
+    test('retries through a lost connection and a 409', async () => {
+      const store = createIdempotencyStore({
+        onEvent: ({ type }) => type.endsWith('conflict') && answer(),
+      });
+      let answer;
+      const handler = jest.fn((req, res) => {
+        req.socket.destroy();
+        answer = () => res.status(201).json({ paid: true });
+      });
+      const { port } = await serve(app(httpIdempotency(store), handler));
+      expect(await pay(client, port)).toEqual({ paid: true });
+      expect(handler).toHaveBeenCalledTimes(1);
+    });
+
+    test('waits as long as Retry-After says', async () => {
+      const { port, arrivals } = await refusingOnce(409, { 'Retry-After': 2 });
+      expect(await pay(client, port)).toEqual({ paid: true });
+      expect(arrivals[1] - arrivals[0]).toBeGreaterThan(1900);
+    });
+
+    test('gives up at its deadline', async () => {
+      const busy = jest.fn((_req, res) => res.status(409).set('Retry-After', 1).json({}));
+      const { port } = await serve(app(busy));
+      const hurry = `const timeout = AbortSignal.timeout.bind(AbortSignal);
+        AbortSignal.timeout = (ms) => timeout(ms / 60);`;
+      expect(await pay(client, port, hurry)).toBe('failed');
+      expect(busy.mock.calls.length).toBeGreaterThan(1);
+    });
+
+    test.each([
+      [409, {}],
+      [422, {}],
+      [500, { 'Idempotency-Replayed': 'true' }],
+    ])('stops at a %i with %j', async (status, headers) => {
+      const { port, arrivals } = await refusingOnce(status, headers);
+      expect([await pay(client, port), arrivals.length]).toEqual(['failed', 1]);
+    });
+  });
+
+  test('each outlasts a killed server, under the default lease', async () => {
+    write(
+      'doomed.mjs',
+      `import express from 'express';
+      import { SqliteAdapter, createIdempotencyStore, httpIdempotency } from 'oncekey';
+      const adapter = new SqliteAdapter({ path: 'doomed.db', secret: '${SECRET}' });
+      const once = httpIdempotency(createIdempotencyStore({ adapter }));
+      express()
+        .post('/payments', express.json(), once, async (req, res) => {
+          console.log(req.body.client);
+          if (!req.idempotency.recovered) await new Promise(() => {});
+          res.status(201).json({ recovered: req.body.client });
+        })
+        .listen(process.env.PORT, '127.0.0.1');`,
+    );
+    const runsOn = (server) => server.output().split('\n').filter(Boolean).sort();
+    const killed = await launchServer(['doomed.mjs']);
+    const answers = Promise.all(CLIENTS.map((client) => pay(client, killed.port)));
+    await until(() => runsOn(killed).length === CLIENTS.length);
+    await killed.output.stop('SIGKILL');
+    const restarted = await launchServer(['doomed.mjs'], { PORT: killed.port });
+    expect(await answers).toEqual(CLIENTS.map((recovered) => ({ recovered })));
+    expect(runsOn(restarted)).toEqual(CLIENTS);
+  });
+});

@@ -8,7 +8,7 @@ const path = require('node:path');
 const express = require('express');
 const oncekey = require('..');
 const { openOrm } = require('../harness/orms');
-const { defer, never, open, refused, untilState } = require('./support');
+const { defer, never, open, refused } = require('./support');
 const { ROOT } = require('./support/commands');
 const { GUIDES, RECIPES, blocksOf } = require('./support/docs');
 const { serve } = require('./support/http');
@@ -81,21 +81,6 @@ const CHECKS = {
     },
   ],
 
-  operations: [
-    async function resolveAll(run) {
-      const { store } = await open('memory', { inFlightTtlMs: 50, onAbandoned: 'reject' });
-      const [paid, unpaid] = ['paid', 'unpaid'].map((key) => ({ key, scope: 'acme' }));
-      for (const it of [paid, unpaid]) {
-        const crash = ({ abandon }) => (abandon(), Promise.reject(new Error('lost')));
-        await expect(store.execute(it, crash, { order: it.key })).rejects.toThrow('lost');
-        await untilState(store, it, 'abandoned');
-      }
-      await run({ store, provider: { findCharge: (name) => name === 'paid' && { id: 1 } } });
-      expect((await store.execute(paid, never)).value).toEqual({ id: 1 });
-      expect((await store.inspect(unpaid)).state).toBe('absent');
-    },
-  ],
-
   adapters: [
     async function use(run) {
       const store = await run({ ...oncekey, MyAdapter: MapAdapter }, 'store');
@@ -129,11 +114,11 @@ test.each(cases)('%s.md: %s', (page, _name, check, at) =>
   }),
 );
 
-// The one block of architecture.md is an outline, for contributors.
-test.each(PAGES.filter((page) => page !== 'architecture'))('all code in %s.md is run', (page) => {
-  const areWhole = [...GUIDES, ...RECIPES].includes(page);
-  const pieces = blocksOf(page).filter(({ name }) => !(areWhole && name));
-  expect(pieces).toHaveLength(CHECKS[page]?.length ?? 0);
+// The one block of architecture.md is an outline, for contributors. The task pages have their own tests.
+const ELSEWHERE = ['architecture', ...GUIDES, ...RECIPES];
+
+test.each(PAGES.filter((page) => !ELSEWHERE.includes(page)))('all code in %s.md is run', (page) => {
+  expect(blocksOf(page)).toHaveLength(CHECKS[page]?.length ?? 0);
 });
 
 test('every link between pages leads to a file, and to a heading in it', () => {
