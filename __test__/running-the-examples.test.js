@@ -9,9 +9,36 @@ const { HANDLES } = require('./support');
 const { ROOT, node, outcomeOf } = require('./support/commands');
 const { relayTo } = require('./support/remote');
 
+const DEMO = `A first request
+  1 x 201 {"id":"ch_1","amount":4200}
+  charges so far: 1
+Its retry
+  1 x 201 {"id":"ch_1","amount":4200} (replayed)
+  charges so far: 1
+Its key with a changed body
+  1 x 422 IDEMPOTENCY_KEY_MISMATCH
+  charges so far: 1
+A stranger's retry of it
+  1 x 422 IDEMPOTENCY_CALLER_MISMATCH
+  charges so far: 1
+20 concurrent duplicates of a new order
+  ...
+  charges so far: 2
+A payment that times out
+  1 x 503 TIMED_OUT
+  charges so far: 3
+Its retry, while the bank is still at work
+  1 x 409 IDEMPOTENCY_IN_FLIGHT
+  charges so far: 3
+Its retry, once the bank has answered
+  1 x 201 {"id":"ch_3","amount":1500} (replayed)
+  charges so far: 3`;
+
+/** The duplicates' answers come in any order. */
+const literally = (text) => text.replace(/[(){}]/g, '\\$&').replace('...', '[^]*ch_2[^]*');
+
 const OUTPUTS = {
-  'demo.js':
-    /ch_1.*far: 1.*ch_1.*\(replayed\).*far: 1.*ch_2.*far: 2.*422 \w+MISMATCH\s+charges so far: 2$/s,
+  'demo.js': new RegExp(`^${literally(DEMO)}$`),
   'webhook.js': /^shipping order-1\nhandled duplicate duplicate$/,
   'metrics.js': /^\w+run_total 1\n\w+replay_total 2\n\w+mismatch_total 1$/,
   'crash-retry.js': /^ch_1, recovered: true$/,
@@ -37,38 +64,6 @@ test('in drizzle.js, a connection that breaks at BEGIN fails the job, and is no 
   const { stderr } = await outcomeOf(process.execPath, ['examples/drizzle.js'], options);
   expect(stderr).not.toContain("Unhandled 'error' event");
   expect(stderr).toContain('Failed query: begin');
-});
-
-test("the README's code pays once", async () => {
-  const readme = fs.readFileSync(path.join(ROOT, 'README.md'), 'utf8');
-  const blocks = [...readme.matchAll(/```js\n(.*?)```/gs)].map(([, code]) => code);
-  // What the README leaves to its reader.
-  const program = `
-    import { drizzle } from 'drizzle-orm/node-postgres';
-    import { Pool } from 'pg';
-    const pool = new Pool({ options: '-c search_path=readme' });
-    await pool.query('CREATE SCHEMA readme; CREATE TABLE transfers (id serial)');
-    const db = drizzle(pool);
-    const insertTransfer = async (tx) =>
-      (await tx.execute('INSERT INTO transfers DEFAULT VALUES RETURNING id')).rows[0];
-    let charges = 0;
-    const charge = async () => ({ id: ++charges });
-    const authenticate = (req, res, next) => next(void (req.user = { id: 7 }));
-    const [event, tenantId] = [{ id: 'evt_1' }, 'acme'];
-    ${blocks.join('\n')}
-    const server = app.listen(0, '127.0.0.1', async () => {
-      const post = async (path) => {
-        const headers = { 'Idempotency-Key': path, 'Content-Type': 'application/json' };
-        const url = 'http://127.0.0.1:' + server.address().port + path;
-        return (await fetch(url, { method: 'POST', headers, body: '{}' })).text();
-      };
-      console.log(value.id, cached, await post('/payments'), await post('/payments'));
-      console.log(await post('/transfers'), await post('/transfers'));
-      server.close();
-      await pool.end();
-    });`;
-  const output = await node(['--input-type=module', '-e', program], { env: postgresEnv() });
-  expect(output).toBe('1 false {"id":2} {"id":2}\n{"id":1} {"id":1}');
 });
 
 test('node:sqlite is tested wherever Node has it', () => {

@@ -22,8 +22,6 @@ let charges = 0;
 const app = express();
 app.post('/payments', express.json(), once, (req, res) => {
   charges++;
-  // The card is charged. Whatever fails from here on, a retry must not charge it again.
-  req.idempotency?.keep();
   res.status(201).json({ amount: req.body.amount });
 });
 

@@ -21,13 +21,14 @@ const app = express().use(express.json());
 
 app.post('/transfers', httpIdempotency(store), async (req, res) => {
   const { from, to, amount } = req.body;
+  res.status(201);
   const transfer = await prisma.$transaction(async (tx) => {
     await tx.account.update({ where: { id: from }, data: { balance: { decrement: amount } } });
     await tx.account.update({ where: { id: to }, data: { balance: { increment: amount } } });
     const made = await tx.transfer.create({ data: { from, to, amount } });
-    return req.idempotency.saveIn(tx, made, { status: 201 });
+    return req.idempotency.saveIn(tx, made);
   });
-  res.status(201).json(transfer);
+  res.json(transfer);
 });
 
 /** What a migration would do. */
