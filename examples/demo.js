@@ -36,9 +36,6 @@ app.post('/payments', httpIdempotency(createIdempotencyStore()), async (req, res
   res.status(201).json({ id, amount: req.body.amount });
 });
 
-// A late answer throws, as it does with no guard. Express would print that error's stack.
-app.use((error, req, res, next) => error.code === 'ERR_HTTP_HEADERS_SENT' || next(error));
-
 async function main() {
   const server = app.listen(0, '127.0.0.1');
   await once(server, 'listening');

@@ -28,6 +28,10 @@ export class IdempotencyInFlightError extends IdempotencyError {
   constructor(key?: string);
   /** What is left of the owner's lease, for a queue to delay its job by. */
   readonly retryAfterMs: number;
+  /** With `statusCode` and `headers`, it makes a framework answer 409 when a route throws this. */
+  readonly status: 409;
+  readonly statusCode: 409;
+  readonly headers: { 'Retry-After': string };
 }
 
 /** The key or scope is malformed. */

@@ -4,7 +4,8 @@ import type { ResultMetadata } from './store';
 export interface Entry {
   /** The stored key, which is a hash with `hashKeys`. */
   id: string;
-  state: 'in_flight' | 'abandoned' | 'completed' | 'unavailable' | 'unreadable';
+  /** `failed` is a 5xx that was kept, so that the work behind it does not run again. */
+  state: 'in_flight' | 'abandoned' | 'completed' | 'failed' | 'unavailable' | 'unreadable';
   /** When the lease ends, for a key in flight. Otherwise, when the record expires. */
   expiresAt: Date;
   /** With `scope`, unless the stored key is a hash. */
@@ -16,6 +17,8 @@ export interface Entry {
   startedAt?: Date;
   /** An HTTP request's method and path, as in `'POST /transfers'`. */
   request?: string;
+  /** That of a stored response. */
+  status?: number;
   metadata?: ResultMetadata;
 }
 

@@ -27,9 +27,9 @@ export interface KeyRef {
   ttlMs?: number;
 }
 
-/** A `KeyRef` as it comes from a request. A key that is no string or safe integer is refused. */
+/** A `KeyRef` as it comes from a request. A key that is not a string is refused. */
 export interface Ref {
-  key: string | number | string[] | null | undefined;
+  key: string | string[] | null | undefined;
   /** `42` and `'42'` are one scope. */
   scope?: string | number;
   fingerprint?: unknown;

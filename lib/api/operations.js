@@ -19,7 +19,7 @@ const { PLAIN_ROUTE, savedAnswerOf } = require('../http/saved-answer');
 /** @import { Results } from './values' */
 
 const LIST_RULES = {
-  state: oneOf('in_flight', 'abandoned', 'completed', 'unavailable', 'unreadable'),
+  state: oneOf('in_flight', 'abandoned', 'completed', 'failed', 'unavailable', 'unreadable'),
   scope: rule('a string or a number', (value) => typeof scopeText(value) === 'string'),
 };
 

@@ -5,7 +5,7 @@ const { losesContent } = require('../base/lost-content');
 const { UNAVAILABLE } = require('../engine/records');
 
 /** @import { ExecuteResult, ResultMetadata } from '../../index' */
-/** @import { Finding } from '../../native/binding' */
+/** @import { Found } from '../engine/engine' */
 /** @import { Answer } from '../engine/records' */
 /** @import { Run } from '../engine/run' */
 
@@ -45,11 +45,11 @@ class Results {
 }
 
 /**
- * @param {Finding} found
+ * @param {Found} found
  * @returns {ExecuteResult<any>}
  */
-function replayOf({ json, head, leaseLeftMs }) {
-  if (json === undefined) throw inFlight(Number(leaseLeftMs));
+function replayOf({ json, head, leaseLeftMs, retryAfter }) {
+  if (json === undefined) throw inFlight(Number(leaseLeftMs), retryAfter);
   const metadata = head === undefined ? undefined : JSON.parse(head);
   return { value: JSON.parse(json), cached: true, metadata };
 }

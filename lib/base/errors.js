@@ -72,8 +72,14 @@ for (const type of [IdempotencyError, IdempotencyInFlightError, InvalidIdempoten
   Object.defineProperty(type.prototype, brand, { value: true });
 }
 
-/** @param {number} retryAfterMs What is left of the lease, or a whole one if that is not known. */
-const inFlight = (retryAfterMs) => Object.assign(new IdempotencyInFlightError(), { retryAfterMs });
+/**
+ * @param {number} retryAfterMs What is left of the lease, or a whole one if that is not known.
+ * @param {number} [retryAfter] The seconds that an HTTP client should wait.
+ */
+function inFlight(retryAfterMs, retryAfter = 1) {
+  const headers = { 'Retry-After': String(retryAfter) };
+  return Object.assign(new IdempotencyInFlightError(), { retryAfterMs, headers });
+}
 
 /**
  * A mistake in the calling program, as opposed to a refusal of a request.

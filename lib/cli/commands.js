@@ -89,6 +89,7 @@ const LEFT_BECAUSE = {
   in_flight: 'Its lease is live, so its handler may still be running. Try again when that ends',
   completed: 'It has an answer already',
   abandoned: CHANGED,
+  failed: CHANGED,
   unavailable: CHANGED,
   unreadable: 'It cannot be read',
 };
@@ -115,6 +116,7 @@ const COMMANDS = {
             STARTED: (it) => it.startedAt,
             EXPIRES: (it) => it.expiresAt,
             REQUEST: (it) => it.request,
+            STATUS: (it) => it.status,
             SCOPE: (it) => it.scope,
             FUNCTION: (it) => it.name,
             KEY: (it) => it.key,
@@ -141,7 +143,7 @@ const COMMANDS = {
   },
 
   resolve: {
-    summary: 'Records the true outcome of an abandoned or unavailable key, for its retries',
+    summary: 'Records the true outcome of an abandoned, failed or unavailable key, for its retries',
     example: `resolve --id acme::order-1 --value '{"id":"ch_1"}' --status 201 --header 'Location: /charges/ch_1'`,
     flags: [...RECORD_FLAGS, 'value', 'status', 'header', 'yes'],
     prepare(flags, terminal) {

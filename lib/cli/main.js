@@ -37,7 +37,7 @@ Options:
   --id <id>         Names a record as list shows it
   --key <key>       Names a record by its key, with --scope if it has one
   --scope <scope>   A tenant or user
-  --state <state>   in_flight, abandoned, completed, unavailable or unreadable
+  --state <state>   in_flight, abandoned, completed, failed, unavailable or unreadable
   --value <JSON>    The handler's result, or the response's body
   --status <code>   The response's status (default 200)
   --header <line>   A header of the response. It may be given several times

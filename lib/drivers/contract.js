@@ -15,7 +15,6 @@ const { isUnreadable } = require('../base/format');
  * @typedef {{ timeoutMs?: number }} Timed
  * @typedef {Timed & { key: string }} Keyed
  * @typedef {Keyed & { token: string }} Owner
- * @typedef {Owner} Release
  * @typedef {Owner & { leaseMs: number }} Renew
  * @typedef {Keyed & { from: string, to: string }} Replace
  */
@@ -24,6 +23,12 @@ const { isUnreadable } = require('../base/format');
  * `replacing` is the token of an abandoned reservation to take over. `retainMs` is how long the
  * reservation is remembered once its lease has ended.
  * @typedef {Owner & { record: string, leaseMs: number, retainMs: number, replacing?: string }} Reserve
+ */
+
+/**
+ * A key that was taken over is not freed, but abandoned again: to the owner whose token is
+ * `restoring`, or else to nobody.
+ * @typedef {Owner & { restoring?: string }} Release
  */
 
 /**

@@ -2,7 +2,8 @@
 
 const { performance } = require('node:perf_hooks');
 const { withDeadline } = require('../base/deadline');
-const { failure, misuse, reasonOf, storeUnavailable, translate } = require('../base/errors');
+const { InvalidIdempotencyKeyError, failure, misuse } = require('../base/errors');
+const { reasonOf, storeUnavailable, translate } = require('../base/errors');
 const { Events, ignore, warn } = require('../base/events');
 const { DAY_MS } = require('../base/options');
 const { sleep } = require('../base/timers');
@@ -42,13 +43,26 @@ const { waitInLine } = require('./waiting');
 
 /** @typedef {{ scope: string, key: string, name?: string }} Names */
 
-/** @typedef {Run | Finding} Outcome Told apart by `verdict`. */
+/** @typedef {Finding & { retryAfter?: number }} Found For a key in flight, that is in seconds. */
+/** @typedef {Run | Found} Outcome Told apart by `verdict`. */
 
 const DEFAULT_LEASE_MS = 60_000;
 const DEFAULT_MAX_RUN_MS = 15 * 60_000;
 const DEFAULT_TIMEOUT_MS = 5000;
 const CLOSE_POLL_MS = 5;
 const ALREADY_SETTLED = 'IDEMPOTENCY_ALREADY_SETTLED';
+
+/** What `String()` or a template makes of an id that is not there, as a scope or a part of one. */
+const SPELLS_NOTHING =
+  /(^|[^\w.@-])(undefined|null|NaN)($|[^\w.@-])|[._-]undefined$|\[object [\w ]+\]/;
+
+/** @param {Request} request */
+function badScope({ wantsResponse }) {
+  const message =
+    'The scope spells "undefined", "null" or "[object ...]", so its callers would share their ' +
+    "keys. Check that the caller's id is there, and is a string or a number";
+  return wantsResponse ? misuse(message) : new InvalidIdempotencyKeyError(message);
+}
 
 /** @type {Record<string, EventType | undefined>} */
 const EVENT_OF_ERROR = {
@@ -202,13 +216,23 @@ class Engine {
 
   /**
    * @param {Request} request
-   * @param {Reservation | Finding} found
+   * @param {Reservation | Found} found
    * @returns {Outcome}
    */
   #outcomeOf(request, found) {
-    if (found.verdict === 'reserved') return new Run(this, found);
+    if (found.verdict === 'reserved') {
+      const run = new Run(this, found);
+      if (request.scope === '' || !SPELLS_NOTHING.test(request.scope)) return run;
+      // Only now, so that work which once ran under such a scope is still replayed.
+      const error = this.refuse(request, badScope(request));
+      run.withdraw();
+      throw error;
+    }
     const isConflict = found.verdict === 'in_flight';
-    if (isConflict) found.leaseLeftMs ||= this.records.leaseMs;
+    if (isConflict) {
+      found.leaseLeftMs ||= this.records.leaseMs;
+      found.retryAfter = this.leases.retryAfter(found.ageMs ?? 0, found.leaseLeftMs);
+    }
     request.events.emit(isConflict ? 'idempotency.conflict' : 'idempotency.replay', request);
     request.trace?.end(isConflict ? 'conflict' : 'replay');
     return found;

@@ -67,13 +67,16 @@ function describe(records, { id, names }, { state, record, remainingMs = -1 }) {
   if (names?.name) entry.name = names.name;
   let json;
   try {
-    json = records.open(names, id, (key) => native.describe(records.format, key, record));
+    json = records.open(names, id, (key) =>
+      native.describe(records.format, key, record, Date.now()),
+    );
   } catch (error) {
     if (!isUnreadable(error)) throw error;
     return { entry: { ...entry, state: 'unreadable' } };
   }
-  const [kind, startedAt, route, metadata, scopeHash, name] = JSON.parse(json);
-  if (kind === 'unavailable') entry.state = kind;
+  const [ownState, status, startedAt, route, metadata, scopeHash, name] = JSON.parse(json);
+  if (ownState) entry.state = ownState;
+  if (status) entry.status = status;
   if (startedAt) entry.startedAt = new Date(startedAt);
   if (route) entry.request = route;
   if (name) entry.name = decodeURIComponent(name);

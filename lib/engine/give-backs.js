@@ -8,13 +8,14 @@ const { clearTimeout, setTimeout } = require('../base/timers');
 const { detached } = require('../base/tracing');
 const { newToken } = require('../drivers/contract');
 
-/** @import { Driver, Owner } from '../drivers/contract' */
+/** @import { Driver, Owner, Release } from '../drivers/contract' */
 
 /**
  * A reservation that no handler has, and that may be in the store.
  * @typedef {object} Debt
  * @property {string} key
  * @property {string} token
+ * @property {string | undefined} restoring
  * @property {number} dueAt
  * @property {number} expiresAt When the store would drop the reservation by itself.
  * @property {number} [missedAt] When the store first said that it does not hold it.
@@ -73,17 +74,18 @@ class GiveBacks {
   }
 
   /**
-   * @param {Owner} owner
+   * @param {Release} owner
    * @param {number} ttlMs
    * @param {boolean} hasLanded
    */
   add(owner, ttlMs, hasLanded) {
     this.cancel(owner);
-    const { key, token } = owner;
+    const { key, token, restoring } = owner;
     const expiresAt = performance.now() + this.#settings.leaseMs + ttlMs;
     const debt = {
       key,
       token,
+      restoring,
       dueAt: 0,
       expiresAt,
       missedAt: undefined,
@@ -194,9 +196,9 @@ class GiveBacks {
 
   /** @param {Debt} debt */
   async #release(debt) {
-    const { key, token } = debt;
+    const { key, token, restoring } = debt;
     const { timeoutMs } = this.#settings;
-    const wasFreed = await this.#driver.release({ key, token, timeoutMs });
+    const wasFreed = await this.#driver.release({ key, token, restoring, timeoutMs });
     this.#silentRounds = 0;
     this.#onReply();
     if (wasFreed || debt.hasLanded || this.#isStopped) return this.#remove(debt);

@@ -12,6 +12,8 @@ const { detached } = require('../base/tracing');
 
 const TICKS_PER_LEASE = 8;
 const LONGEST_TICK_MS = 1000;
+/** A lease is renewed a third of the way through, which leaves time to try again. */
+const LEFT_AT_RENEWAL = 2 / 3;
 
 /** The state of renewing one run's reservation. */
 class Lease {
@@ -74,6 +76,18 @@ class Leases {
     lease.index = -1;
   }
 
+  /**
+   * How long a duplicate should stay away, in seconds. By the age of the attempt, a client's pauses
+   * double. An owner that has missed a renewal may be dead, and its key is free when the lease ends.
+   * @param {number} ageMs
+   * @param {number} leaseLeftMs
+   */
+  retryAfter(ageMs, leaseLeftMs) {
+    const left = Math.ceil(leaseLeftMs / 1000);
+    const isOverdue = leaseLeftMs < this.#records.leaseMs * LEFT_AT_RENEWAL - 1.5 * this.#tickMs;
+    return Math.max(1, isOverdue ? left : Math.min(Math.floor(ageMs / 1000), left));
+  }
+
   /** The timer would otherwise keep a closed store in memory until its next tick. */
   stopIfIdle() {
     if (this.#held.length > 0) return;
@@ -105,8 +119,7 @@ class Leases {
       if (!canExtend) this.drop(lease);
       lease.run.onLeaseLapsed();
     }
-    // A third of the way through, which leaves time to try again.
-    const isDue = leaseEndsAt - now <= (leaseMs * 2) / 3 && now >= lease.nextRenewalAt;
+    const isDue = leaseEndsAt - now <= leaseMs * LEFT_AT_RENEWAL && now >= lease.nextRenewalAt;
     if (canExtend && isDue && lease.isHeld) lease.renewal = this.#extend(lease, now, endsAt);
   }
 

@@ -32,9 +32,13 @@ class MemoryRecords extends Records {
     this.#driver = driver;
   }
 
+  newToken() {
+    return String(++lastToken);
+  }
+
   /**
    * @param {Request} request
-   * @returns {Reservation | Finding}
+   * @returns {Reservation | Finding | Promise<Reservation | Finding>}
    */
   reserve(request) {
     const { scope, key, ttlMs, fingerprint } = request;
@@ -56,14 +60,19 @@ class MemoryRecords extends Records {
       noteOf(request),
       request.name,
     );
-    if (typeof found !== 'boolean') return asFinding(found);
+    if (found !== null) {
+      const finding = asFinding(found);
+      // A takeover is rare, so it goes the way of every other store's.
+      return finding.verdict === 'take_over' ? super.reserve(request) : finding;
+    }
     const leaseEndsAt = performance.now() + leaseMs;
     return {
       verdict: 'reserved',
       request,
       rowKey: '',
       token,
-      recovered: found,
+      recovered: false,
+      replaced: undefined,
       startedAt,
       leaseEndsAt,
     };
@@ -100,9 +109,11 @@ class MemoryRecords extends Records {
   /**
    * @param {Reservation} reservation
    * @param {(isRefused: boolean) => void} onEnd
+   * @param {string} [restoring]
    */
-  release(reservation, onEnd) {
-    const wasFreed = Boolean(this.#driver.sendNow('release', this.ownerOf(reservation)));
+  release(reservation, onEnd, restoring) {
+    const call = { ...this.ownerOf(reservation), restoring };
+    const wasFreed = Boolean(this.#driver.sendNow('release', call));
     onEnd(!wasFreed);
     return wasFreed;
   }

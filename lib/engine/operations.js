@@ -60,7 +60,9 @@ class Operations {
     for (let attempt = 0; attempt < ATTEMPTS; attempt++) {
       const held = await records.readRow(key);
       if (!held || held.state === 'in_flight') return false;
-      const { body, head, status } = answerFor(describe(records, target, held).entry);
+      const { entry } = describe(records, target, held);
+      if (entry.state === 'in_flight') return false;
+      const { body, head, status } = answerFor(entry);
       const scope = names && records.hiddenNamesOf(names, key)?.scope;
       const record = records.open(names, key, (bound) =>
         native.encodeResolved(format, key, bound, held.record, body, head, status, scope),

@@ -26,6 +26,7 @@ const { Writes } = require('./writes');
  * @property {string} rowKey Empty on the memory store, which is called with the scope and key.
  * @property {string | number} token A number only on the memory store, where that is cheaper.
  * @property {boolean} recovered
+ * @property {string | undefined} replaced The token of the owner that it took over from.
  * @property {number} startedAt As `Date.now()` gives it, or 0 if that is not known.
  * @property {number} leaseEndsAt On this process's monotonic clock. Never later than in the store.
  */
@@ -158,6 +159,21 @@ class Records {
     return record;
   }
 
+  /**
+   * @param {Request} request
+   * @param {string} rowKey
+   * @param {string} abandoned The record that is taken over.
+   */
+  encodeTakeover(request, rowKey, abandoned) {
+    return this.open(request, rowKey, (bound) =>
+      native.encodeTakeover(this.format, rowKey, bound, abandoned, Date.now()),
+    );
+  }
+
+  newToken() {
+    return newToken();
+  }
+
   /** @param {Request} request */
   modeOf(request) {
     return (request.wantsResponse ? WANTS_RESPONSE : 0) | (this.takesOver ? TAKES_OVER : 0);
@@ -184,6 +200,7 @@ class Records {
       rowKey,
       token,
       recovered: false,
+      replaced: undefined,
       startedAt: 0,
       leaseEndsAt: 0,
     };
@@ -245,7 +262,8 @@ class Records {
    * @param {Reservation} reservation
    */
   giveBack(reservation) {
-    this.#reserver.giveBacks.add(this.ownerOf(reservation), reservation.request.ttlMs, true);
+    const call = { ...this.ownerOf(reservation), restoring: reservation.replaced };
+    this.#reserver.giveBacks.add(call, reservation.request.ttlMs, true);
   }
 
   /**
@@ -259,7 +277,7 @@ class Records {
     const { fingerprint, ttlMs } = request;
     const { key, token } = this.ownerOf(reservation);
     const hidden = this.hiddenNamesOf(request, key);
-    const encode = (/** @type {Answer} */ { body, head, status }) => {
+    const encode = (/** @type {Answer} */ { body, head, status, awaitsAnswer }) => {
       const note = noteOf(request, body);
       return native.encodeAnswer(
         this.format,
@@ -272,6 +290,7 @@ class Records {
         note,
         hidden?.scope,
         hidden?.name,
+        awaitsAnswer ? Date.now() + reservation.leaseEndsAt - performance.now() : undefined,
       );
     };
     let record;
@@ -312,13 +331,18 @@ class Records {
   /**
    * @param {Reservation} reservation
    * @param {(isRefused: boolean) => void} onEnd
+   * @param {string} [restoring] The token of an earlier owner that gets the key back.
    * @returns {Written | Promise<Written>}
    */
-  release(reservation, onEnd) {
+  release(reservation, onEnd, restoring) {
     const { key, token } = this.ownerOf(reservation);
     // Work that succeeded never frees its key, even if its caller takes a failed save for failure.
     if (this.#writes.hasUnsavedAnswer(key, token)) return false;
-    return this.#writes.send(reservation, { key, token, timeoutMs: this.timeoutMs }, onEnd);
+    return this.#writes.send(
+      reservation,
+      { key, token, restoring, timeoutMs: this.timeoutMs },
+      onEnd,
+    );
   }
 
   /** @param {Request} request */

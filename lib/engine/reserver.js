@@ -5,7 +5,7 @@ const native = require('../base/native');
 const { timedOut, withDeadline } = require('../base/deadline');
 const { failure } = require('../base/errors');
 const { clearTimeout, setTimeout } = require('../base/timers');
-const { hadNoEffect, newToken } = require('../drivers/contract');
+const { hadNoEffect } = require('../drivers/contract');
 const { Breaker } = require('./breaker');
 const { GiveBacks } = require('./give-backs');
 
@@ -23,13 +23,14 @@ const { GiveBacks } = require('./give-backs');
  * @property {number} leaseMs
  * @property {number} startedAt
  * @property {string | undefined} token Set while the store has a reserve that it has not answered.
+ * @property {string | undefined} replacing The token of the owner that it takes over from.
  * @property {boolean} callerGaveUp
  */
 
 const TAKEOVER_ATTEMPTS = 4;
 
-/** @type {(leaseLeftMs?: number) => Finding} */
-const inFlight = (leaseLeftMs) => ({ verdict: 'in_flight', leaseLeftMs });
+/** @type {() => Finding} */
+const inFlight = () => ({ verdict: 'in_flight' });
 
 /**
  * A value with no metadata crosses from the core as its JSON alone.
@@ -80,6 +81,7 @@ class Reserver {
       leaseMs,
       startedAt: Date.now(),
       token: undefined,
+      replacing: undefined,
       callerGaveUp: false,
     };
     this.#pending++;
@@ -139,12 +141,12 @@ class Reserver {
       this.#breaker.noteFailure(error, true);
       throw error;
     }
-    const record = this.#records.encodeReservation(request, key, attempt.startedAt);
+    const own = this.#records.encodeReservation(request, key, attempt.startedAt);
 
-    /** @type {string | undefined} */
-    let replacing;
+    let record = own;
     for (let tries = 0; tries < TAKEOVER_ATTEMPTS && !attempt.callerGaveUp; tries++) {
-      const token = (attempt.token = newToken());
+      const token = (attempt.token = this.#records.newToken());
+      const { replacing } = attempt;
       const leaseEndsAt = performance.now() + leaseMs;
       let held;
       try {
@@ -160,10 +162,11 @@ class Reserver {
       if (attempt.callerGaveUp) this.giveBacks.cancel({ key, token });
 
       const found = this.#judge(attempt, held);
-      if (found.verdict === 'in_flight') return inFlight(held.remainingMs);
+      if (found.verdict === 'in_flight') found.leaseLeftMs ??= held.remainingMs;
       if (held.state !== 'abandoned') return found;
       if (this.#writes.hasUnsavedAnswer(key, held.token)) break;
-      replacing = held.token;
+      attempt.replacing = held.token;
+      record = this.#records.encodeTakeover(request, key, held.record) ?? own;
     }
     return inFlight();
   }
@@ -183,6 +186,7 @@ class Reserver {
         state === 'abandoned',
         request.fingerprint,
         mode,
+        Date.now(),
       );
     return asFinding(records.open(request, key, judge));
   }
@@ -194,11 +198,12 @@ class Reserver {
    * @param {number} leaseEndsAt
    * @returns {Reservation | Finding}
    */
-  #accept({ request, key, startedAt, callerGaveUp }, reserved, sentToken, leaseEndsAt) {
+  #accept(attempt, reserved, sentToken, leaseEndsAt) {
+    const { request, key, startedAt, replacing, callerGaveUp } = attempt;
     const { token = sentToken, recovered } = reserved;
     const mayBeTakeover = recovered !== false && !this.#records.takesOver;
     if (callerGaveUp || mayBeTakeover) {
-      this.giveBacks.add({ key, token }, request.ttlMs, true);
+      this.giveBacks.add({ key, token, restoring: replacing }, request.ttlMs, true);
       if (callerGaveUp) return inFlight();
       throw failure("the adapter's reserve() did not say that the key is new", 'ADAPTER_REPLY');
     }
@@ -211,6 +216,7 @@ class Reserver {
       rowKey: key,
       token,
       recovered: recovered === true,
+      replaced: replacing,
       startedAt,
       leaseEndsAt,
     };
@@ -229,9 +235,9 @@ class Reserver {
   }
 
   /** @param {Attempt} attempt */
-  #giveBackUnanswered({ request, key, token }) {
+  #giveBackUnanswered({ request, key, token, replacing }) {
     if (token === undefined || this.#records.driver.issuesTokens) return;
-    this.giveBacks.add({ key, token }, request.ttlMs, false);
+    this.giveBacks.add({ key, token, restoring: replacing }, request.ttlMs, false);
   }
 }
 

@@ -363,7 +363,9 @@ class Run {
 
   release() {
     this.#stopRenewing();
-    return this.#engine.records.release(this.reservation, this.#startWrite('release'));
+    const restoring =
+      this.#handler === Handler.NeverStarted ? this.reservation.replaced : undefined;
+    return this.#engine.records.release(this.reservation, this.#startWrite('release'), restoring);
   }
 
   /**

@@ -63,6 +63,10 @@ const { conflictBetween, covers, overruledOptions } = require('./settings');
 const PASS = { action: 'pass' };
 const IN_FLIGHT = { code: 'IDEMPOTENCY_IN_FLIGHT', message: IN_FLIGHT_MESSAGE };
 
+const SCOPE_MISSING =
+  'Authenticated users share idempotency keys, so one who picks a key that another has used is ' +
+  'refused. Pass a "scope" function that gives the user, and each has keys of their own.';
+
 /** @type {(trace: Trace | undefined) => Decision} */
 const drop = (trace) => (trace?.end('dropped'), { action: 'drop' });
 
@@ -197,7 +201,7 @@ class Guard {
   #act(request, outcome) {
     const { settings } = this;
     if (outcome.verdict === 'in_flight') {
-      return this.#respond(problemOf(IN_FLIGHT, settings.problemBaseUrl));
+      return this.#respond(problemOf(IN_FLIGHT, settings.problemBaseUrl, outcome.retryAfter));
     }
     if (outcome.verdict !== 'run') {
       return andThen(replayOf(outcome, request.header, settings.replayHeader), this.#respond);
@@ -218,11 +222,8 @@ class Guard {
    */
   #unscopedCaller(request) {
     if (this.settings.scope === false) return undefined;
-    if (hasCredentials(request)) {
-      const message =
-        "Authenticated users share idempotency keys, so one could be sent another's response. " +
-        'Pass a "scope" function that gives the user, or "scope: false" if that is meant.';
-      this.warnOnce('IDEMPOTENCY_SCOPE_MISSING', message);
+    if (!this.#warned.has(SCOPE_MISSING) && hasCredentials(request)) {
+      this.warnOnce('IDEMPOTENCY_SCOPE_MISSING', SCOPE_MISSING);
     }
     return callerOf(request);
   }

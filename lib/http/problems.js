@@ -34,9 +34,10 @@ const isProblem = (error) =>
  * An RFC 9457 problem.
  * @param {{ code: string, message: string, httpStatus?: number }} error
  * @param {string} baseUrl With no closing slash.
+ * @param {number} [retryAfter] In seconds.
  * @returns {HttpResponse}
  */
-function problemOf({ code, message, httpStatus }, baseUrl) {
+function problemOf({ code, message, httpStatus }, baseUrl, retryAfter = 1) {
   const [name, title] = /** @type {[string, string]} */ (PROBLEMS[code]);
   const status = httpStatus ?? httpStatusOf(code);
   const detail = status === 503 ? STORE_DETAIL : message;
@@ -44,10 +45,11 @@ function problemOf({ code, message, httpStatus }, baseUrl) {
   const headers = {
     'Content-Type': 'application/problem+json',
     'Cache-Control': 'no-store',
-    ...((status === 503 || name === 'in-flight') && { 'Retry-After': '1' }),
+    ...((status === 503 || name === 'in-flight') && { 'Retry-After': String(retryAfter) }),
   };
-  // Without `error`, stripe-node takes a 409 for a success.
-  const body = Buffer.from(JSON.stringify({ type, title, status, detail, code, error: detail }));
+  // stripe-node takes a 409 with no `error` for a success, and has its message from the other.
+  const asOAuth = { error: detail, error_description: detail };
+  const body = Buffer.from(JSON.stringify({ type, title, status, detail, code, ...asOAuth }));
   return { status, headers, body };
 }
 

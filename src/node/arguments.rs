@@ -64,9 +64,14 @@ pub fn whole(number: f64) -> u64 {
 }
 
 /// The bits of `mode` are `WANTS_RESPONSE` and `TAKES_OVER` in `lib/engine/records.js`.
-pub fn request(fingerprint: Option<&str>, mode: u32) -> Request<'_> {
+pub fn request(fingerprint: Option<&str>, mode: u32, now: f64) -> Request<'_> {
     let fingerprint = fingerprint.unwrap_or_default();
-    Request { fingerprint, wants_response: mode & 1 != 0, takes_over: mode & 2 != 0 }
+    Request {
+        fingerprint,
+        wants_response: mode & 1 != 0,
+        takes_over: mode & 2 != 0,
+        now: whole(now),
+    }
 }
 
 pub fn facts(started_at: Option<f64>, note: Option<&str>) -> Facts<'_> {

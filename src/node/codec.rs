@@ -6,7 +6,7 @@ use napi::bindgen_prelude::{Either, External, Uint8ArraySlice, Unknown};
 use napi_derive::napi;
 use serde::Deserialize;
 
-use super::arguments::{self, Body};
+use super::arguments::{self, Body, whole};
 use super::{Finding, Result, Text, finding};
 use crate::error::Error;
 use crate::key::{self, Naming};
@@ -71,6 +71,22 @@ pub fn encode_reservation(
     Ok(Text(format.codec.encode(&row_key, &record.with_facts(facts))?))
 }
 
+/// The reservation to put in place of `stored`, which was sealed for `bound_key`. Nothing if that has
+/// no facts to keep.
+#[napi(catch_unwind)]
+pub fn encode_takeover(
+    format: &External<Format>,
+    row_key: String,
+    bound_key: String,
+    stored: String,
+    now: f64,
+) -> Result<Option<String>> {
+    Ok(format.codec.decode(&bound_key, &stored, |found| {
+        let encode = || format.codec.encode(&row_key, &found.taken_over(whole(now)));
+        (!found.is_blank()).then(encode).transpose()
+    })?)
+}
+
 #[napi(catch_unwind)]
 pub fn encode_answer(
     format: &External<Format>,
@@ -83,16 +99,19 @@ pub fn encode_answer(
     note: Option<String>,
     scope: Option<String>,
     name: Option<String>,
+    awaited_until: Option<f64>,
 ) -> Result<Text> {
     let scope_hash = &scope.as_deref().map(key::scope_hash).unwrap_or_default();
     let name = &name.as_deref().map(key::escaped).unwrap_or_default();
-    let facts = Facts { scope_hash, name, ..arguments::facts(started_at, note.as_deref()) };
+    let awaited_until = awaited_until.map_or(0, whole);
+    let facts =
+        Facts { awaited_until, scope_hash, name, ..arguments::facts(started_at, note.as_deref()) };
     let record = body.record(fingerprint.as_deref(), head.as_deref(), status);
     encode_checked(format, &row_key, &record.with_facts(facts)).map(Text)
 }
 
-/// The answer to put in place of `stored`, which was sealed for `bound_key`. Nothing if that is an
-/// answer already.
+/// The answer to put in place of `stored`, which was sealed for `bound_key`. Nothing if its
+/// outcome is known.
 #[napi(catch_unwind)]
 pub fn encode_resolved(
     format: &External<Format>,
@@ -140,18 +159,32 @@ pub fn judge(
     lapsed: bool,
     fingerprint: Option<Text>,
     mode: u32,
+    now: f64,
 ) -> Result<Either<Text, Finding>> {
-    let request = arguments::request(fingerprint.as_deref(), mode);
+    let request = arguments::request(fingerprint.as_deref(), mode, now);
     let judge = |record: &Record| replay::judge(record, lapsed, request);
-    Ok(finding(format.codec.decode(&row_key, &stored, judge)?))
+    Ok(finding(format.codec.decode(&row_key, &stored, judge)?, None))
 }
 
-/// JSON: a list of the record's kind, start, route, metadata (as JSON text), scope hash and name.
+/// JSON: a list of the record's state (if it overrules the store's), a response's status, and its
+/// start, route, metadata (as JSON text), scope hash and name.
 #[napi(catch_unwind)]
-pub fn describe(format: &External<Format>, row_key: String, stored: String) -> Result<String> {
+pub fn describe(
+    format: &External<Format>,
+    row_key: String,
+    stored: String,
+    now: f64,
+) -> Result<String> {
     Ok(format.codec.decode(&row_key, &stored, |record| {
+        let state = match record.kind {
+            Kind::Unavailable if record.is_awaited(whole(now)) => Some("in_flight"),
+            Kind::Unavailable => Some("unavailable"),
+            _ => record.is_failure().then_some("failed"),
+        };
+        let status = (record.kind == Kind::Response).then_some(record.status);
         let Facts { started_at, route, scope_hash, name, .. } = record.facts;
-        Ok(store::to_json(&(record.kind, started_at, route, record.metadata(), scope_hash, name)))
+        let metadata = record.metadata();
+        Ok(store::to_json(&(state, status, started_at, route, metadata, scope_hash, name)))
     })?)
 }
 

@@ -6,13 +6,13 @@ use std::cell::{OnceCell, RefCell};
 use std::sync::Arc;
 
 use napi::Env;
-use napi::bindgen_prelude::{Either, Either3, External, PromiseRaw, Unknown, spawn};
+use napi::bindgen_prelude::{Either, External, PromiseRaw, Unknown, spawn};
 use napi_derive::napi;
 
 use super::arguments::{self, Body, whole};
 use super::{Finding, Result, Text, finding};
 use crate::error::Error;
-use crate::store::memory::{Acquired, Memory, sweep_in_background};
+use crate::store::memory::{Found, Memory, sweep_in_background};
 use crate::store::{self, Lease, Reply};
 
 const EMPTY_STORE_BYTES: usize = 32 << 10;
@@ -81,7 +81,7 @@ pub fn open_memory(max_bytes: f64, max_entries: Option<f64>) -> (u32, External<K
     (id.try_into().expect("so many stores do not fit in memory"), keeper)
 }
 
-/// Gives what it found or, if the key is now reserved, whether it was recovered.
+/// Gives what it found, or nothing if the key is now reserved.
 #[napi(catch_unwind)]
 pub fn memory_acquire(
     id: u32,
@@ -95,21 +95,15 @@ pub fn memory_acquire(
     started_at: f64,
     note: Option<String>,
     name: Option<String>,
-) -> Result<Either3<bool, Text, Finding>> {
+) -> Result<Option<Either<Text, Finding>>> {
     let key = arguments::storage_key(scope, key, name.as_deref())?;
     let mut digits = itoa::Buffer::new();
     let lease =
         Lease { token: digits.format(token), retain_ms: whole(retain_ms), recovered: false };
-    let request = arguments::request(fingerprint.as_deref(), mode);
+    let request = arguments::request(fingerprint.as_deref(), mode, started_at);
     let facts = arguments::facts(Some(started_at), note.as_deref());
-    Ok(match with_store(id, |store| store.acquire(&key, lease, whole(lease_ms), request, facts))? {
-        Acquired::Reserved { recovered } => Either3::A(recovered),
-        Acquired::InFlight { lease_left_ms } => Either3::C(Finding::in_flight(lease_left_ms)),
-        Acquired::Found(verdict) => match finding(verdict) {
-            Either::A(json) => Either3::B(json),
-            Either::B(finding) => Either3::C(finding),
-        },
-    })
+    let found = with_store(id, |store| store.acquire(&key, lease, whole(lease_ms), request, facts));
+    Ok(found?.map(|Found { verdict, lease_left_ms }| finding(verdict, lease_left_ms)))
 }
 
 /// Gives 0 if fenced, 1 if stored, and 2 if that evicted a live record.

@@ -39,18 +39,12 @@ pub struct Finding {
     pub head: Option<String>,
     pub status: Option<u16>,
     pub body: Option<Buffer>,
-    /// For a key in flight.
+    /// These two are for a key in flight.
     pub lease_left_ms: Option<i64>,
+    pub age_ms: Option<i64>,
 }
 
-impl Finding {
-    fn in_flight(lease_left_ms: u64) -> Self {
-        let lease_left_ms = lease_left_ms.try_into().ok();
-        Self { verdict: "in_flight", lease_left_ms, ..Self::default() }
-    }
-}
-
-fn finding(verdict: Verdict) -> Either<Text, Finding> {
+fn finding(verdict: Verdict, lease_left_ms: Option<u64>) -> Either<Text, Finding> {
     let only = |verdict| Finding { verdict, ..Finding::default() };
     Either::B(match verdict {
         Verdict::Value { json, metadata } if metadata.is_empty() => return Either::A(Text(json)),
@@ -63,7 +57,11 @@ fn finding(verdict: Verdict) -> Either<Text, Finding> {
             body: Some(body.into()),
             ..only("response")
         },
-        Verdict::InFlight => only("in_flight"),
+        Verdict::InFlight { age_ms, awaited_ms } => Finding {
+            lease_left_ms: awaited_ms.or(lease_left_ms).map(u64::cast_signed),
+            age_ms: Some(age_ms.cast_signed()),
+            ..only("in_flight")
+        },
         Verdict::TakeOver => only("take_over"),
     })
 }

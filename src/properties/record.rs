@@ -81,7 +81,7 @@ fn check_opened(record: &Record) {
     }
     let parse = |json: &str| assert!(serde_json::from_str::<IgnoredAny>(json).is_ok(), "{json}");
     for wants_response in [false, true] {
-        let request = Request { fingerprint: "", wants_response, takes_over: true };
+        let request = Request { fingerprint: "", wants_response, takes_over: true, now: 0 };
         match replay::judge(record, false, request) {
             Ok(Verdict::Value { json, metadata }) => {
                 parse(&json);

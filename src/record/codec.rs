@@ -8,7 +8,7 @@ use serde::de::IgnoredAny;
 use subtle::ConstantTimeEq;
 
 use super::head::{About, Head};
-use super::{Cells, Facts, Kind, Record, tenant};
+use super::{Cells, Kind, Record, tenant};
 use crate::error::{Error, Result};
 use crate::fingerprint::Fingerprint;
 use crate::headers::Headers;
@@ -50,7 +50,7 @@ impl Codec {
     }
 
     fn current_form(&self, record: &Record) -> Form {
-        if self.secrets.is_empty() || is_blank(record) {
+        if self.secrets.is_empty() || record.is_blank() {
             return Form::default();
         }
         let Protection { seal, aad, fingerprint_seal, .. } = self.protection;
@@ -140,7 +140,7 @@ impl Codec {
     ) -> Result<T> {
         let admit = |record: &Record, form: &Form| {
             let is_bound = form.content.is_some_and(|sealing| sealing.bound);
-            if self.protection.require_sealed && !is_bound && !is_blank(record) {
+            if self.protection.require_sealed && !is_bound && !record.is_blank() {
                 return Err(Error::Unreadable("it is not sealed and bound, as requireSealed asks"));
             }
             read(record, form)
@@ -252,13 +252,6 @@ impl Codec {
             (Kind::Response, None) => BASE64_STANDARD.decode(cell).map_err(|_| DAMAGED)?.into(),
         })
     }
-}
-
-/// A reservation with no fingerprint and no facts has nothing to hide, and is never sealed.
-fn is_blank(record: &Record) -> bool {
-    record.kind == Kind::Pending
-        && record.fingerprint.is_empty()
-        && record.facts == Facts::default()
 }
 
 fn json(bytes: &[u8]) -> Result<&str> {

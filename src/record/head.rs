@@ -55,6 +55,10 @@ pub struct About {
     /// With `metadata`, these are the record's `Facts`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub started: Option<NonZeroU64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub taken_over: Option<NonZeroU64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub awaited_until: Option<NonZeroU64>,
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub route: String,
     #[serde(default, skip_serializing_if = "String::is_empty")]
@@ -83,6 +87,8 @@ impl About {
             sealed_request: String::new(),
             sealed_parts: String::new(),
             started: NonZeroU64::new(record.facts.started_at),
+            taken_over: NonZeroU64::new(record.facts.taken_over_at),
+            awaited_until: NonZeroU64::new(record.facts.awaited_until),
             route: record.facts.route.to_owned(),
             scope: record.facts.scope_hash.to_owned(),
             name: record.facts.name.to_owned(),
@@ -92,6 +98,8 @@ impl About {
     pub fn facts(&self) -> Facts<'_> {
         Facts {
             started_at: self.started.map_or(0, NonZeroU64::get),
+            taken_over_at: self.taken_over.map_or(0, NonZeroU64::get),
+            awaited_until: self.awaited_until.map_or(0, NonZeroU64::get),
             route: &self.route,
             metadata: &self.metadata,
             scope_hash: &self.scope,

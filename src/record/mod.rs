@@ -98,12 +98,32 @@ impl<'a> Record<'a> {
         if self.kind == Kind::Value { &self.head } else { self.facts.metadata }
     }
 
-    /// `answer` as the outcome of this record's run. `None` if this is an answer already.
+    /// A reservation with no fingerprint and no facts, which says nothing and has nothing to hide.
+    pub fn is_blank(&self) -> bool {
+        self.kind == Kind::Pending && self.fingerprint.is_empty() && self.facts == Facts::default()
+    }
+
+    /// A 5xx that was kept, so that the work behind it would not run again.
+    pub fn is_failure(&self) -> bool {
+        self.kind == Kind::Response && self.status >= 500
+    }
+
+    /// Whether its run is still expected to put an answer in its place.
+    pub fn is_awaited(&self, now: u64) -> bool {
+        self.facts.awaited_until > now
+    }
+
+    /// This reservation as a takeover leaves it. Its facts may be all that leads to the first run.
+    pub fn taken_over(&self, now: u64) -> Self {
+        Self { facts: Facts { taken_over_at: now, ..self.facts }, ..self.clone() }
+    }
+
+    /// `answer` as the outcome of this record's run. `None` if that is known already.
     pub fn resolved_by<'b>(&'b self, answer: Record<'b>) -> Option<Record<'b>> {
         let is_value = answer.kind == Kind::Value;
         let head = if is_value { self.facts.metadata.into() } else { answer.head };
         let resolved = Record { fingerprint: self.fingerprint, head, ..answer };
-        matches!(self.kind, Kind::Pending | Kind::Unavailable)
-            .then(|| resolved.with_facts(self.facts))
+        (matches!(self.kind, Kind::Pending | Kind::Unavailable) || self.is_failure())
+            .then(|| resolved.with_facts(Facts { awaited_until: 0, ..self.facts }))
     }
 }

@@ -24,6 +24,8 @@ pub enum Op {
     Release {
         key: String,
         token: String,
+        /// The owner that gets the key back, if this one took it over and never started.
+        restoring: Option<String>,
     },
     Renew {
         key: String,
@@ -169,9 +171,9 @@ impl Lease<'_> {
         self.has_lapsed(remaining_ms) && reserve.replacing.as_deref() == Some(self.token)
     }
 
-    /// A recovered key that is released stays abandoned, under a token that nobody holds.
-    fn token_after_release(self) -> Option<String> {
-        self.recovered.then(|| format!("~{}", self.token))
+    /// A recovered key that is released stays abandoned, by default under a token that nobody holds.
+    fn token_after_release(self, restoring: Option<&str>) -> Option<String> {
+        self.recovered.then(|| restoring.map_or_else(|| format!("~{}", self.token), str::to_owned))
     }
 }
 

@@ -6,7 +6,7 @@
 
 const { createHash } = require('node:crypto');
 
-/** @import { Complete, Owner, Renew, Replace, Reserve, Resolve } from '../contract' */
+/** @import { Complete, Owner, Release, Renew, Replace, Reserve, Resolve } from '../contract' */
 
 const NOW = `(TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) DIV 1000)`;
 /** MariaDB runs only the first comment, and MySQL only the second. */
@@ -131,9 +131,10 @@ function statements(name) {
     /** @param {Owner[]} calls */
     release: (calls) => `DELETE t FROM ${free(isOwnedBy(calls), calls.length)}`,
 
-    /** @param {Owner[]} calls A recovered key goes back to being abandoned, and to nobody's token. */
+    /** @param {Release[]} calls Of recovered keys, which go back to being abandoned. */
     abandon: (calls) => `UPDATE ${free(isOwnedBy(calls), calls.length)}
-      SET t.token = CONCAT(${hex('~')}, t.token), t.expires_at = ${NOW} + was.retain_ms`,
+      SET t.token = ${each(calls, (it) => hex(it.restoring ?? `~${it.token}`))},
+        t.expires_at = ${NOW} + was.retain_ms`,
 
     /** @param {string[]} keys */
     sweep: (keys) => `DELETE t FROM ${free(`${isAmong(keys)} AND NOT (${IS_LIVE})`, keys.length)}`,

@@ -182,11 +182,12 @@ function statements(table, mayLimitLockWait = true) {
       UPDATE ${table} t SET expires_at = ${later(`matched.lease + ${RETAIN_MS}`)}
       FROM matched WHERE ${IS_MATCHED} RETURNING matched.at::text`,
 
-    release: `WITH ${matched('', '', IS_OWNED)}, freed AS (
+    release: `WITH ${matched(', $3::text[]', ', restoring', IS_OWNED)}, freed AS (
         DELETE FROM ${table} t USING matched WHERE ${IS_MATCHED} AND matched.recovered IS NULL
         RETURNING matched.at::text
       ), abandoned AS (
-        UPDATE ${table} t SET token = '~' || t.token, expires_at = ${later(RETAIN_MS)}
+        UPDATE ${table} t SET token = coalesce(matched.restoring, '~' || t.token),
+          expires_at = ${later(RETAIN_MS)}
         FROM matched WHERE ${IS_MATCHED} AND matched.recovered IS NOT NULL
         RETURNING matched.at::text
       )

@@ -89,7 +89,9 @@ class PostgresTable {
     this.renew = this.#batched('renew', (calls) =>
       this.#update(calls, this.sql.renew, ['leaseMs']),
     );
-    this.release = this.#batched('release', (calls) => this.#update(calls, this.sql.release, []));
+    this.release = this.#batched('release', (calls) =>
+      this.#update(calls, this.sql.release, ['restoring']),
+    );
     this.#forget = this.#batched('forget', (calls) => this.#update(calls, this.sql.forget, []));
 
     /** @type {(call: Timed & { text: string, values: unknown[] }) => Promise<any[]>} Unbatched. */

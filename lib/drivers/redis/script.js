@@ -80,7 +80,7 @@ local function apply(key, verb, given, ms, value)
   elseif verb == 'renew' then
     return call('PEXPIRE', key, string.format('%.0f', ms + retain))
   elseif origin == 'r' then
-    return put(key, 'p1 ~' .. sub(held, 4), retain)
+    return put(key, 'p1 ' .. value .. sub(held, 4 + #owner), retain)
   end
   return call('DEL', key)
 end
@@ -116,7 +116,7 @@ function argumentsOf(op, call) {
     case 'renew':
       return [call.token, String(call.leaseMs), ''];
     case 'release':
-      return [call.token, '', ''];
+      return [call.token, '', call.restoring ?? `~${call.token}`];
     case 'forget':
       return [call.from, '', ''];
     case 'replace':

@@ -38,10 +38,9 @@ pub struct Memory {
     opened: Instant,
 }
 
-pub enum Acquired {
-    Reserved { recovered: bool },
-    InFlight { lease_left_ms: u64 },
-    Found(Verdict),
+pub struct Found {
+    pub verdict: Verdict,
+    pub lease_left_ms: Option<u64>,
 }
 
 /// What became of a write.
@@ -73,7 +72,7 @@ impl Memory {
         elapsed.as_secs() * 1000 + u64::from(elapsed.subsec_millis())
     }
 
-    /// Reserves `key`, takes it over, or says why not, in one step.
+    /// Reserves `key`, or else judges what it holds, in one step.
     pub fn acquire(
         &self,
         key: &str,
@@ -81,34 +80,23 @@ impl Memory {
         lease_ms: u64,
         request: Request,
         facts: Facts,
-    ) -> Result<Acquired> {
+    ) -> Result<Option<Found>> {
         let now = self.now();
         let pending =
             Content::Record(Record::marker(Kind::Pending, request.fingerprint).with_facts(facts));
-        let reservation = |recovered| {
-            let lease = Lease { recovered, ..lease };
-            Entry::new(key, now + lease_ms + lease.retain_ms, Some(lease), &pending)
-        };
-        let Some(held) = self.insert_unless_held(reservation(false), now)? else {
-            return Ok(Acquired::Reserved { recovered: false });
+        let reservation = Entry::new(key, now + lease_ms + lease.retain_ms, Some(lease), &pending);
+        let Some(held) = self.insert_unless_held(reservation, now)? else {
+            return Ok(None);
         };
         let found = held.key();
-        let lapsed = found.lease().is_some_and(|lease| lease.has_lapsed(found.expires_at() - now));
-        let judge = |record: &Record| replay::judge(record, lapsed, request);
+        let lease_left_ms =
+            found.lease().map(|lease| found.expires_at().saturating_sub(now + lease.retain_ms));
+        let judge = |record: &Record| replay::judge(record, lease_left_ms == Some(0), request);
         let verdict = match found.content() {
             Content::Record(record) => judge(&record)?,
             Content::Packed(packed) => Codec::default().decode(key, packed, judge)?,
         };
-        if let (Verdict::InFlight, Some(lease)) = (&verdict, found.lease()) {
-            let lease_left_ms = found.expires_at().saturating_sub(now + lease.retain_ms);
-            return Ok(Acquired::InFlight { lease_left_ms });
-        }
-        if verdict != Verdict::TakeOver {
-            return Ok(Acquired::Found(verdict));
-        }
-        drop(held);
-        self.insert(reservation(true));
-        Ok(Acquired::Reserved { recovered: true })
+        Ok(Some(Found { verdict, lease_left_ms }))
     }
 
     /// The answer is kept even past `max_bytes`: its work has been done.

@@ -22,9 +22,9 @@ impl Memory {
                 self.insert(entry);
                 count(self.enqueue(key))
             }
-            Op::Release { key, token } => {
+            Op::Release { key, token, restoring } => {
                 Reply::Done(self.rewrite(key, token, |lease, content| {
-                    let token = &lease.token_after_release()?;
+                    let token = &lease.token_after_release(restoring.as_deref())?;
                     let unowned = Lease { token, ..lease };
                     Some(Entry::new(key, now + lease.retain_ms, Some(unowned), content))
                 }))

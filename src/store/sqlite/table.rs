@@ -140,10 +140,14 @@ impl<D: Database> Call<'_, D> {
                     self.write(&table.put, Cells::unpack(record)?, now + ttl_ms, &[Text(key)])?;
                 Some(Reply::Done(done))
             }
-            Op::Release { key, token } => {
-                self.if_owned(key, token, |call, row, lease| match &lease.token_after_release() {
-                    Some(token) => call.set_lease(row, &row.packed(), Lease { token, ..lease }, 0),
-                    None => call.delete(row),
+            Op::Release { key, token, restoring } => {
+                self.if_owned(key, token, |call, row, lease| {
+                    match &lease.token_after_release(restoring.as_deref()) {
+                        Some(token) => {
+                            call.set_lease(row, &row.packed(), Lease { token, ..lease }, 0)
+                        }
+                        None => call.delete(row),
+                    }
                 })?
             }
             Op::Renew { key, token, lease_ms } => {
