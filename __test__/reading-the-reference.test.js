@@ -3,7 +3,6 @@
 // The reference pages show pieces of programs. Each is run here, with what it leaves to its reader.
 
 const fs = require('node:fs');
-const http = require('node:http');
 const path = require('node:path');
 const express = require('express');
 const oncekey = require('..');
@@ -41,16 +40,6 @@ const CHECKS = {
   ],
 
   http: [
-    async function bareServer(run) {
-      const scope = (req) => req.headers.tenant.trim();
-      const guard = oncekey.httpIdempotency(oncekey.createIdempotencyStore(), { scope });
-      const createServer = jest.spyOn(http, 'createServer');
-      await run({ http, guard, handler: (_req, res) => res.end('paid') });
-      const post = await serve(createServer.mock.calls[0][0]);
-      createServer.mockRestore();
-      const answers = [await post({ headers: { Tenant: 'a' } }), await post()];
-      expect(answers.map(({ status }) => status)).toEqual([200, 500]);
-    },
     async function rawBody(run) {
       const app = express();
       await run({ app, express });

@@ -102,9 +102,15 @@ export interface MiddlewareOptions<Req> {
    * `null` or `undefined` is a missing key. Default: none.
    */
   key?: (req: Req) => Identifier | Promise<Identifier>;
-  /** Default: all but OPTIONS. For `idempotencyKey` and other frameworks: POST, PUT, PATCH and DELETE. */
+  /**
+   * Default: all but GET, HEAD and OPTIONS. For `idempotencyKey` and other frameworks: POST, PUT,
+   * PATCH and DELETE. A guard that is put on one route guards it whatever its method.
+   */
   methods?: readonly string[];
-  /** Other responses free the key. Default: 2xx. For `idempotencyKey`: below 500. */
+  /**
+   * The handler's other responses free the key. Default: 2xx, 302 and 303. For `idempotencyKey`:
+   * below 500, but for 401, 408, 425 and 429.
+   */
   storeResponse?: (status: number) => boolean;
   /** Gives bytes, a string or a JSON value to compare in place of the body. Default: none. */
   bodyFingerprint?: (req: Req) => unknown;

@@ -210,12 +210,12 @@ export interface IdempotencyStore {
   /** Seals every record under the first secret, beside live traffic. */
   reseal(): Promise<ResealResult>;
   /**
-   * Refuses new keys, waits up to `drainMs` (default 0) for running handlers, and then up to
+   * Refuses new keys, waits up to `drainMs` (by default `storeTimeoutMs`) for running handlers, and then up to
    * `storeTimeoutMs` for pending writes and for reservations to give back. `unsaved` counts the
    * handlers and saves that are left. Your client stays open.
    */
   close(options: { drainMs?: number } | undefined): Promise<{ unsaved: number }>;
-  /** As `close({ drainMs: 0 })`: running handlers are counted in `unsaved`, and not waited for. */
+  /** As `close({})`. */
   close(): Promise<{ unsaved: number }>;
 }
 

@@ -66,7 +66,6 @@ store.wrap((job: { id: number; tenant?: string }) => job.id, {
   key: (job) => job.id,
   scope: (job) => job.tenant,
 });
-await store.execute({ key: 7001 }, () => 1);
 // @ts-expect-error A user is no scope.
 forHono(store, { scope: () => ({ id: 1 }) });
 

@@ -144,6 +144,17 @@ describe.each(HOSTS)('on %s', (host) => {
     expect([await outcomes(post, [{}, {}]), post.runs()]).toEqual([[500, 500], 0]);
   });
 
+  test('so is one that spells it', async () => {
+    const post = await serveOn(host, { options: { scope: () => String({}.id) } });
+    expect([await outcomes(post, [{}, {}]), post.runs()]).toEqual([[500, 500], 0]);
+  });
+
+  test('the key that a function gives may be an integer, which is its digits', async () => {
+    const keys = [7001, '7001', 2 ** 53, 1.5];
+    const post = await serveOn(host, { options: { key: () => keys.shift() } });
+    expect(await outcomes(post, [{}, {}, {}, {}])).toEqual([201, 'replay', 400, 400]);
+  });
+
   test('an empty scope with credentials warns', async () => {
     const [post, codes] = [await serveOn(host, { options: { scope: () => '' } }), warnings()];
     await post({ headers: { Authorization: 'Bearer a' } });

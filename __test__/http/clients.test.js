@@ -85,6 +85,15 @@ describe.each(PRESETS)('%s', (_name, preset) => {
       expect((await first).id).toBe('ch_1');
     });
 
+    test('a key that was used for another request gives an error that says so', async () => {
+      const { post, finish } = await slowRoute();
+      await Promise.all([post(), finish.open()]);
+      await expect(charge(post, 0)).rejects.toMatchObject({
+        statusCode: 422,
+        message: expect.stringMatching(/idempotency key/i),
+      });
+    });
+
     test('with waitMs a retry gets the result', async () => {
       const { post, finish, runs } = await slowRoute({}, { waitMs: 30_000 });
       const charges = Promise.all([charge(post, 0), charge(post, 0)]);

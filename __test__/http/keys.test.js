@@ -56,6 +56,7 @@ test('a refusal is a problem document that holds no key', async () => {
     detail: expect.any(String),
     code: 'IDEMPOTENCY_KEY_MISMATCH',
     error: problem.detail,
+    error_description: problem.detail,
   });
   expect(text).not.toContain('private');
 });

@@ -43,6 +43,23 @@ describe.each(FORMS)('on %s', (_name, form) => {
     expect((await store.execute(ref, never)).value).toBe('first');
   });
 
+  test('a kept 5xx is listed as failed, and replaced', async () => {
+    const { store, seen } = await openForm(form);
+    const answer = (req, res) => (req.idempotency.keep(), res.sendStatus(req.body.status));
+    const post = await serve(app(express.json(), httpIdempotency(store), answer));
+    const [declined, failed] = [402, 502].map((status) => ({ key: `${status}`, json: { status } }));
+    await post(declined).then(() => post(failed));
+    expect(seen().filter((it) => it === 'kept_failure')).toHaveLength(1);
+    expect(await listed(store, { state: 'completed' })).toMatchObject([{ status: 402 }]);
+    const entries = await listed(store, { state: 'failed' });
+    expect(entries).toMatchObject([{ state: 'failed', status: 502, request: 'POST /pay' }]);
+
+    expect(await store.resolve({ key: '402' }, 'paid')).toBe(false);
+    expect(await store.resolve({ id: entries[0].id }, { id: 1 }, { status: 201 })).toBe(true);
+    expect(await post(failed)).toMatchObject({ status: 201, text: '{"id":1}', isReplay: true });
+    expect(await store.inspect({ key: '502' })).toMatchObject({ state: 'completed', status: 201 });
+  });
+
   test("a request's retry gets the response", async () => {
     const { store } = await openForm(form);
     const lose = jest.fn((_req, res) => res.send('too long'));

@@ -83,7 +83,9 @@ test("tables and JSON show a client's control characters escaped", async () => {
   for (const { lines } of outputs) expect(lines.join('')).not.toMatch(/[\p{Cc}\u202e]/u);
   const [table, shown, json] = outputs;
   expect(table.lines).toEqual([
-    expect.stringMatching(/^STATE +STARTED +EXPIRES +REQUEST +SCOPE +FUNCTION +KEY +ID +METADATA$/),
+    expect.stringMatching(
+      /^STATE +STARTED +EXPIRES +REQUEST +STATUS +SCOPE +FUNCTION +KEY +ID +METADATA$/,
+    ),
     expect.stringMatching(/^completed +\d{4}-.* acme +- +a\\u001b\[2J\\u000ab\\u009b\\u202e /),
   ]);
   expect(shown.lines).toContain('state      completed');

@@ -1,6 +1,7 @@
 'use strict';
 
-const { MAIN, never, open, refused, untilState } = require('../support');
+const { redirect } = require('next/navigation');
+const { MAIN, gate, never, open, refused, untilState } = require('../support');
 
 const ref = { key: 'order-1' };
 
@@ -19,7 +20,21 @@ describe.each(MAIN)('on %s', (kind) => {
     expect(await store.close()).toEqual({ unsaved: 0 });
   });
 
-  test('that lease is not renewed, and the next run is told', async () => {
+  test('a thrown redirect reaches the caller, and holds the key', async () => {
+    const { store } = await open(kind);
+    await expect(store.execute(ref, () => redirect('/orders/1'))).rejects.toThrow('NEXT_REDIRECT');
+    await refused(store.execute(ref, never), 'RESULT_UNAVAILABLE');
+  });
+
+  test('keep() with no end is result-unavailable at maxRunMs, until the value comes', async () => {
+    const [{ store }, finish] = [await open(kind, { inFlightTtlMs: 600 }), gate()];
+    const call = store.execute(ref, ({ keep }) => (keep(), finish));
+    await untilState(store, ref, 'unavailable');
+    await Promise.all([finish.open('late'), call]);
+    expect((await store.execute(ref, never)).value).toBe('late');
+  });
+
+  test('the lease of an abandoned run is not renewed, and the next run is told', async () => {
     const { store } = await open(kind, { inFlightTtlMs: 100, maxRunMs: 60_000 });
     await expect(store.execute(ref, failAfter('abandon'))).rejects.toThrow('timed out');
     await untilState(store, ref, 'abandoned');

@@ -110,3 +110,37 @@ test('no native call ends the process, whatever it is given', async () => {
   expect(() => native.openSqlite(1, {}, [])).toThrow();
   expect(() => native.openMemory('much')).toThrow();
 });
+
+test.each([
+  'undefined',
+  'null',
+  'NaN',
+  '[object Object]',
+  '[object Promise]:1',
+  'acme:undefined',
+  'null/42',
+  'user-undefined',
+])('the scope %j starts no run, and holds no key', async (scope) => {
+  const { store } = await open('memory');
+  const wrapped = store.wrap(never, { name: 'charge', key: () => 'a', scope: () => scope });
+  await refused(store.execute({ key: 'a', scope }, never), 'KEY_INVALID');
+  await refused(store.reserve({ key: 'a', scope }), 'KEY_INVALID');
+  await refused(wrapped(), 'KEY_INVALID');
+  expect(await store.inspect({ key: 'a', scope })).toEqual({ state: 'absent' });
+});
+
+test.each(['nullable', 'null-island', 'ann@null.example', 'object', 'Nan'])(
+  'the scope %j is a name like any other',
+  async (scope) => {
+    const { store } = await open('memory');
+    expect((await store.execute({ key: 'a', scope }, () => 1)).value).toBe(1);
+  },
+);
+
+test('what was stored under a scope that spells undefined still replays', async () => {
+  const { store, adapter } = await open('sqlite');
+  const later = new Date(Date.now() + 60_000);
+  const { token } = await adapter.reserve('undefined::a', later);
+  await adapter.complete('undefined::a', token, 'charged', undefined, later);
+  expect((await store.execute({ key: 'a', scope: 'undefined' }, never)).value).toBe('charged');
+});

@@ -6,7 +6,9 @@ const { start } = require('../support/programs');
 
 test.each(MAIN)('on %s, each part is loaded as it is set up, and none later', async (kind) => {
   const { report } = await start('list-loaded', { place: await createPlace(kind, tempDir()) });
-  expect(report.byRequire.filter((file) => !/^(api|base)\//.test(file))).toEqual([]);
+  expect(report.byRequire.filter((file) => !/^(api|base)\//.test(file))).toEqual([
+    'hosts/fastify/registration.js',
+  ]);
   expect(report.byStore).toContain('engine/engine.js');
   expect(report.byStore.filter((file) => file.startsWith('hosts/'))).toEqual([]);
   expect(report).toMatchObject({ byServing: [], statuses: [200, 200, 422] });

@@ -91,7 +91,7 @@ describe.each([
     const first = charge(ORDER);
     const error = await started.then(() => charge(ORDER)).catch((it) => it);
     expect(error).toBeInstanceOf(IdempotencyInFlightError);
-    expect([error.httpStatus, error.status]).toEqual([409, undefined]);
+    expect([error.httpStatus, error.status]).toEqual([409, 409]);
     expect(error.retryAfterMs).toBeGreaterThan(10_000);
     expect(error.retryAfterMs).toBeLessThanOrEqual(30_000);
     await (finish.open(), first);

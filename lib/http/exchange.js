@@ -32,6 +32,9 @@ const CLIENT_LEFT = 499;
 /** @type {Answer} Stands for a response that says "try again". */
 const BUSY = { ...UNAVAILABLE, status: 409 };
 
+/** @type {Answer} Stands for what a framework makes of a result that would not serialise. */
+const SERVER_ERROR = { ...UNAVAILABLE, status: 500 };
+
 /** Resolves once all that follows at once from the present call has run, and before any I/O. */
 const afterMicrotasks = () =>
   new Promise((resolve) => queueMicrotask(() => process.nextTick(resolve)));
@@ -280,7 +283,8 @@ class Exchange {
    */
   async fail(thrown) {
     this.onThrow(thrown);
-    return errorAfter(thrown, await this.#conclude(this.#toStore(UNAVAILABLE)));
+    const sent = this.#run.handler === Handler.Succeeded ? SERVER_ERROR : UNAVAILABLE;
+    return errorAfter(thrown, await this.#conclude(this.#toStore(sent)));
   }
 
   /** The handler has returned, and no response will be made of its result. */

@@ -76,7 +76,7 @@ function middlewareOf(guard) {
     if (decision.action !== 'run') return undefined;
     if (!apps.has(ctx.app)) followApp(ctx.app.middleware, idempotency);
     apps.add(ctx.app);
-    return new KoaRun(ctx, decision.exchange).run(next, followRoute(ctx, idempotency));
+    return new KoaRun(ctx, decision.exchange, followRoute(ctx, idempotency)).run(next);
   }
   return asGuard(idempotency);
 }

@@ -31,6 +31,7 @@ class KoaRun {
   #isOutOfSight = false;
   /** @type {Context['response'] | undefined} What a handler answers to after a timeout. */
   #lateResponse;
+  #isHandlerNext;
   #response;
   #before;
   #raw;
@@ -41,11 +42,13 @@ class KoaRun {
   /**
    * @param {Context} ctx
    * @param {Exchange} exchange
+   * @param {boolean} isHandlerNext Whether no middleware stands between the guard and the handler.
    */
-  constructor(ctx, exchange) {
+  constructor(ctx, exchange, isHandlerNext) {
     const { req, res, onerror } = ctx;
     this.#ctx = ctx;
     this.#exchange = exchange;
+    this.#isHandlerNext = isHandlerNext;
     this.#response = ctx.response;
     this.#before = snapshot(res);
     this.#raw = watchRawWrites(req, res, exchange, this.#before, (it) => this.#onHead(it));
@@ -55,7 +58,7 @@ class KoaRun {
     const route = () => ({
       ...PLAIN_ROUTE,
       status: isUnanswered(ctx.response) ? 200 : ctx.status,
-      isFiltered: () => this.#onion.entered > 1,
+      isFiltered: () => this.#onion.entered > 1 || this.#isChainUnseen,
       headersWith: (/** @type {object} */ given) => this.#changesWith(given),
     });
     exchange.attach(route, watchAbort(req, req));
@@ -65,11 +68,13 @@ class KoaRun {
     return changesToStore(Object.assign(snapshot(this.#ctx.res), given), this.#before);
   }
 
-  /**
-   * @param {Next} next
-   * @param {boolean} isHandlerNext Whether no middleware stands between the guard and the handler.
-   */
-  async run(next, isHandlerNext) {
+  /** Whether functions that are not wrapped may stand between the guard and the handler. */
+  get #isChainUnseen() {
+    return this.#onion.entered === 0 && !this.#isHandlerNext;
+  }
+
+  /** @param {Next} next */
+  async run(next) {
     const [exchange, onion] = [this.#exchange, this.#onion];
     /** @type {Outcome} */
     const outcome = { isThrow: false, value: undefined };
@@ -84,7 +89,7 @@ class KoaRun {
       onion.onIdle = shortLived((last) => void this.#endLate(last));
     } else if (exchange.overtaking) {
       await this.#endLate(outcome);
-    } else if (onion.entered === 0 && !isHandlerNext && isTimeout(status)) {
+    } else if (this.#isChainUnseen && isTimeout(status)) {
       this.#isOutOfSight = true;
       exchange.onOutOfSight();
       exchange.begin(status, 'other');

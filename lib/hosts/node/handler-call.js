@@ -142,7 +142,7 @@ class HandlerCall {
     this.#isCallingRes = true;
     try {
       const result = Reflect.apply(method, res, args);
-      return result === res ? this.res : result;
+      return realOf(result) === res ? this.res : result;
     } finally {
       this.#isCallingRes = wasCalling;
       if (!exchange.overtaking && this.isCurrent) {
