@@ -110,6 +110,15 @@ describe.each(SETUPS)('on %s with %s', (host, _speed, createStore) => {
     });
 
     if (seesOutside) {
+      test.each([409, 503])('for a %d from outside is never replayed', async (status) => {
+        const refusal = Object.assign(new Error('No'), { status, statusCode: status });
+        const commit = jest.fn(async () => {}).mockRejectedValueOnce(refusal);
+        const post = await serve(() => RECEIPT, { commit });
+        await post();
+        expect((await post()).status).not.toBe(status);
+        expect([await post.store.resolve(KEY, 1), post.runs()]).toEqual([true, 1]);
+      });
+
       test('for a COMMIT that fails is not replayed, even meanwhile', async () => {
         const [reached, refusal] = [gate(), gate()];
         const commit = jest.fn(async () => {});

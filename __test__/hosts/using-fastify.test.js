@@ -197,6 +197,37 @@ describe.each(SPEEDS)('with %s', (_speed, createStore) => {
     expect([answers, handler.mock.calls.length]).toEqual([[401, 200, 401, 401], 1]);
   });
 
+  test.each([
+    ['returns its result', (reply) => (reply.code(201), { id: 1 }), { text: '{"id":1}' }],
+    ['sends it', (reply) => reply.code(201).send({ id: 1 }), { status: 201, isReplay: true }],
+    ['looks first', (reply) => (reply.sent ? reply : { id: 1 }), { status: 410 }],
+  ])(
+    'a handler that a timer of its own overtakes, and that %s, runs once',
+    async (_, end, retry) => {
+      const finish = gate();
+      const handler = jest.fn((_request, reply) => {
+        setTimeout(() => reply.sent || reply.code(504).send('late'), 20);
+        return finish.then(() => end(reply));
+      });
+      const post = await listen(guarded().post('/pay', GUARDED, handler));
+      expect([(await post()).text, (await post()).code]).toEqual(['late', 'IN_FLIGHT']);
+      finish.open();
+      await until(async () => (await post()).code !== 'IN_FLIGHT');
+      expect([await post(), handler.mock.calls.length]).toMatchObject([retry, 1]);
+    },
+  );
+
+  test.each([
+    ['at once', (reply) => void reply.code(503).send({})],
+    ['and returns the reply', (reply) => sleep(5).then(() => reply.code(503).send({}))],
+    ['and goes on', (reply) => sleep(5).then(() => (reply.code(503).send({}), sleep(30)))],
+  ])('one that sends its own 503 %s frees the key', async (_how, first) => {
+    const handler = jest.fn(paid).mockImplementationOnce((_request, reply) => first(reply));
+    const post = await listen(guarded().post('/pay', GUARDED, handler));
+    expect((await post()).status).toBe(503);
+    await until(async () => (await post()).status === 200);
+  });
+
   test('handlerTimeout abandons the key', async () => {
     const [store, finish] = [createStore({ inFlightTtlMs: 200 }), gate()];
     const handler = jest.fn(() => finish.then(() => Promise.reject(new Error('declined'))));

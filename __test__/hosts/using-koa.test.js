@@ -4,8 +4,9 @@ const fs = require('node:fs');
 const path = require('node:path');
 const { bodyParser } = require('@koa/bodyparser');
 const Koa = require('koa');
+const compose = require('koa-compose');
 const { idempotency } = require('../../koa');
-const { tempDir, until } = require('../support');
+const { gate, never, sleep, tempDir, until } = require('../support');
 const { SPEEDS, outcomes, serve } = require('../support/http');
 
 describe.each(SPEEDS)('with %s', (_speed, createStore) => {
@@ -36,6 +37,22 @@ describe.each(SPEEDS)('with %s', (_speed, createStore) => {
     const post = await listen(guard(), handler);
     const answer = { status: 201, text };
     expect([await post(), await post()]).toMatchObject([answer, { ...answer, isReplay: true }]);
+  });
+
+  test('a timeout inside a composed chain does not free the key', async () => {
+    const finish = gate();
+    const timeout = (ctx, next) => Promise.race([next(), sleep(20).then(() => (ctx.status = 503))]);
+    const pay = (ctx) => finish.then(() => (ctx.body = { id: 1 }));
+    const post = await listen(guard(), compose([timeout, pay]));
+    expect([(await post()).status, (await post()).code]).toEqual([503, 'IN_FLIGHT']);
+    finish.open();
+    await until(async () => (await post()).text === '{"id":1}');
+  });
+
+  test('a handler that has answered and calls the next middleware has not failed with it', async () => {
+    jest.spyOn(console, 'error').mockImplementation(() => {});
+    const pay = (ctx, next) => ((ctx.body = { id: 1 }), next());
+    expect(await outcomes(await listen(guard(), pay, never), [{}, {}])).toEqual([500, 410]);
   });
 
   test('a Blob that cannot be read does not run again, and leaves no key in flight', async () => {

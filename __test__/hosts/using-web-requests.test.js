@@ -6,6 +6,7 @@ const zlib = require('node:zlib');
 const { getRequestListener } = require('@hono/node-server');
 const { RESPONSE_ALREADY_SENT } = require('@hono/node-server/utils/response');
 const { Hono } = require('hono');
+const { every } = require('hono/combine');
 const { stream } = require('hono/streaming');
 const { timeout } = require('hono/timeout');
 const { withIdempotency } = require('../../fetch');
@@ -183,6 +184,24 @@ describe.each(SPEEDS)('with %s', (_speed, createStore) => {
         [200, 'ab', false],
         [200, 'ab', true],
       ]);
+    });
+
+    test('holds the key under a timeout that is combined with the guard', async () => {
+      const app = appOf(every(guard(), timeout(10)), gate);
+      expect([(await shown(app))[0], (await shown(app))[0]]).toEqual([504, 409]);
+    });
+
+    test("never stores a timeout's answer that is on its way when the handler ends", async () => {
+      const log = (_c, next) => next().then(() => sleep(60));
+      const app = appOf(log, timeout(10), guard(), (c) => sleep(30).then(() => c.json({})));
+      expect([(await shown(app))[0], (await shown(app))[0]]).toEqual([504, 410]);
+    });
+
+    test("frees the key of a throw that a sub-app's error handler answers with 200", async () => {
+      const pay = jest.fn(() => Promise.reject(new Error('declined')));
+      const inner = new Hono().onError((_error, c) => c.json({})).post('/pay', pay);
+      const { fetch } = new Hono().use(guard()).route('/', inner);
+      expect([await shown(fetch), await shown(fetch)]).toEqual(Array(2).fill([200, '{}', false]));
     });
 
     test('abandons the key if a timeout inside the guard answers', async () => {

@@ -71,7 +71,6 @@ test.each([
   ['req.auth()', (req, userId) => (req.auth = () => ({ userId, sessionId: Math.random() }))],
   ['req.auth.id', (req, id) => (req.auth = { id, jti: Math.random() })],
   ['req.auth.user', (req, id) => (req.auth = { id: Math.random(), user: { id } })],
-  ['req.apiKey.id', (req, id) => (req.apiKey = { id })],
   ['req.oidc.user', (req, sub) => (req.oidc = { user: { sub } })],
   ['req.session.userId', (req, userId) => (req.session = { id: Math.random(), userId })],
   ["passport's session", (req, user) => (req.session = { passport: { user } })],
@@ -84,6 +83,23 @@ test.each([
   const as = await route(guard(), { signIn });
   expect(await outcomes(as, [0, 1, undefined, 0])).toEqual([201, 422, 422, 'replay']);
 });
+
+test("users who come through one app's key are told apart by their credentials", async () => {
+  const signIn = (req, _res, next) => next(void (req.apiKey = { id: req.get('X-App') }));
+  const post = await serve(app(signIn, guard(), counter()));
+  const as = (name, Authorization) => ({ headers: { 'X-App': name, Authorization } });
+  const requests = [as('shop', 'ada'), as('shop', 'bob'), as('till', 'ada'), as('shop', 'ada')];
+  expect(await answersTo(post, requests)).toEqual([201, 409, 422, 'replay']);
+});
+
+test.each(['X-Customer-Id', 'X-Auth-Request-Email', 'X-Amzn-Oidc-Identity'])(
+  'so are those whom %s names',
+  async (name) => {
+    const post = await serve(app(guard(), counter()));
+    const requests = ['ada', 'bob', 'ada'].map((it) => ({ headers: { [name]: it } }));
+    expect(await answersTo(post, requests)).toEqual([201, 409, 'replay']);
+  },
+);
 
 const fail = () => {
   throw new Error('Nobody is signed in');

@@ -3,9 +3,10 @@
 // Express shows neither who answers nor when a handler ends. These are the shapes that handlers have.
 
 const connect = require('connect');
-const { httpIdempotency } = require('../..');
-const { gate, never, sleep, until, untilState, warnings } = require('../support');
-const { SETUPS, SPEEDS, counter, serve } = require('../support/http');
+const connectTimeout = require('connect-timeout');
+const { createIdempotencyStore, httpIdempotency } = require('../..');
+const { defer, gate, never, sleep, until, untilState, warnings } = require('../support');
+const { SETUPS, SPEEDS, counter, outcomes, serve } = require('../support/http');
 
 const ref = { key: 'key-1' };
 const SHORT_LEASE = { inFlightTtlMs: 300, maxRunMs: 60_000 };
@@ -132,6 +133,42 @@ describe.each(SETUPS)('on %s with %s', (_framework, _speed, express, create) => 
     expect([(await post()).status, await post()]).toMatchObject([status, retry]);
   });
 
+  test('so is a refusal through it, though the handler goes on', async () => {
+    const post = await route((req) => sleep(5).then(() => (req.res.sendStatus(400), sleep(30))));
+    expect([(await post()).status, (await post()).text]).toEqual([400, 'run 2']);
+  });
+
+  test('a handler that an error handler lets run is judged by its own end', async () => {
+    const signIn = (_req, _res, next) => next(new Error('No token'));
+    const asGuest = (_error, _req, _res, next) => next();
+    const app = express().post('/pay', httpIdempotency(create()), signIn, asGuest, counter());
+    expect(await outcomes(await serve(app), [{}, {}])).toEqual([201, 'replay']);
+  });
+
+  test('a view that is rendered to text is no answer', async () => {
+    const post = await route((req, res, next) => {
+      req.app.render = (_view, _options, done) => done(null, 'A receipt');
+      res.render('mail', () => setImmediate(next, new Error('The mail failed')));
+    });
+    expect([(await post()).status, (await post()).text]).toEqual([500, 'run 2']);
+  });
+
+  test("a redirect in an HTTP client's error is no answer", async () => {
+    const met = { status: 302, headers: new Headers({ Location: '/internal' }) };
+    const post = await route((_req, _res, next) => next(Object.assign(new Error('Moved'), met)));
+    expect([(await post()).status, (await post()).text]).toEqual([500, 'run 2']);
+  });
+
+  test('connect-timeout is known under any status, also around a mounted app', async () => {
+    const finish = gate();
+    const mounted = express().use((_req, res) => void finish.then(() => res.end()));
+    const onError = (_error, _req, res, _next) => res.sendStatus(500);
+    const app = express().use(connectTimeout(30), httpIdempotency(create()), mounted, onError);
+    const post = await serve(app);
+    expect([(await post()).status, (await post()).code]).toEqual([500, 'IN_FLIGHT']);
+    finish.open();
+  });
+
   test('a handler that catches its own failure to serialise has not failed', async () => {
     const post = await route((_req, res) => {
       try {
@@ -200,4 +237,33 @@ describe.each(SPEEDS)('with no Express, and %s', (_speed, create) => {
       expect([(await post()).status, post.handler.mock.calls]).toEqual([500, []]);
     });
   });
+});
+
+test("where Express 4's layers pass rejections on, each is passed on once", async () => {
+  // As express-async-errors does it.
+  const { prototype } = require('express4/lib/router/layer');
+  const catching = (handle) =>
+    handle.length > 3
+      ? handle
+      : (req, res, next) => {
+          const result = handle(req, res, next);
+          result?.catch?.(next);
+          return result;
+        };
+  Object.defineProperty(prototype, 'handle', {
+    configurable: true,
+    get() {
+      return this.caught;
+    },
+    set(handle) {
+      this.caught = catching(handle);
+    },
+  });
+  defer(() => delete prototype.handle);
+  const onError = jest.fn((_error, _req, res, _next) => sleep(5).then(() => res.sendStatus(402)));
+  const guard = httpIdempotency(createIdempotencyStore(), { required: false });
+  const app = require('express4')().post('/pay', guard, () => sleep(5).then(never));
+  const post = await serve(app.use((error, req, res, next) => onError(error, req, res, next)));
+  expect(await outcomes(post, [{}, {}, { key: null }])).toEqual([402, 402, 402]);
+  expect(onError).toHaveBeenCalledTimes(3);
 });

@@ -286,7 +286,7 @@ function strictJsonOf(root) {
 
   const refuse = (/** @type {object} */ { constructor }) => {
     throw misuse(
-      `A fingerprint holds a ${constructor?.name}, whose content cannot be compared. ` +
+      `A fingerprint holds a ${constructor?.name || 'class instance'}, whose content cannot be compared. ` +
         'Give it a getter or a toJSON method, or leave it out',
     );
   };

@@ -2,6 +2,8 @@
 
 // Not every throw is a failure. These recognise the ones that say something else.
 
+const { isNativeError } = require('node:util').types;
+
 /** Next.js throws an error with this digest from `redirect()`. */
 const NEXT_REDIRECT = /^NEXT_REDIRECT;\w+;(.*);(30\d);$/s;
 /** The frames of `JSON.stringify` as a framework's `json()` calls it, directly or by one helper. */
@@ -20,7 +22,9 @@ function redirectOf(thrown) {
   const next = typeof thrown?.digest === 'string' && NEXT_REDIRECT.exec(thrown.digest);
   if (next) return { status: Number(next[2]), location: next[1] };
   if (!isRedirect(thrown?.status)) return undefined;
-  const location = thrown.location ?? (thrown.res ?? thrown).headers?.get?.('location');
+  // An HTTP client's error can have the status and headers of the redirect that it met.
+  const response = isNativeError(thrown) ? Object(thrown).res : thrown;
+  const location = response?.location ?? response?.headers?.get?.('location');
   return typeof location === 'string' ? { status: thrown.status, location } : undefined;
 }
 

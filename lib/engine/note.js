@@ -30,7 +30,9 @@ function jsonOf(metadata) {
  */
 function noteOf({ route = '', metadata = null }, body) {
   if (route === '' && (metadata === null || typeof body === 'string')) return undefined;
-  const text = route.slice(0, LONGEST_ROUTE).replace(/[^ -~]/gu, asPercentEscape);
+  const start = route.slice(0, LONGEST_ROUTE);
+  // The test costs far less than a replacement that finds nothing.
+  const text = /[^ -~]/.test(start) ? start.replace(/[^ -~]/gu, asPercentEscape) : start;
   return `${text}\n${metadata === null ? '' : jsonOf(metadata)}`;
 }
 

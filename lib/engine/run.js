@@ -284,7 +284,8 @@ class Run {
 
   /** @param {Answer} answer One that is about to be kept. */
   #reportIfFailure({ status }) {
-    const hasFailed = status >= 500 || (status === 0 && this.#handler === Handler.Threw);
+    const least = this.#handler === Handler.Succeeded ? 400 : 500;
+    const hasFailed = status >= least || (status === 0 && this.#handler === Handler.Threw);
     if (hasFailed) this.request.events.emit('idempotency.kept_failure', this.request);
   }
 

@@ -22,26 +22,35 @@ class Onion {
   pending = 0;
   /** How many returned before a function that they had called. */
   leftEarly = 0;
+  /** Whether the innermost may be a chain of its own, such as a mounted app. */
+  isOpaque = false;
   /** @type {Outcome | undefined} How the innermost ended. That is the handler. */
   handlerEnd = undefined;
   /** The status that the handler left. */
   handlerStatus = 0;
   /** @type {((last: Outcome) => void) | undefined} Called when none is pending any more. */
   onIdle = undefined;
+  /** That of a success which a function had made before it called the next. */
+  #earlierSuccess = 0;
   #statusOf;
+  #successSoFar;
 
   /**
    * @param {object} context
    * @param {(value: any) => number} statusOf Gets what the handler returned.
+   * @param {() => number} [successSoFar] The status of a success that is on the context, or 0.
    */
-  constructor(context, statusOf) {
+  constructor(context, statusOf, successSoFar = () => 0) {
     this.#statusOf = statusOf;
+    this.#successSoFar = successSoFar;
     onions.set(context, this);
   }
 
-  /** @type {(layer: Layer, ...args: Parameters<Layer>) => Promise<unknown>} */
-  async call(layer, context, next) {
+  /** @type {(layer: Layer, isOpaque: boolean, ...args: Parameters<Layer>) => Promise<unknown>} */
+  async call(layer, isOpaque, context, next) {
     const depth = ++this.entered;
+    if (depth > 1) this.#earlierSuccess ||= this.#successSoFar();
+    this.isOpaque = isOpaque;
     this.pending++;
     /** @type {Outcome} */
     const outcome = { isThrow: false, value: undefined };
@@ -68,7 +77,8 @@ class Onion {
    */
   report(exchange, outcome, status) {
     const { handlerEnd, handlerStatus } = this;
-    if (handlerEnd?.isThrow) exchange.onThrow(handlerEnd.value);
+    if (this.#earlierSuccess) exchange.onReturn(this.#earlierSuccess);
+    else if (handlerEnd?.isThrow) exchange.onThrow(handlerEnd.value);
     else if (isSuccess(handlerStatus)) exchange.onReturn(handlerStatus);
     else if (outcome.isThrow) exchange.onThrow(outcome.value);
     else exchange.onReturn(status);
@@ -79,15 +89,17 @@ class Onion {
  * Wraps the function at `holder[at]`, unless that has been done.
  * @param {any[]} holder
  * @param {number} at
+ * @param {boolean} isOnRoute Elsewhere, one that takes `next` may be a whole chain.
  */
-function follow(holder, at) {
+function follow(holder, at, isOnRoute) {
   /** @type {Layer} */
   const layer = holder[at];
   if (leftAlone.has(layer)) return;
+  const isOpaque = !isOnRoute && layer.length > 1;
   /** @type {Layer} */
   const wrapper = (context, next) => {
     const onion = onions.get(context);
-    return onion ? onion.call(layer, context, next) : layer(context, next);
+    return onion ? onion.call(layer, isOpaque, context, next) : layer(context, next);
   };
   Object.defineProperty(Object.assign(wrapper, layer), 'name', { value: layer.name });
   leftAlone.add((holder[at] = wrapper));

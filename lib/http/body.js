@@ -86,7 +86,7 @@ function ofParsed(body, header, blobs) {
     // In a body that was sent empty, it can hold nothing of the client's.
     if (Number(header('content-length')) <= '{}'.length) return jsonOf(value);
     throw misuse(
-      `The request's body holds a ${value.constructor?.name}, whose content cannot be compared. ` +
+      `The request's body holds a ${value.constructor?.name || 'class instance'}, whose content cannot be compared. ` +
         'Mount the guard before the middleware that makes it, keep the bytes as "rawBody", or ' +
         'pass "bodyFingerprint"',
     );

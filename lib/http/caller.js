@@ -70,6 +70,8 @@ const TENANTS_ON_REQUEST = [
   'organizationId',
   'workspace',
   'workspaceId',
+  'customer',
+  'customerId',
 ];
 
 const TENANTS = [
@@ -89,12 +91,15 @@ const TENANTS = [
 const ALL_ON_REQUEST = [...ON_REQUEST, 'userId', ...TENANTS_ON_REQUEST];
 
 const CREDENTIAL_HEADER =
-  /^(authorization|(x-)?(api-?key|(api|auth|access|session)-token|user-id)|x-forwarded-user)$/;
+  /^(authorization|(x-)?(api-?key|(api|auth|access|session)-token|(user|customer)-id))$/;
+/** Where a gateway that signs users in names them. */
+const GATEWAY_HEADER =
+  /^(x-(forwarded|auth-request)-(user|email)|x-amzn-oidc-identity|x-ms-client-principal-id|(x-goog|cf-access)-authenticated-user-(id|email))$/;
 const TENANT_HEADER =
   /(^|-)((tenant|org|organi[sz]ation|workspace)(-?(id|slug|name|key|code))?|(account|company|team|project)-id|stripe-account)$/;
 
 /** Most headers are neither, and this says so at less cost. */
-const MAY_NAME_CALLER = /auth|api|token|user$|-id$|ten|org|work|acco/;
+const MAY_NAME_CALLER = /auth|api|token|user$|email$|-id|ten|org|work|acco/;
 
 /** `session.passport.user.user` is as deep as an id lies. */
 const MAX_DEPTH = 3;
@@ -190,7 +195,7 @@ function firstId(holder, names) {
 /** One look through the places where authentication leaves its results. */
 class Search {
   id = '';
-  /** The `id` of a token or an API key, which serves if nothing names its user. */
+  /** The `id` of a token, which serves if nothing names its user. */
   lastResort = '';
   /** An email address or a user name. It can change, so it counts only as a credential. */
   name = '';
@@ -218,8 +223,8 @@ class Search {
     if (this.id) return;
     if (place === CLAIMS) this.lastResort ||= firstId(value, ['id', '_id']);
     if (place === USER && read(value, 'toHexString')) this.id = idText(value);
-    if (name === 'apiKey')
-      this.lastResort ||= firstId(value, ['id', '_id']).replace(/^./, 'key $&');
+    // A key with no owner may be an app's, which many users come through.
+    if (name === 'apiKey') this.addTenant(name, value);
     this.name ||= firstId(value, ['email', 'username']);
   }
 
@@ -289,7 +294,7 @@ function callerOf(request) {
   const [credentialNames, tenantNames] = /** @type {string[][]} */ ([[], []]);
   for (const name of request.headerNames()) {
     if (!MAY_NAME_CALLER.test(name)) continue;
-    if (CREDENTIAL_HEADER.test(name)) credentialNames.push(name);
+    if (CREDENTIAL_HEADER.test(name) || GATEWAY_HEADER.test(name)) credentialNames.push(name);
     else if (TENANT_HEADER.test(name)) tenantNames.push(name);
   }
   const id = search.id || search.lastResort;

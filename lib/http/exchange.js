@@ -11,7 +11,7 @@ const { UNAVAILABLE } = require('../engine/records');
 const { errorAfter } = require('../engine/run');
 const { withoutTimeoutHeaders } = require('./header-changes');
 const { answerToSaveIn, reconcile } = require('./saved-answer');
-const { isOk, isSuccess } = require('./statuses');
+const { isOk, isSuccess, isTimeout } = require('./statuses');
 
 /** @import * as Core from '../../native/binding' */
 /** @import { Conclusion } from '../engine/commit' */
@@ -97,6 +97,10 @@ class Exchange {
 
   get hasEnded() {
     return this.#hasEnded;
+  }
+
+  get hasThrown() {
+    return this.#thrown !== undefined;
   }
 
   get isSettled() {
@@ -309,6 +313,9 @@ class Exchange {
       const { location } = redirect;
       return this.answerOf(redirect.status, JSON.stringify({ location }), '');
     }
+    // After a success, this may be a timeout's answer, or would tell of a refusal that was none.
+    const isMisleading = status >= 400 && (status < 500 || isTimeout(status));
+    if (isMisleading && this.#run.handler === Handler.Succeeded) return { ...UNAVAILABLE, status };
     // "Try again" would be replayed for good, though the other run ends in a moment.
     const isBusy =
       this.#thrown instanceof IdempotencyInFlightError ||

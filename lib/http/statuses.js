@@ -13,6 +13,10 @@ const isSuccess = (/** @type {number} */ status) => isOk(status) || isRedirect(s
 const isTimeout = (/** @type {number} */ status) =>
   status === 408 || status === 503 || status === 504;
 
+/** A status that says what is wrong with the request, as no timeout's does. */
+const isRefusal = (/** @type {number} */ status) =>
+  status >= 400 && status < 425 && !isTimeout(status);
+
 /**
  * Who gave a response, where the host has no way to see.
  * @param {number} status
@@ -20,4 +24,4 @@ const isTimeout = (/** @type {number} */ status) =>
  */
 const guessSender = (status) => (isTimeout(status) ? 'unclear' : 'handler');
 
-module.exports = { guessSender, isOk, isSuccess, isTimeout };
+module.exports = { guessSender, isOk, isRefusal, isSuccess, isTimeout };

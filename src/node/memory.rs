@@ -93,7 +93,7 @@ pub fn memory_acquire(
     mode: u32,
     fingerprint: Option<Text>,
     started_at: f64,
-    note: Option<String>,
+    note: Option<Text>,
     name: Option<String>,
 ) -> Result<Option<Either<Text, Finding>>> {
     let key = arguments::storage_key(scope, key, name.as_deref())?;
@@ -116,10 +116,10 @@ pub fn memory_complete(
     ttl_ms: f64,
     fingerprint: Option<Text>,
     #[napi(ts_arg_type = "string | Uint8Array | undefined")] body: Body,
-    head: Option<String>,
+    head: Option<Text>,
     status: u16,
     started_at: f64,
-    note: Option<String>,
+    note: Option<Text>,
     name: Option<String>,
 ) -> Result<u32> {
     let key = arguments::storage_key(scope, key, name.as_deref())?;

@@ -5,7 +5,7 @@
 
 const { UNAVAILABLE } = require('../../engine/records');
 const { savedAnswerOf } = require('../../http/saved-answer');
-const { isSuccess } = require('../../http/statuses');
+const { isRefusal, isSuccess, isTimeout } = require('../../http/statuses');
 const { isResponse } = require('../fetch/response');
 const { isOver } = require('../node/request');
 const { isStream } = require('../streams');
@@ -25,6 +25,10 @@ class LentReply {
   isAwaited = false;
   /** Whether the handler's promise has yet to settle. */
   isPending = true;
+  /** Whether it sent a timeout's status while it ran, as a timer of its own would. */
+  #hasSentTimeout = false;
+  /** Whether it then asked if the reply was sent, which its sender would not have to. */
+  #hasAsked = false;
   /** @type {Headers | undefined} Those that it has set after a timeout. */
   #lateHeaders;
   #status;
@@ -54,13 +58,17 @@ class LentReply {
    * @returns {Sender}
    */
   #senderOf(status) {
-    if (!isSuccess(status)) return 'other';
+    if (!isSuccess(status)) return isRefusal(status) ? 'handler' : 'other';
     return this.isPending && !this.isAwaited ? 'unclear' : 'handler';
   }
 
   /** @type {NonNullable<ProxyHandler<any>['get']>} */
   get(reply, name) {
-    if (name === 'then') this.isAwaited = true;
+    if (name === 'sent') this.#hasAsked = this.#hasSentTimeout;
+    if (name === 'then') {
+      this.isAwaited = true;
+      if (this.#hasSentTimeout) this.onSilentReturn();
+    }
     const isLate = this.#exchange.overtaking !== undefined;
     const note =
       name === 'send' ||
@@ -80,7 +88,7 @@ class LentReply {
   #note(name, [first, second]) {
     if (name === 'send') {
       this.hasSent = true;
-      this.end(first);
+      this.#onSend(first);
     } else if (name === 'hijack') {
       this.hasSent = true;
     } else if (name === 'header' || name === 'type') {
@@ -89,6 +97,17 @@ class LentReply {
     } else {
       this.#status = Number(first);
     }
+  }
+
+  /** @param {unknown} payload */
+  #onSend(payload) {
+    const [exchange, status] = [this.#exchange, this.#reply.statusCode];
+    const isPlain = !(payload instanceof Error || isStream(payload) || isResponse(payload));
+    const mayBeTimer = this.isPending && isTimeout(status) && isPlain;
+    if (!mayBeTimer || exchange.overtaking) return this.end(payload);
+    this.#hasSentTimeout = true;
+    this.#status = 200;
+    exchange.begin(status, 'unclear');
   }
 
   /** @param {any} payload What the handler has sent or returned. */
@@ -116,8 +135,13 @@ class LentReply {
   /** The handler's promise has resolved, and it has sent nothing. */
   onSilentReturn() {
     this.isPending = false;
-    if (this.isAwaited) this.#exchange.onOutOfSight();
+    if (this.#hasSentTimeout) this.#exchange.onSilentReturn(!this.#hasAsked);
+    else if (this.isAwaited) this.#exchange.onOutOfSight();
     else this.#exchange.onSilentReturn();
+  }
+
+  get hasSentTimeout() {
+    return this.#hasSentTimeout;
   }
 }
 
@@ -139,7 +163,8 @@ function runHandler(handle, reply, exchange) {
   function onResolved(payload) {
     const { hasSent, isAwaited, raw } = lent;
     const isSilent = payload === undefined && (isAwaited || exchange.overtaking);
-    if (hasSent || isSilent || raw.isBegun) {
+    const isLate = lent.hasSentTimeout && payload !== undefined;
+    if ((hasSent || isSilent || raw.isBegun) && !isLate) {
       lent.onSilentReturn();
       // A stream has written nothing yet, and Fastify would send an empty response over it.
       return hasSent && payload === undefined && !isAwaited ? reply : payload;
@@ -159,7 +184,8 @@ function runHandler(handle, reply, exchange) {
   }
   if (typeof result?.then === 'function') return Promise.resolve(result).then(onResolved, fail);
   lent.isPending = false;
-  if (result === undefined) exchange.onOutOfSight();
+  if (lent.hasSentTimeout) lent.onSilentReturn();
+  else if (result === undefined) exchange.onOutOfSight();
   else lent.end(result);
   return result;
 }

@@ -208,7 +208,9 @@ function watchReply(reply, exchange, isFiltered, senderOf) {
   });
   exchange.attach(route, watchAbort(request, request.raw));
   replacePayloads(reply, (payload) => {
-    if (raw.isBegun || exchange.isSettled || exchange.overtaking) return payload;
+    // One that may yet prove to be the handler's is recorded.
+    const isOthers = exchange.overtaking && (exchange.overtaking.answer || exchange.hasEnded);
+    if (raw.isBegun || exchange.isSettled || isOthers) return payload;
     const isStreamed = isStream(payload) || isResponse(payload);
     // A later hook may commit a transaction, or fail and send an error through here again.
     raw.awaitDelivery(isStreamed);

@@ -40,8 +40,16 @@ function followLater({ req }) {
   const [symbol] = Object.getOwnPropertySymbols(Object.getPrototypeOf(req));
   const matches = symbol && Object(req)[symbol]?.[0];
   if (!Array.isArray(matches)) return;
-  for (let at = req.routeIndex + 1; at < matches.length; at++) follow(matches[at][0], 0);
+  for (let at = req.routeIndex + 1; at < matches.length; at++) follow(matches[at][0], 0, false);
 }
+
+/**
+ * That of the response which a handler returned. A sub-app returns what its `onError` made of a throw.
+ * @param {any} value
+ * @param {Context} c
+ */
+const statusOf = (value, c) =>
+  isResponse(value) && !(c.error && value === c.res) ? value.status : 0;
 
 /** Runs the rest of a Hono chain, and tells the exchange what happens. */
 class HonoRun {
@@ -61,13 +69,13 @@ class HonoRun {
     this.#c = c;
     this.#exchange = exchange;
     this.#before = Object.fromEntries(headersOf(c));
-    this.#onion = new Onion(c, (value) => (isResponse(value) ? value.status : 0));
+    this.#onion = new Onion(c, (value) => statusOf(value, c));
     const leaving = (this.#leaving = watchLeaving(c.req.raw));
     c.set('idempotency', Object(exchange.context));
     const route = () => ({
       ...WEB_ROUTE,
       status: c.newResponse(null).status,
-      isFiltered: () => this.#onion.entered > 1,
+      isFiltered: () => this.#onion.entered > 1 || this.#onion.isOpaque,
       headersWith: (/** @type {object} */ given) =>
         this.#changesIn({ ...Object.fromEntries(headersOf(c)), ...given }),
     });
@@ -108,6 +116,7 @@ class HonoRun {
       // An error is usually turned into a response before it gets here.
       await next();
     } catch (error) {
+      if (onion.pending > 0) throw (this.#awaitLateEnd(Object(error).status ?? 500), error);
       onion.report(exchange, { isThrow: true, value: error }, 0);
       throw await exchange.fail(error);
     }
@@ -119,12 +128,11 @@ class HonoRun {
     if (sentStatus >= 400 && !isSentPast) exchange.begin(sentStatus, 'other');
 
     if (onion.pending > 0) {
-      exchange.begin(status, 'other');
-      onion.onIdle = shortLived((last) => void this.#endLate(last));
+      this.#awaitLateEnd(status);
     } else if (exchange.overtaking) {
       // An error on the context may be the timeout's.
       await this.#endLate({ isThrow: false, value: finalized && this.#lateResponse() });
-    } else if (onion.entered === 0 && isTimeout(Object(error).status)) {
+    } else if (isTimeout(onion.isOpaque ? status : onion.entered === 0 && Object(error).status)) {
       exchange.onOutOfSight();
       exchange.begin(status, 'other');
     } else if (!finalized) {
@@ -137,6 +145,12 @@ class HonoRun {
       const changesIn = (/** @type {object} */ headers) => this.#changesIn(headers);
       replaceResponse(c, await settleResponse(exchange, c.res, changesIn, () => this.#leaving));
     }
+  }
+
+  /** @param {number} status That of whatever has stopped waiting for the handler. */
+  #awaitLateEnd(status) {
+    this.#exchange.begin(status, 'other');
+    this.#onion.onIdle = shortLived((last) => void this.#endLate(last));
   }
 
   #lateResponse() {

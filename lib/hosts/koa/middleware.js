@@ -30,7 +30,7 @@ function describe(ctx) {
 }
 
 /** @param {Function[]} stack */
-const followAll = (stack) => stack.forEach((_, at) => follow(stack, at));
+const followAll = (stack) => stack.forEach((_, at) => follow(stack, at, true));
 
 /**
  * Wraps the app's middleware after `guard`, and the routes of the routers among them.
@@ -42,7 +42,7 @@ function followApp(middleware, guard) {
     /** @type {RouterLayer[] | undefined} */
     const layers = middleware[at].router?.stack;
     if (Array.isArray(layers)) for (const { stack } of layers) followAll(stack);
-    else follow(middleware, at);
+    else follow(middleware, at, false);
   }
 }
 

@@ -25,6 +25,9 @@ const UNANSWERED = 404;
 const isUnanswered = (/** @type {Context['response']} */ { status, body }) =>
   status === UNANSWERED && body === undefined;
 
+const successIn = (/** @type {Context} */ { status, body }) =>
+  body !== undefined && isSuccess(status) ? status : 0;
+
 /** Runs the rest of a Koa chain, and tells the exchange what happens. */
 class KoaRun {
   /** Whether the handler may still be running, with no way to see it end. */
@@ -52,7 +55,11 @@ class KoaRun {
     this.#response = ctx.response;
     this.#before = snapshot(res);
     this.#raw = watchRawWrites(req, res, exchange, this.#before, (it) => this.#onHead(it));
-    this.#onion = new Onion(ctx, () => ctx.status);
+    this.#onion = new Onion(
+      ctx,
+      () => ctx.status,
+      () => successIn(ctx),
+    );
     ctx.state.idempotency = Object(exchange.context);
     ctx.onerror = shortLived((error) => this.#onError(onerror, error));
     const route = () => ({
@@ -70,7 +77,7 @@ class KoaRun {
 
   /** Whether functions that are not wrapped may stand between the guard and the handler. */
   get #isChainUnseen() {
-    return this.#onion.entered === 0 && !this.#isHandlerNext;
+    return this.#onion.entered === 0 ? !this.#isHandlerNext : this.#onion.isOpaque;
   }
 
   /** @param {Next} next */
@@ -106,9 +113,11 @@ class KoaRun {
     if (isRaw) return exchange.onSilentReturn();
     // Outer middleware may yet make an answer of what the handler left in `ctx.state`.
     const isLeftToOthers = !outcome.isThrow && isUnanswered(ctx.response);
-    this.#onion.report(exchange, outcome, isLeftToOthers ? 0 : ctx.status);
+    if (this.#isChainUnseen && successIn(ctx)) exchange.onReturn(ctx.status);
+    else this.#onion.report(exchange, outcome, isLeftToOthers ? 0 : ctx.status);
     if (isLeftToOthers) return undefined;
-    raw.awaitDelivery();
+    // Koa 2, which has no `back`, sends nothing to a client that has left.
+    raw.awaitDelivery(!outcome.isThrow && !('back' in ctx));
     if (outcome.isThrow) return exchange.answer(UNAVAILABLE);
     const source = streamOf(ctx.response);
     if (!source)

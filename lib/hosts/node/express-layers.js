@@ -4,7 +4,7 @@
 // wrapped, where Express keeps them, when a guarded request first reaches them.
 
 const { createSlot, shortLived } = require('../../base/short-lived');
-const { HandlerCall } = require('./handler-call');
+const { HandlerCall, realOf } = require('./handler-call');
 
 /** @import { IncomingMessage, ServerResponse } from 'node:http' */
 /** @import { Calls } from './handler-call' */
@@ -29,8 +29,11 @@ const followedRoutes = new WeakSet();
 function callHandler(calls, handle, req, next) {
   const { exchange } = calls;
   const call = new HandlerCall(calls);
+  /** @type {unknown} */
+  let passed;
   /** @type {Next} */
   const passOn = (error) => {
+    passed = error;
     if (call.isCurrent) {
       calls.current = undefined;
       if (error && error !== 'route' && error !== 'router') exchange.onThrow(error);
@@ -42,7 +45,11 @@ function callHandler(calls, handle, req, next) {
     if (call.isCurrent) exchange.onThrow(error);
     throw error;
   };
-  exchange.onStart();
+  // A wrapper may have passed the rejection on already, and Express 4 would leave ours unhandled.
+  const reject = (/** @type {unknown} */ error) => (error && error === passed) || fail(error);
+  // An error handler can let the request go on.
+  if (exchange.hasThrown) exchange.onRetry();
+  else exchange.onStart();
   let result;
   try {
     result = handle(req, call.res, passOn);
@@ -52,7 +59,7 @@ function callHandler(calls, handle, req, next) {
   const isPending = typeof result?.then === 'function';
   call.onStarted(isPending);
   if (!call.isCurrent || exchange.hasEnded) return result;
-  if (isPending) return result.then(() => call.onResolved(), fail);
+  if (isPending) return result.then(() => call.onResolved(), reject);
   exchange.onOutOfSight();
   return result;
 }
@@ -68,11 +75,14 @@ function follow(layer) {
   /** @type {(req: IncomingMessage, res: ServerResponse, next: Next) => unknown} */
   const wrapper = (req, res, next) => {
     const calls = callsOf.get(req);
-    return calls ? callHandler(calls, handle, req, next) : handle(req, res, next);
+    const isGuarded = calls !== undefined && calls.res === realOf(res);
+    return isGuarded ? callHandler(calls, handle, req, next) : handle(req, res, next);
   };
   Object.defineProperty(Object.assign(wrapper, handle), 'name', { value: handle.name });
-  layer.handle = wrapper;
-  originals.set(layer.handle, handle);
+  // express-async-errors has a setter here, which would wrap the function a second time.
+  const member = { value: wrapper, writable: true, enumerable: true, configurable: true };
+  Object.defineProperty(layer, 'handle', member);
+  originals.set(wrapper, handle);
 }
 
 /** @param {Layer['route']} route */

@@ -5,7 +5,7 @@
 
 const { EventEmitter } = require('node:events');
 const { shortLived } = require('../../base/short-lived');
-const { isSuccess, isTimeout } = require('../../http/statuses');
+const { isRefusal, isSuccess, isTimeout } = require('../../http/statuses');
 const { bytesIn, callbackIn, isChunk } = require('../body');
 const { standInFor } = require('./stand-in');
 
@@ -33,6 +33,8 @@ const SENDERS = new Set([
   'write',
   'end',
 ]);
+/** @type {(name: string, args: unknown[]) => boolean} With a callback, `render` only makes text. */
+const isSending = (name, args) => SENDERS.has(name) && !(name === 'render' && callbackIn(args));
 /** These answer later, with 404 if there is no such file. */
 const FILE_SENDERS = new Set(['sendFile', 'download']);
 const SENT_FLAGS = new Set(['headersSent', 'writableEnded', 'finished']);
@@ -92,7 +94,7 @@ class HandlerCall {
    */
   senderOf(status) {
     if (this.#isSendingFile && status >= 500) this.#calls.exchange.onReturn(this.#status);
-    if (this.#phase === 'starting' || this.#isSendingFile) return 'handler';
+    if (this.#phase === 'starting' || this.#isSendingFile || isRefusal(status)) return 'handler';
     if (this.#phase === 'returned')
       return this.#isCallingRes || isSuccess(status) ? 'handler' : 'other';
     if (!this.#isCallingRes) return isTimeout(status) ? 'other' : 'unclear';
@@ -148,7 +150,7 @@ class HandlerCall {
       if (!exchange.overtaking && this.isCurrent) {
         this.#status = res.statusCode;
         this.#isSendingFile ||= FILE_SENDERS.has(name);
-        if (SENDERS.has(name)) exchange.onReturn(this.#status);
+        if (isSending(name, args)) exchange.onReturn(this.#status);
       }
     }
   }
@@ -162,7 +164,7 @@ class HandlerCall {
     const standIn = this.#useStandIn();
     const { statusCode } = standIn;
     const isStreamed = name === 'write' || FILE_SENDERS.has(name);
-    if (isStreamed || (SENDERS.has(name) && route().isFiltered(statusCode))) {
+    if (isStreamed || (isSending(name, args) && route().isFiltered(statusCode))) {
       exchange.answerLate(exchange.answerOf(statusCode, '{}', undefined));
       return Reflect.apply(method, res, args);
     }

@@ -69,8 +69,11 @@ function middlewareOf(guard) {
   function run(req, res, next, exchange) {
     let isStarting = true;
     req.idempotency = exchange.context;
-    const senderOf = (/** @type {number} */ status) =>
-      isStarting ? 'handler' : guessSender(status);
+    const senderOf = (/** @type {number} */ status) => {
+      // An error handler may give connect-timeout's error any status.
+      if (Object(req).timedout) return 'other';
+      return isStarting ? 'handler' : guessSender(status);
+    };
     const calls = watchResponse(req, res, exchange, senderOf);
     follow(req, next, calls);
     exchange.onOutOfSight();
