@@ -169,6 +169,18 @@ describe.each(SPEEDS)('with %s', (_speed, createStore) => {
       },
     );
 
+    test('leaves the handler the bytes as they were sent, and their text', async () => {
+      const show = async (c) =>
+        c.json([(await c.req.arrayBuffer()).byteLength, await c.req.json(), await c.req.text()]);
+      const [, text] = await shown(appOf(guard(), show), '\uFEFF"é"');
+      expect(JSON.parse(text)).toEqual([7, 'é', '"é"']);
+    });
+
+    test('lets later middleware replace the request', async () => {
+      const swap = (c, next) => ((c.req.raw = requestOf('"swapped"')), next());
+      expect((await shown(appOf(guard(), swap, echo)))[1]).toBe('"swapped"');
+    });
+
     test('leaves the raw request for the handler to read', async () => {
       const app = appOf(guard(), async (c) => c.text(await c.req.raw.text()));
       expect(await shown(app)).toEqual([200, '{"amount":1}', false]);

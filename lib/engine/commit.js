@@ -346,4 +346,15 @@ class Commit {
   }
 }
 
-module.exports = { Commit };
+/**
+ * The error for the caller of a handler that threw: its own, unless its transaction is in doubt.
+ * @param {unknown} thrown
+ * @param {Conclusion | undefined} conclusion
+ */
+function errorAfter(thrown, conclusion) {
+  const error = conclusion?.outranksThrow && conclusion.error;
+  if (!error || Object(thrown).code === error.code) return thrown;
+  return Object.defineProperty(error, 'cause', { value: thrown, configurable: true });
+}
+
+module.exports = { Commit, errorAfter };

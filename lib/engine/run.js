@@ -5,7 +5,7 @@ const native = require('../base/native');
 const { IdempotencyInFlightError, failure, inFlight } = require('../base/errors');
 const { ignore } = require('../base/events');
 const { redirectOf } = require('../base/thrown');
-const { Commit } = require('./commit');
+const { Commit, errorAfter } = require('./commit');
 const { Context, RequestContext } = require('./context');
 const { Lease } = require('./lease');
 const { UNAVAILABLE } = require('./records');
@@ -468,15 +468,4 @@ class Run {
 
 const nothing = () => undefined;
 
-/**
- * The error for the caller of a handler that threw: its own, unless its transaction is in doubt.
- * @param {unknown} thrown
- * @param {Conclusion | undefined} conclusion
- */
-function errorAfter(thrown, conclusion) {
-  const error = conclusion?.outranksThrow && conclusion.error;
-  if (!error || Object(thrown).code === error.code) return thrown;
-  return Object.defineProperty(error, 'cause', { value: thrown, configurable: true });
-}
-
-module.exports = { Run, errorAfter };
+module.exports = { Run };

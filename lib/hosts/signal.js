@@ -1,18 +1,18 @@
 'use strict';
 
-const { createSlot } = require('../base/short-lived');
-
-/** @type {import('../base/short-lived').Slot<object, boolean>} */
-const heeded = createSlot();
-
-const SIGNAL = {
+/** Hides a request's `signal` until it is first read. */
+const TRIPWIRE = {
   configurable: true,
-  /** @this {object} */
+  /** @this {{ signal?: unknown }} */
   get() {
-    heeded.set(this, true);
-    return Reflect.get(Object.getPrototypeOf(this), 'signal', this);
+    delete this.signal;
+    return this.signal;
   },
 };
+
+/** @param {object} request */
+const isUnread = (request) =>
+  Object.getOwnPropertyDescriptor(request, 'signal')?.get === TRIPWIRE.get;
 
 /**
  * Gives a function that says whether the request's `signal` has been read since this call. A handler
@@ -20,12 +20,9 @@ const SIGNAL = {
  * @param {object} request
  */
 function watchSignal(request) {
-  heeded.set(request, false);
   // One that the app has put there cannot be watched, and may be in use.
-  const own = Object.getOwnPropertyDescriptor(request, 'signal');
-  if (own && own.get !== SIGNAL.get) return () => true;
-  Object.defineProperty(request, 'signal', SIGNAL);
-  return () => Boolean(heeded.get(request));
+  if (!Object.hasOwn(request, 'signal')) Object.defineProperty(request, 'signal', TRIPWIRE);
+  return () => !isUnread(request);
 }
 
 module.exports = { watchSignal };

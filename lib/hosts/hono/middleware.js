@@ -1,13 +1,16 @@
 'use strict';
 
 const { shortLived } = require('../../base/short-lived');
+const { isJsonType } = require('../../http/forms');
 const { decide, requestOf } = require('../fetch/request');
 const { responseOf, unsent } = require('../fetch/response');
-const { HonoRun, headersOf, replaceResponse } = require('./run');
+const { HonoRun, headersOf, laterHandlers, replaceResponse } = require('./run');
 
 /** @import { Context, MiddlewareHandler } from 'hono' */
 /** @import { FoundBody } from '../../http/body' */
 /** @import { Guard, HttpRequest } from '../../http/decision' */
+
+const UTF8 = new TextDecoder();
 
 /**
  * A body that earlier middleware has read through `c.req`, in the form nearest to what was sent.
@@ -28,6 +31,22 @@ async function cachedBody({ arrayBuffer, blob, text, formData, json }) {
 }
 
 /**
+ * Leaves a JSON body where `c.req` looks first, so that the handler need not read the stream again.
+ * @param {FoundBody} found
+ * @param {Context} c
+ */
+function shareJson(found, c) {
+  const { req } = c;
+  if (!found || !('sent' in found) || !isJsonType(req.header('content-type'))) return found;
+  // Middleware before the handler might put another request in its place.
+  if (laterHandlers(c).length !== 1) return found;
+  const bytes = new Uint8Array(Buffer.concat(/** @type {Uint8Array[]} */ (found.sent)));
+  const [arrayBuffer, text] = [bytes.buffer, UTF8.decode(bytes)].map((it) => Promise.resolve(it));
+  Object.assign(req.bodyCache, { arrayBuffer, text });
+  return found;
+}
+
+/**
  * @param {Context} c
  * @returns {HttpRequest}
  */
@@ -35,7 +54,9 @@ function describe(c) {
   const { raw, bodyCache } = c.req;
   const request = requestOf(raw);
   const { body } = request;
-  request.body = shortLived((maxBytes) => (raw.bodyUsed ? cachedBody(bodyCache) : body(maxBytes)));
+  request.body = shortLived(async (maxBytes) =>
+    raw.bodyUsed ? cachedBody(bodyCache) : shareJson(await body(maxBytes), c),
+  );
   request.holders = shortLived(() => [{ user: c.get('user'), auth: c.get('jwtPayload') }, c.var]);
   request.subject = c;
   request.context = c.get('idempotency');

@@ -32,15 +32,15 @@ function replaceResponse(c, response) {
 }
 
 /**
- * Wraps the handlers that come after the present one. From 4.8, a request has the list that Hono
- * calls them from, under the one symbol of its class.
+ * The entries of the handlers that come after the present one. From 4.8, a request has the list that
+ * Hono calls them from, under the one symbol of its class.
  * @param {Context} c
+ * @returns {any[][]}
  */
-function followLater({ req }) {
+function laterHandlers({ req }) {
   const [symbol] = Object.getOwnPropertySymbols(Object.getPrototypeOf(req));
   const matches = symbol && Object(req)[symbol]?.[0];
-  if (!Array.isArray(matches)) return;
-  for (let at = req.routeIndex + 1; at < matches.length; at++) follow(matches[at][0], 0, false);
+  return Array.isArray(matches) ? matches.slice(req.routeIndex + 1).map(([entry]) => entry) : [];
 }
 
 /**
@@ -81,7 +81,7 @@ class HonoRun {
     });
     exchange.attach(route, () => leaving.departure.aborted && leaving.isHeeded());
     exchange.awaitDelivery();
-    followLater(c);
+    for (const entry of laterHandlers(c)) follow(entry, 0, false);
     takeLastWord(c, (response) => this.#deliver(response));
     // What is thrown and is no Error passes Hono by, and the server answers.
     const outgoing = c.env?.outgoing;
@@ -171,4 +171,4 @@ class HonoRun {
   }
 }
 
-module.exports = { HonoRun, headersOf, replaceResponse };
+module.exports = { HonoRun, headersOf, laterHandlers, replaceResponse };
