@@ -4,6 +4,7 @@
 // each function of a guarded route is given a proxy of `res`, which shows the calls that are its own.
 
 const { EventEmitter } = require('node:events');
+const { isProxy } = require('node:util').types;
 const { shortLived } = require('../../base/short-lived');
 const { isRefusal, isSuccess, isTimeout } = require('../../http/statuses');
 const { bytesIn, callbackIn, isChunk } = require('../body');
@@ -41,8 +42,8 @@ const SENT_FLAGS = new Set(['headersSent', 'writableEnded', 'finished']);
 /** A proxy gives its response under this name. */
 const REAL = Symbol('oncekey.response');
 
-/** @param {any} res */
-const realOf = (res) => res?.[REAL] ?? res;
+/** @param {any} res Asking any other object would search its long chain of prototypes. */
+const realOf = (res) => (isProxy(res) ? (res[REAL] ?? res) : res);
 
 /**
  * One call of a handler or a middleware, and the traps of its proxy.
