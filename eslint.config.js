@@ -49,5 +49,24 @@ module.exports = [
     ignores: ['lib/base/timers.js'],
     rules: { 'no-restricted-modules': ['error', 'node:timers', 'node:timers/promises'] },
   },
+  {
+    // The engine gets these from its clock, so that a simulation can own them.
+    files: ['lib/engine/**'],
+    rules: {
+      'no-restricted-modules': ['error', 'node:perf_hooks', 'node:timers', '../base/timers'],
+      'no-restricted-globals': [
+        'error',
+        'performance',
+        'setImmediate',
+        'setInterval',
+        'setTimeout',
+      ],
+      'no-restricted-properties': [
+        'error',
+        { object: 'Date', property: 'now' },
+        { object: 'Math', property: 'random' },
+      ],
+    },
+  },
   { files: ['__test__/**'], languageOptions: { globals: globals.jest } },
 ];

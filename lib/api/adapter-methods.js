@@ -8,7 +8,8 @@ const { misuse, resultUnavailable, translate } = require('../base/errors');
 const { BLANK_RESERVATION, Sealer } = require('../base/format');
 const { checkArgument, is } = require('../base/options');
 const { toEntry } = require('../base/plain-records');
-const { dateIn, newToken } = require('../drivers/contract');
+const { systemClock } = require('../base/clock');
+const { dateIn } = require('../drivers/contract');
 const { callsByExpiry } = require('../drivers/custom/adapter');
 const { DEFAULT_PATIENCE_MS } = require('../drivers/retry');
 const { SEPARATOR, isHash } = require('../engine/entries');
@@ -113,7 +114,8 @@ function setUp(adapter, driver, original) {
  */
 function reserve(adapter, storageKey, inFlightExpiresAt, recovery) {
   return onRow(adapter, storageKey, async (driver, key, sealer) => {
-    const { token = newToken(), timeoutMs } = callsByExpiry.get(inFlightExpiresAt) ?? {};
+    const { token = systemClock.newToken(), timeoutMs } =
+      callsByExpiry.get(inFlightExpiresAt) ?? {};
     /** @type {Reserve} */
     const call = {
       key,
@@ -152,7 +154,7 @@ function complete(adapter, storageKey, token, value, metadata, expiresAt) {
   return onRow(adapter, storageKey, async (driver, key, sealer) => {
     const record = sealer.seal(key, recordOf(value, metadata));
     const save = { key, token: checked(token), record, ttlMs: msUntil(expiresAt) };
-    return Boolean(await driver.complete({ ...save, receipt: newToken() }));
+    return Boolean(await driver.complete({ ...save, receipt: systemClock.newToken() }));
   });
 }
 
@@ -216,7 +218,7 @@ function resolve(adapter, storageKey, found, value, metadata, expiresAt) {
       from: held.record,
       record,
       ttlMs: msUntil(expiresAt),
-      receipt: newToken(),
+      receipt: systemClock.newToken(),
     };
     return /** @type {Required<Driver>} */ (driver).resolve(call);
   });
@@ -233,7 +235,7 @@ function forget(adapter, storageKey) {
 
 /** @param {Adapter} adapter */
 function cleanup(adapter) {
-  return sweep(driverOf(adapter)).catch((error) => Promise.reject(translate(error)));
+  return sweep(driverOf(adapter), systemClock).catch((error) => Promise.reject(translate(error)));
 }
 
 module.exports = {

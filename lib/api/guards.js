@@ -2,6 +2,7 @@
 
 // The two public middlewares: one `Guard`, under two sets of names and defaults.
 
+const { systemClock } = require('../base/clock');
 const { misuse } = require('../base/errors');
 const { checkOptions, either, is, oneOf, withMethods } = require('../base/options');
 const { KeyValueDriver } = require('../drivers/custom/key-value');
@@ -39,7 +40,7 @@ function engineFor({ store, secret, requireSealed }) {
   const driver = keyValueStore.accepts(store)
     ? (unalteredDriver(store, KEY_VALUE_METHODS) ?? new KeyValueDriver(given))
     : driverFor(given, { secret });
-  return new Engine(driver, { secret, requireSealed });
+  return new Engine(driver, { secret, requireSealed }, systemClock);
 }
 
 /** @param {IdempotencyKeyOptions<any>} options */

@@ -1,6 +1,7 @@
 'use strict';
 
 const { Answer: Grade, Answerer, Handler } = require('../base/native');
+const { systemClock } = require('../base/clock');
 const { IdempotencyInFlightError, misuse } = require('../base/errors');
 const { checkArgument, checkOptions, is, oneOf } = require('../base/options');
 const { shortLived } = require('../base/short-lived');
@@ -68,7 +69,14 @@ function defaultDriver() {
 function createIdempotencyStore(options = {}) {
   checkOptions('createIdempotencyStore', options, RULES);
   const driver = options.adapter ? driverFor(options.adapter, options) : defaultDriver();
-  const engine = new Engine(driver, options);
+  return storeOn(new Engine(driver, options, systemClock));
+}
+
+/**
+ * @param {Engine} engine
+ * @returns {IdempotencyStore}
+ */
+function storeOn(engine) {
   const { records } = engine;
   const refs = new Refs(engine);
   const results = new Results();
@@ -198,4 +206,4 @@ function createIdempotencyStore(options = {}) {
   return Object.assign(store, { [ENGINE]: engine, [SCANNED]: () => records.scanned });
 }
 
-module.exports = { createIdempotencyStore, engineOf };
+module.exports = { createIdempotencyStore, engineOf, storeOn };

@@ -1,34 +1,10 @@
 'use strict';
 
-const { failure } = require('./errors');
+const { systemClock, timedOut } = require('./clock');
 const { LONGEST_TIMER_MS } = require('./options');
-const { clearTimeout, setTimeout } = require('./timers');
 
-const timedOut = () => failure('it did not answer within storeTimeoutMs', 'TIMEOUT');
-
-/**
- * @template T
- * @param {PromiseLike<T>} promise
- * @param {number} ms
- * @param {boolean} [isBackground] If so, the wait keeps no process alive.
- * @returns {Promise<T>}
- */
-function withDeadline(promise, ms, isBackground = false) {
-  return new Promise((resolve, reject) => {
-    const timer = setTimeout(() => reject(timedOut()), ms);
-    if (isBackground) timer.unref();
-    promise.then(
-      (value) => {
-        clearTimeout(timer);
-        resolve(value);
-      },
-      (error) => {
-        clearTimeout(timer);
-        reject(error);
-      },
-    );
-  });
-}
+/** For drivers, whose connections live in real time. */
+const withDeadline = systemClock.withDeadline.bind(systemClock);
 
 /**
  * Doubles `ms` for each earlier call that is unanswered. Those still hold a connection or a place

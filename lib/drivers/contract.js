@@ -3,7 +3,6 @@
 // What the engine needs of a store. A driver moves records and makes each transition atomic. It
 // never looks inside a record. `src/store/mod.rs` has the same calls, for the stores in Rust.
 
-const { randomBytes } = require('node:crypto');
 const { isUnreadable } = require('../base/format');
 
 /** @import { CheckProblem, EventListener, Transaction } from '../../index' */
@@ -238,12 +237,6 @@ const problem = (level, code, message) => ({ level, code, message });
 /** Drivers count in milliseconds from now, and the public API in dates. */
 const dateIn = (/** @type {number} */ ms) => new Date(Date.now() + ms);
 
-const tokenPrefix = randomBytes(12).toString('base64url');
-let tokensIssued = 0;
-
-/** Unique across processes. Tokens fence off late owners; they are not secrets. */
-const newToken = () => tokenPrefix + (tokensIssued++).toString(36);
-
 /**
  * For a read that refused its record: one that does not decode, so that it can still be shown.
  * @param {unknown} error
@@ -260,7 +253,6 @@ module.exports = {
   dateIn,
   hadNoEffect,
   heldReservation,
-  newToken,
   noEffect,
   problem,
 };

@@ -1,7 +1,8 @@
 'use strict';
 
-const { performance } = require('node:perf_hooks');
-const { timedOut } = require('../base/deadline');
+const { timedOut } = require('../base/clock');
+
+/** @import { Clock } from '../base/clock' */
 
 const MAX_UNANSWERED = 1000;
 const PROBE_PAUSE_MS = 250;
@@ -21,16 +22,18 @@ class Breaker {
   /** @type {unknown} */
   #lastFailure;
   #timeoutMs;
+  #clock;
 
-  /** @param {number} timeoutMs */
-  constructor(timeoutMs) {
+  /** @param {{ timeoutMs: number, clock: Clock }} settings */
+  constructor({ timeoutMs, clock }) {
+    this.#clock = clock;
     this.#timeoutMs = timeoutMs;
   }
 
   /** Throws if a call is not to be sent. */
   admit() {
-    if (this.#unanswered === 0) this.#silentSince = performance.now();
-    else if (this.#unanswered >= MAX_UNANSWERED) this.#admitProbe(performance.now());
+    if (this.#unanswered === 0) this.#silentSince = this.#clock.now();
+    else if (this.#unanswered >= MAX_UNANSWERED) this.#admitProbe(this.#clock.now());
     this.#unanswered++;
   }
 

@@ -1,10 +1,9 @@
 'use strict';
 
-const { withDeadline } = require('../base/deadline');
 const { reasonOf, translate } = require('../base/errors');
 const { BLANK_RESERVATION } = require('../base/format');
 const { isOutOfReach } = require('../drivers/client-errors');
-const { newToken, problem } = require('../drivers/contract');
+const { problem } = require('../drivers/contract');
 
 /** @import { CheckProblem } from '../../index' */
 /** @import { Records } from './records' */
@@ -32,8 +31,8 @@ function problemOf(cause) {
  * Reserves and frees a key of its own, which meets whatever would refuse a caller's.
  * @param {Records} records
  */
-async function tryWriting({ driver, timeoutMs }, /** @type {string} */ key) {
-  const call = { key, token: newToken(), timeoutMs };
+async function tryWriting({ clock, driver, timeoutMs }, /** @type {string} */ key) {
+  const call = { key, token: clock.newToken(), timeoutMs };
   const lease = { record: BLANK_RESERVATION, leaseMs: PROBE_LEASE_MS, retainMs: 0 };
   const held = await driver.reserve({ ...call, ...lease });
   if (held.state === 'reserved') await driver.release({ ...call, token: held.token ?? call.token });
@@ -45,14 +44,14 @@ async function tryWriting({ driver, timeoutMs }, /** @type {string} */ key) {
  * @returns {Promise<CheckProblem[]>}
  */
 async function check(records) {
-  const { driver, timeoutMs } = records;
+  const { clock, driver, timeoutMs } = records;
   /** @type {CheckProblem[]} */
   let problems = [];
   try {
-    if (driver.check) problems = await withDeadline(driver.check({ timeoutMs }), timeoutMs);
+    if (driver.check) problems = await clock.withDeadline(driver.check({ timeoutMs }), timeoutMs);
     if (problems.some(({ level }) => level === 'error')) return problems;
-    const key = records.rowKeyOf({ scope: '', key: `oncekey-check-${newToken()}` });
-    await withDeadline(tryWriting(records, key), timeoutMs);
+    const key = records.rowKeyOf({ scope: '', key: `oncekey-check-${clock.newToken()}` });
+    await clock.withDeadline(tryWriting(records, key), timeoutMs);
     return problems;
   } catch (error) {
     return [problemOf(error), ...problems];

@@ -1,11 +1,8 @@
 'use strict';
 
-const { performance } = require('node:perf_hooks');
 const { Transaction } = require('../base/native');
-const { withDeadline } = require('../base/deadline');
 const { inFlight, reasonOf } = require('../base/errors');
 const { ignore } = require('../base/events');
-const { setImmediate, sleep } = require('../base/timers');
 const errors = require('./commit-errors');
 const { UNAVAILABLE } = require('./records');
 
@@ -56,6 +53,7 @@ class Commit {
   /** Whether that was because the run no longer has its reservation. */
   #isRefused = false;
   #attemptStartedAt;
+  #clock;
   #engine;
   #run;
 
@@ -64,6 +62,7 @@ class Commit {
    * @param {Run} run
    */
   constructor(engine, run) {
+    this.#clock = engine.clock;
     this.#engine = engine;
     this.#run = run;
     this.#attemptStartedAt = run.startedAt;
@@ -127,7 +126,7 @@ class Commit {
     if (!this.#run.isInHandler) {
       if (!this.#run.hasSaved && !joined.isOutsideTransaction()) joined.doom();
       // No end of the handler is left to do it.
-      setImmediate(() => joined.leave?.());
+      this.#clock.setImmediate(() => joined.leave?.());
       throw errors.tooLate('saveInSync');
     }
     if (joined.isOutsideTransaction()) throw this.noteNoTransaction();
@@ -190,7 +189,7 @@ class Commit {
     let call = callOf(answer);
     // Otherwise no attempt at this transaction could ever commit.
     if (this.#transactions.isTooLarge?.(call)) call = callOf(UNAVAILABLE);
-    return Object.assign(call, { value, answer, sentAt: performance.now() });
+    return Object.assign(call, { value, answer, sentAt: this.#clock.now() });
   }
 
   /**
@@ -234,12 +233,14 @@ class Commit {
   async #afterFailedStatement(joined, error) {
     if (await joined.isOutsideTransaction()) return this.noteNoTransaction();
     // Under REPEATABLE READ a renewal is a conflict, so the next attempt gets a time without one.
-    const now = performance.now();
+    const now = this.#clock.now();
     const quietMs = QUIET_ATTEMPTS * (now - this.#attemptStartedAt);
     // An adapter that queries through the client's pool may need this transaction's connection.
     const patienceMs = Math.ceil(this.#engine.records.timeoutMs * RENEWAL_PATIENCE);
-    const isOwner = await withDeadline(this.#run.renewAhead(quietMs), patienceMs).catch(ignore);
-    this.#attemptStartedAt = performance.now();
+    const isOwner = await this.#clock
+      .withDeadline(this.#run.renewAhead(quietMs), patienceMs)
+      .catch(ignore);
+    this.#attemptStartedAt = this.#clock.now();
     if (isOwner) return error;
     await joined.doom();
     return isOwner === false ? this.#noteRefusal() : error;
@@ -281,7 +282,7 @@ class Commit {
     if (this.#committed) return this.#committed;
     const owner = { ...this.#engine.records.ownerOf(this.#run.reservation), timeoutMs };
     const looking = this.#transactions.fateOf(owner, this.#saves);
-    const fate = await withDeadline(looking, timeoutMs, isBackground);
+    const fate = await this.#clock.withDeadline(looking, timeoutMs, isBackground);
     if (typeof fate === 'object') this.#committed = /** @type {Save} */ (fate);
     return fate;
   }
@@ -289,10 +290,10 @@ class Commit {
   /** Waits up to `storeTimeoutMs` for the transaction to end. It rejects if it cannot tell. */
   async #untilKnown() {
     const { timeoutMs } = this.#engine.records;
-    const giveUpAt = performance.now() + timeoutMs;
-    const leftMs = () => Math.max(1, giveUpAt - performance.now());
+    const giveUpAt = this.#clock.now() + timeoutMs;
+    const leftMs = () => Math.max(1, giveUpAt - this.#clock.now());
     if (this.#pending.size > 0) {
-      await withDeadline(Promise.all(this.#pending), timeoutMs).catch(() => {
+      await this.#clock.withDeadline(Promise.all(this.#pending), timeoutMs).catch(() => {
         throw errors.stillOpen();
       });
     }
@@ -310,7 +311,7 @@ class Commit {
         if (!doubt || reasonOf(error) !== 'TIMEOUT') doubt = errors.cannotSay(error);
       }
       if (leftMs() <= pauseMs) throw doubt;
-      await sleep(pauseMs);
+      await this.#clock.sleep(pauseMs);
     }
   }
 
@@ -342,7 +343,7 @@ class Commit {
   #mayHaveVanished() {
     if (this.#isRefused) return false;
     const [{ sentAt, ttlMs }] = this.#saves;
-    return this.#run.leaseLeftMs > 0 || performance.now() - sentAt >= ttlMs;
+    return this.#run.leaseLeftMs > 0 || this.#clock.now() - sentAt >= ttlMs;
   }
 }
 

@@ -1,12 +1,9 @@
 'use strict';
 
-const { performance } = require('node:perf_hooks');
-const { withDeadline } = require('../base/deadline');
 const { InvalidIdempotencyKeyError, failure, misuse } = require('../base/errors');
 const { reasonOf, storeUnavailable, translate } = require('../base/errors');
 const { Events, ignore, warn } = require('../base/events');
 const { DAY_MS } = require('../base/options');
-const { sleep } = require('../base/timers');
 const { startTrace } = require('../base/tracing');
 const { MemoryDriver } = require('../drivers/memory/driver');
 const { Leases } = require('./lease');
@@ -15,6 +12,7 @@ const { Records } = require('./records');
 const { Run } = require('./run');
 const { waitInLine } = require('./waiting');
 
+/** @import { Clock } from '../base/clock' */
 /** @import { IdempotencyStoreOptions } from '../../index' */
 /** @import { Finding } from '../../native/binding' */
 /** @import { EventType } from '../base/events' */
@@ -87,14 +85,6 @@ function checkSupport({ lacks = {} }, { onAbandoned, maxRunMs, inFlightTtlMs }) 
   }
 }
 
-/**
- * @param {() => boolean} condition
- * @param {number} giveUpAt
- */
-async function until(condition, giveUpAt) {
-  while (!condition() && performance.now() < giveUpAt) await sleep(CLOSE_POLL_MS);
-}
-
 /** Decides who runs a key. `execute`, `transaction` and the guards all start at `begin`. */
 class Engine {
   #isClosed = false;
@@ -108,8 +98,10 @@ class Engine {
   /**
    * @param {Driver} driver
    * @param {IdempotencyStoreOptions} options Already checked.
+   * @param {Clock} clock
    */
-  constructor(driver, options) {
+  constructor(driver, options, clock) {
+    this.clock = clock;
     checkSupport(driver, options);
     const { secret = driver.layout.secret, requireSealed = driver.layout.requireSealed } = options;
     const leaseMs = Math.ceil(options.inFlightTtlMs ?? DEFAULT_LEASE_MS);
@@ -119,6 +111,7 @@ class Engine {
     this.events = new Events(driver.onEvent, options.onEvent);
 
     const settings = {
+      clock,
       layout: { ...driver.layout, secret, requireSealed },
       leaseMs,
       timeoutMs: options.storeTimeoutMs ?? DEFAULT_TIMEOUT_MS,
@@ -182,7 +175,8 @@ class Engine {
 
   /** @param {Request} request */
   #find(request) {
-    if (request.waitMs > 0) return waitInLine(this, request, () => this.#reserve(request));
+    if (request.waitMs > 0)
+      return waitInLine(this.clock, this, request, () => this.#reserve(request));
     return this.#reserve(request);
   }
 
@@ -199,8 +193,8 @@ class Engine {
    * @param {Trace} trace
    */
   #reserveTimed(request, trace) {
-    const sentAt = performance.now();
-    const note = () => trace.noteStoreCall('reserve', performance.now() - sentAt);
+    const sentAt = this.clock.now();
+    const note = () => trace.noteStoreCall('reserve', this.clock.now() - sentAt);
     let found;
     try {
       found = this.records.reserve(request);
@@ -293,16 +287,24 @@ class Engine {
     if (--this.#running === 0 && this.#isClosed) queueMicrotask(() => this.records.freeMemory());
   }
 
+  /**
+   * @param {() => boolean} condition
+   * @param {number} giveUpAt
+   */
+  async #until(condition, giveUpAt) {
+    while (!condition() && this.clock.now() < giveUpAt) await this.clock.sleep(CLOSE_POLL_MS);
+  }
+
   async close(drainMs = this.records.timeoutMs) {
     const { records } = this;
     this.#isClosed = true;
-    await until(() => this.#beginning + this.#running === 0, performance.now() + drainMs);
+    await this.#until(() => this.#beginning + this.#running === 0, this.clock.now() + drainMs);
 
-    const giveUpAt = performance.now() + records.timeoutMs;
+    const giveUpAt = this.clock.now() + records.timeoutMs;
     records.hurry();
-    await until(() => records.isIdle, giveUpAt);
+    await this.#until(() => records.isIdle, giveUpAt);
     const closing = records.close();
-    await withDeadline(closing, Math.max(1, giveUpAt - performance.now())).catch(ignore);
+    await this.clock.withDeadline(closing, Math.max(1, giveUpAt - this.clock.now())).catch(ignore);
     this.leases.stopIfIdle();
     if (this.#running === 0) records.freeMemory();
     return { unsaved: this.#running + records.unsaved };

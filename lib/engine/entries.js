@@ -4,7 +4,6 @@
 
 const native = require('../base/native');
 const { PLAIN, isUnreadable } = require('../base/format');
-const { dateIn } = require('../drivers/contract');
 
 /** @import { Entry } from '../../index' */
 /** @import { Held } from '../drivers/contract' */
@@ -60,16 +59,15 @@ function mayBeOfScope(scope) {
  * @returns {{ entry: Entry, scopeHash?: string }}
  */
 function describe(records, { id, names }, { state, record, remainingMs = -1 }) {
+  const now = records.clock.date();
   const entry = /** @type {Entry} */ ({ id, state });
-  if (remainingMs >= 0) entry.expiresAt = dateIn(remainingMs);
+  if (remainingMs >= 0) entry.expiresAt = new Date(now + remainingMs);
   // What a hash hides stays hidden, however the record was named.
   if (names && !isHash(id)) Object.assign(entry, { key: names.key, scope: names.scope });
   if (names?.name) entry.name = names.name;
   let json;
   try {
-    json = records.open(names, id, (key) =>
-      native.describe(records.format, key, record, Date.now()),
-    );
+    json = records.open(names, id, (key) => native.describe(records.format, key, record, now));
   } catch (error) {
     if (!isUnreadable(error)) throw error;
     return { entry: { ...entry, state: 'unreadable' } };

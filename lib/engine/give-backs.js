@@ -1,13 +1,10 @@
 'use strict';
 
-const { performance } = require('node:perf_hooks');
-const { withDeadline } = require('../base/deadline');
 const { failure } = require('../base/errors');
 const { ignore } = require('../base/events');
-const { clearTimeout, setTimeout } = require('../base/timers');
 const { detached } = require('../base/tracing');
-const { newToken } = require('../drivers/contract');
 
+/** @import { Clock, Timer } from '../base/clock' */
 /** @import { Driver, Owner, Release } from '../drivers/contract' */
 
 /**
@@ -43,19 +40,21 @@ class GiveBacks {
   /** Keys whose part of the store has yet to answer `beforeReserve`. */
   #asking = 0;
   #isStopped = false;
-  /** @type {NodeJS.Timeout | undefined} */
+  /** @type {Timer | undefined} */
   #timer;
   #nextRoundAt = Infinity;
+  #clock;
   #driver;
   #settings;
   #onReply;
 
   /**
    * @param {Driver} driver
-   * @param {{ leaseMs: number, timeoutMs: number }} settings
+   * @param {{ leaseMs: number, timeoutMs: number, clock: Clock }} settings
    * @param {() => void} onReply
    */
   constructor(driver, settings, onReply) {
+    this.#clock = settings.clock;
     this.#driver = driver;
     this.#settings = settings;
     this.#onReply = onReply;
@@ -81,7 +80,7 @@ class GiveBacks {
   add(owner, ttlMs, hasLanded) {
     this.cancel(owner);
     const { key, token, restoring } = owner;
-    const expiresAt = performance.now() + this.#settings.leaseMs + ttlMs;
+    const expiresAt = this.#clock.now() + this.#settings.leaseMs + ttlMs;
     const debt = {
       key,
       token,
@@ -122,7 +121,11 @@ class GiveBacks {
   async #ask(key) {
     this.#asking++;
     try {
-      await this.#driver.release({ key, token: newToken(), timeoutMs: this.#settings.timeoutMs });
+      await this.#driver.release({
+        key,
+        token: this.#clock.newToken(),
+        timeoutMs: this.#settings.timeoutMs,
+      });
     } finally {
       this.#asking--;
     }
@@ -146,11 +149,11 @@ class GiveBacks {
 
   /** @param {number} ms */
   #schedule(ms) {
-    const at = performance.now() + ms;
+    const at = this.#clock.now() + ms;
     if (at >= this.#nextRoundAt) return;
     this.#nextRoundAt = at;
-    clearTimeout(this.#timer);
-    this.#timer = setTimeout(this.#round, ms).unref();
+    this.#clock.clearTimeout(this.#timer);
+    this.#timer = this.#clock.setTimeout(this.#round, ms).unref();
   }
 
   /** While the store is silent a round is one release, which finds out when it is back. */
@@ -168,7 +171,7 @@ class GiveBacks {
 
   /** @param {number} limit */
   #takeDue(limit) {
-    const now = performance.now();
+    const now = this.#clock.now();
     const due = [];
     for (const debts of this.#debts.values()) {
       for (const debt of debts) {
@@ -184,7 +187,7 @@ class GiveBacks {
   async #releaseInBackground(debt) {
     debt.isSending = true;
     try {
-      await withDeadline(this.#release(debt), this.#settings.timeoutMs, true);
+      await this.#clock.withDeadline(this.#release(debt), this.#settings.timeoutMs, true);
     } catch (error) {
       if (this.#isStopped) this.#remove(debt);
       else this.#postpone(debt);
@@ -203,7 +206,7 @@ class GiveBacks {
     this.#onReply();
     if (wasFreed || debt.hasLanded || this.#isStopped) return this.#remove(debt);
     // The reserve may still be on its way, so a miss is checked again, at pauses that double.
-    const now = performance.now();
+    const now = this.#clock.now();
     const watchedMs = now - (debt.missedAt ??= now);
     const watchMs = this.#debts.size > MAX_WATCHED_KEYS ? timeoutMs : LONGEST_WATCH_MS;
     if (watchedMs >= Math.max(watchMs, timeoutMs)) this.#remove(debt);

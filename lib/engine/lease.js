@@ -1,12 +1,11 @@
 'use strict';
 
-const { performance } = require('node:perf_hooks');
 const { doubled } = require('../base/deadline');
 const { reasonOf } = require('../base/errors');
 const { ignore } = require('../base/events');
-const { clearInterval, setInterval } = require('../base/timers');
 const { detached } = require('../base/tracing');
 
+/** @import { Timer } from '../base/clock' */
 /** @import { Records } from './records' */
 /** @import { Run } from './run' */
 
@@ -47,7 +46,7 @@ class Lease {
 class Leases {
   /** @type {Lease[]} An array, since adding to a Set would cost a tenth of a call to memory. */
   #held = [];
-  /** @type {NodeJS.Timeout | undefined} */
+  /** @type {Timer | undefined} */
   #timer;
   #tickMs;
   #records;
@@ -62,7 +61,11 @@ class Leases {
   hold(lease) {
     if (lease.isHeld) return;
     lease.index = this.#held.push(lease) - 1;
-    this.#timer ??= setInterval(this.#tick, this.#tickMs).unref();
+    this.#tickLater();
+  }
+
+  #tickLater() {
+    this.#timer ??= this.#records.clock.setTimeout(this.#tick, this.#tickMs).unref();
   }
 
   /** @param {Lease} lease */
@@ -91,13 +94,14 @@ class Leases {
   /** The timer would otherwise keep a closed store in memory until its next tick. */
   stopIfIdle() {
     if (this.#held.length > 0) return;
-    clearInterval(this.#timer);
+    this.#records.clock.clearTimeout(this.#timer);
     this.#timer = undefined;
   }
 
   #tick = detached(() => {
-    this.stopIfIdle();
-    const now = performance.now();
+    this.#timer = undefined;
+    if (this.#held.length > 0) this.#tickLater();
+    const now = this.#records.clock.now();
     for (const lease of [...this.#held]) if (lease.isHeld) this.#tend(lease, now);
   });
 
@@ -150,7 +154,7 @@ class Leases {
     lease.nextRenewalAt = Infinity;
     await lease.renewal;
     lease.nextRenewalAt = Infinity;
-    const now = performance.now();
+    const now = this.#records.clock.now();
     const wanted = Math.min(now + this.#records.leaseMs + quietMs, lease.renewsUntil);
     const endsAt = Math.max(wanted, reservation.leaseEndsAt);
     try {

@@ -1,7 +1,6 @@
 'use strict';
 
 const { randomInt } = require('node:crypto');
-const { performance } = require('node:perf_hooks');
 const native = require('../base/native');
 const { createFormat } = require('../base/format');
 const { EVICTED, FENCED } = require('../drivers/memory/driver');
@@ -46,9 +45,10 @@ class MemoryRecords extends Records {
     const { leaseMs } = this;
     const token = ++lastToken;
     const mode = this.modeOf(request);
-    const startedAt = Date.now();
+    const [now, startedAt] = [Math.floor(this.clock.now()), this.clock.date()];
     const found = native.memoryAcquire(
       id,
+      now,
       scope,
       key,
       token,
@@ -65,7 +65,7 @@ class MemoryRecords extends Records {
       // A takeover is rare, so it goes the way of every other store's.
       return finding.verdict === 'take_over' ? super.reserve(request) : finding;
     }
-    const leaseEndsAt = performance.now() + leaseMs;
+    const leaseEndsAt = now + leaseMs;
     return {
       verdict: 'reserved',
       request,
@@ -89,6 +89,7 @@ class MemoryRecords extends Records {
     const token = Number(reservation.token) || -1;
     const written = native.memoryComplete(
       id,
+      this.clock.now(),
       scope,
       key,
       token,

@@ -1,9 +1,8 @@
 'use strict';
 
 const native = require('../base/native');
-const { withDeadline } = require('../base/deadline');
 const { reasonOf } = require('../base/errors');
-const { asUnreadable, newToken } = require('../drivers/contract');
+const { asUnreadable } = require('../drivers/contract');
 const { describe, isHash, mayBeOfScope, targetOfId } = require('./entries');
 const { wakeDuplicates } = require('./waiting');
 
@@ -44,7 +43,9 @@ class Operations {
   /** @param {string} id */
   async forget(id) {
     const { driver, timeoutMs } = this.#records;
-    return Boolean(await withDeadline(driver.forget({ key: id, timeoutMs }), timeoutMs));
+    return Boolean(
+      await this.#records.clock.withDeadline(driver.forget({ key: id, timeoutMs }), timeoutMs),
+    );
   }
 
   /**
@@ -70,9 +71,16 @@ class Operations {
       if (record === null) return false;
       // A route may keep its keys for longer than the store does.
       const ttlMs = Math.max(target.ttlMs ?? this.#ttlMs, held.remainingMs ?? 0);
-      const call = { key, from: held.record, record, ttlMs, receipt: newToken(), timeoutMs };
+      const call = {
+        key,
+        from: held.record,
+        record,
+        ttlMs,
+        receipt: this.#records.clock.newToken(),
+        timeoutMs,
+      };
       const resolving = /** @type {Required<Driver>} */ (driver).resolve(call);
-      if (!(await withDeadline(resolving, timeoutMs))) continue;
+      if (!(await this.#records.clock.withDeadline(resolving, timeoutMs))) continue;
       if (names) wakeDuplicates(names);
       return true;
     }

@@ -1,19 +1,16 @@
 'use strict';
 
-const { performance } = require('node:perf_hooks');
 const native = require('../base/native');
-const { withDeadline } = require('../base/deadline');
 const { resultUnavailable } = require('../base/errors');
 const { ignore } = require('../base/events');
 const { Sealer, createFormat, underEitherKey } = require('../base/format');
-const { nextTurn } = require('../base/timers');
-const { newToken } = require('../drivers/contract');
 const { noteOf } = require('./note');
 const { reseal } = require('./reseal');
 const { Reserver } = require('./reserver');
 const { Sweeper, sweep } = require('./sweeper');
 const { Writes } = require('./writes');
 
+/** @import { Clock } from '../base/clock' */
 /** @import { Finding } from '../../native/binding' */
 /** @import { Format, Layout } from '../base/format' */
 /** @import { Complete, Driver, Listing } from '../drivers/contract' */
@@ -43,7 +40,10 @@ const { Writes } = require('./writes');
  *   awaitsAnswer?: boolean }} Answer
  */
 
-/** @typedef {{ layout: Layout, leaseMs: number, timeoutMs: number, takesOver: boolean }} Settings */
+/**
+ * @typedef {{ clock: Clock, layout: Layout, leaseMs: number, timeoutMs: number, takesOver: boolean }}
+ *   Settings
+ */
 
 /** @type {Answer} The work ran, and its answer is lost. */
 const UNAVAILABLE = { body: undefined, head: undefined, status: 0 };
@@ -72,7 +72,8 @@ class Records {
    * @param {Driver} driver
    * @param {Settings} settings
    */
-  constructor(driver, { layout, leaseMs, timeoutMs, takesOver }) {
+  constructor(driver, { clock, layout, leaseMs, timeoutMs, takesOver }) {
+    this.clock = clock;
     this.driver = driver;
     this.leaseMs = leaseMs;
     this.timeoutMs = timeoutMs;
@@ -80,7 +81,7 @@ class Records {
     this.#sealer = new Sealer(layout);
     this.#layout = layout;
     this.#writes = new Writes(this);
-    this.#sweeper = driver.needsSweeping ? new Sweeper(() => this.cleanup(true)) : undefined;
+    this.#sweeper = driver.needsSweeping ? new Sweeper(clock, () => this.cleanup(true)) : undefined;
     this.#reserver = new Reserver(this, this.#writes);
   }
 
@@ -166,12 +167,12 @@ class Records {
    */
   encodeTakeover(request, rowKey, abandoned) {
     return this.open(request, rowKey, (bound) =>
-      native.encodeTakeover(this.format, rowKey, bound, abandoned, Date.now()),
+      native.encodeTakeover(this.format, rowKey, bound, abandoned, this.clock.date()),
     );
   }
 
   newToken() {
-    return newToken();
+    return this.clock.newToken();
   }
 
   /** @param {Request} request */
@@ -222,7 +223,7 @@ class Records {
    */
   async renew(reservation, leaseMs, timeoutMs = this.timeoutMs, isBackground = false) {
     const renewing = this.driver.renew({ ...this.ownerOf(reservation), leaseMs, timeoutMs });
-    return Boolean(await withDeadline(renewing, timeoutMs, isBackground));
+    return Boolean(await this.clock.withDeadline(renewing, timeoutMs, isBackground));
   }
 
   /**
@@ -232,14 +233,14 @@ class Records {
   async refresh(reservation) {
     // The reply to a renewal can be late too, so each further one asks for that much longer.
     for (let delayMs = 0; ;) {
-      const sentAt = performance.now();
+      const sentAt = this.clock.now();
       const leaseMs = this.leaseMs + Math.ceil(delayMs);
       const isOwner = this.driver.lacks?.renew
         ? await this.#reserveAgain(reservation, leaseMs)
         : await this.renew(reservation, leaseMs);
       if (!isOwner) return false;
       reservation.leaseEndsAt = sentAt + leaseMs;
-      delayMs = performance.now() - sentAt;
+      delayMs = this.clock.now() - sentAt;
       if (leaseMs - delayMs > this.leaseMs / 2) return true;
     }
   }
@@ -290,7 +291,7 @@ class Records {
         note,
         hidden?.scope,
         hidden?.name,
-        awaitsAnswer ? Date.now() + reservation.leaseEndsAt - performance.now() : undefined,
+        awaitsAnswer ? this.clock.date() + reservation.leaseEndsAt - this.clock.now() : undefined,
       );
     };
     let record;
@@ -301,7 +302,7 @@ class Records {
       answer.error = resultUnavailable(cause);
     }
     this.#sweeper?.expect(ttlMs);
-    return { key, token, record, ttlMs, receipt: newToken(), timeoutMs: this.timeoutMs };
+    return { key, token, record, ttlMs, receipt: this.clock.newToken(), timeoutMs: this.timeoutMs };
   }
 
   /** @param {Reservation} reservation */
@@ -365,7 +366,11 @@ class Records {
     const listing = /** @type {Listing} */ (driver.listing);
     const pages = listing.pages({ timeoutMs, isWanted: counting })[Symbol.asyncIterator]();
     try {
-      for (let page; !(page = await withDeadline(pages.next(), timeoutMs)).done; await nextTurn()) {
+      for (
+        let page;
+        !(page = await this.clock.withDeadline(pages.next(), timeoutMs)).done;
+        await this.clock.nextTurn()
+      ) {
         yield page.value;
       }
     } finally {
@@ -376,7 +381,7 @@ class Records {
 
   /** @param {boolean} [isBackground] */
   cleanup(isBackground) {
-    return sweep(this.driver, this.timeoutMs, isBackground);
+    return sweep(this.driver, this.clock, this.timeoutMs, isBackground);
   }
 
   reseal() {

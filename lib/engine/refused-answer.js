@@ -1,9 +1,7 @@
 'use strict';
 
-const { withDeadline } = require('../base/deadline');
 const { reasonOf } = require('../base/errors');
 const { BLANK_RESERVATION } = require('../base/format');
-const { newToken } = require('../drivers/contract');
 
 /** @import { Records, Reservation } from './records' */
 
@@ -51,9 +49,13 @@ class RefusedAnswer {
       if (this.#isCertain(error) || this.#proofs >= PROOFS_NEEDED) {
         this.#proofs = 0;
         const save = this.#records.prepareLostAnswer(this.#reservation);
-        return await withDeadline(this.#records.driver.complete(save), timeoutMs, true);
+        return await this.#records.clock.withDeadline(
+          this.#records.driver.complete(save),
+          timeoutMs,
+          true,
+        );
       }
-      const isProven = await withDeadline(this.#prove(), timeoutMs, true);
+      const isProven = await this.#records.clock.withDeadline(this.#prove(), timeoutMs, true);
       this.#proofs = isProven ? this.#proofs + 1 : 0;
     } catch {
       // The store is failing as a whole, so there is no need to ask again soon.
@@ -80,7 +82,7 @@ class RefusedAnswer {
       return false;
     }
     // Some adapters cannot renew, or do so in this process. Every reserve asks the store.
-    const owner = { key: records.ownerOf(reservation).key, token: newToken() };
+    const owner = { key: records.ownerOf(reservation).key, token: this.#records.clock.newToken() };
     const call = { ...owner, record: BLANK_RESERVATION, leaseMs, retainMs: 0, timeoutMs };
     const held = await driver.reserve(call);
     if (held.state === 'reserved')
@@ -91,7 +93,7 @@ class RefusedAnswer {
   /** Under another key: on its own, it would replace the answer just as the store came back. */
   async #saveScratchRecord() {
     const records = this.#records;
-    const key = `oncekey-probe-${newToken()}`;
+    const key = `oncekey-probe-${this.#records.clock.newToken()}`;
     const request = { ...this.#reservation.request, key, ttlMs: SCRATCH_TTL_MS };
     const found = await records.reserve(request);
     if (found.verdict !== 'reserved') return false;

@@ -1,9 +1,6 @@
 'use strict';
 
-const { performance } = require('node:perf_hooks');
-const { withDeadline } = require('../base/deadline');
 const { reasonOf } = require('../base/errors');
-const { sleep } = require('../base/timers');
 
 /** @import { Answer, Records, Reservation } from './records' */
 
@@ -18,23 +15,23 @@ const PAUSE_MS = 50;
  * @param {Answer} answer
  */
 async function replaceRecord(records, reservation, saved, answer) {
-  const { driver, timeoutMs } = records;
+  const { clock, driver, timeoutMs } = records;
   const { request } = reservation;
-  const giveUpAt = performance.now() + timeoutMs;
+  const giveUpAt = clock.now() + timeoutMs;
   const { key, record, ttlMs, receipt } = records.prepareSave(reservation, answer);
   for (;;) {
-    const leftMs = Math.max(1, giveUpAt - performance.now());
+    const leftMs = Math.max(1, giveUpAt - clock.now());
     const replacing = Promise.resolve(saved).then(
       async (from) => from && driver.resolve?.({ key, from, record, ttlMs, receipt, timeoutMs }),
     );
     try {
-      return void (await withDeadline(replacing, leftMs));
+      return void (await clock.withDeadline(replacing, leftMs));
     } catch (error) {
-      if (performance.now() + PAUSE_MS >= giveUpAt || driver.isValueRefused?.(error)) {
+      if (clock.now() + PAUSE_MS >= giveUpAt || driver.isValueRefused?.(error)) {
         return request.events.alert('idempotency.save_failed', request, reasonOf(error));
       }
     }
-    await sleep(PAUSE_MS);
+    await clock.sleep(PAUSE_MS);
   }
 }
 

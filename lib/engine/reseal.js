@@ -1,7 +1,6 @@
 'use strict';
 
 const native = require('../base/native');
-const { withDeadline } = require('../base/deadline');
 const { PAGE_ROWS } = require('../drivers/listing');
 
 /** @import { ResealResult } from '../../index' */
@@ -50,7 +49,7 @@ async function reseal(records) {
   for await (const rows of records.pages()) {
     const calls = rows.map((row) => replacement(format, row));
     const replacing = calls.map((call) => call && replace({ ...call, timeoutMs }));
-    count(result, await withDeadline(Promise.all(replacing), timeoutMs));
+    count(result, await records.clock.withDeadline(Promise.all(replacing), timeoutMs));
   }
   return result;
 }

@@ -1,10 +1,8 @@
 'use strict';
 
-const { performance } = require('node:perf_hooks');
 const native = require('../base/native');
-const { timedOut, withDeadline } = require('../base/deadline');
+const { timedOut } = require('../base/clock');
 const { failure } = require('../base/errors');
-const { clearTimeout, setTimeout } = require('../base/timers');
 const { hadNoEffect } = require('../drivers/contract');
 const { Breaker } = require('./breaker');
 const { GiveBacks } = require('./give-backs');
@@ -44,6 +42,7 @@ const asFinding = (found) =>
 class Reserver {
   /** Calls that the driver has not answered, those past their deadline included. */
   #pending = 0;
+  #clock;
   #records;
   #writes;
   #breaker;
@@ -54,10 +53,11 @@ class Reserver {
    * @param {Writes} writes
    */
   constructor(records, writes) {
+    this.#clock = records.clock;
     this.#records = records;
     this.#writes = writes;
     this.#owesWarning = Boolean(records.driver.expectsSecret);
-    this.#breaker = new Breaker(records.timeoutMs);
+    this.#breaker = new Breaker(records);
     this.giveBacks = new GiveBacks(records.driver, records, () => this.#breaker.noteReply());
   }
 
@@ -79,14 +79,14 @@ class Reserver {
       request,
       key,
       leaseMs,
-      startedAt: Date.now(),
+      startedAt: this.#clock.date(),
       token: undefined,
       replacing: undefined,
       callerGaveUp: false,
     };
     this.#pending++;
     return new Promise((resolve, reject) => {
-      const timer = setTimeout(() => {
+      const timer = this.#clock.setTimeout(() => {
         attempt.callerGaveUp = true;
         // It may have landed, and its reply may never come.
         this.#giveBackUnanswered(attempt);
@@ -95,12 +95,12 @@ class Reserver {
       this.#reserve(attempt).then(
         (found) => {
           this.#pending--;
-          clearTimeout(timer);
+          this.#clock.clearTimeout(timer);
           resolve(found);
         },
         (error) => {
           this.#pending--;
-          clearTimeout(timer);
+          this.#clock.clearTimeout(timer);
           reject(error);
         },
       );
@@ -119,7 +119,7 @@ class Reserver {
       () => this.#breaker.noteReply(),
       (error) => this.#breaker.noteFailure(error, true),
     );
-    return withDeadline(reading, timeoutMs);
+    return this.#clock.withDeadline(reading, timeoutMs);
   }
 
   /**
@@ -147,7 +147,7 @@ class Reserver {
     for (let tries = 0; tries < TAKEOVER_ATTEMPTS && !attempt.callerGaveUp; tries++) {
       const token = (attempt.token = this.#records.newToken());
       const { replacing } = attempt;
-      const leaseEndsAt = performance.now() + leaseMs;
+      const leaseEndsAt = this.#clock.now() + leaseMs;
       let held;
       try {
         const call = { key, token, record, leaseMs, retainMs, replacing, timeoutMs };
@@ -186,7 +186,7 @@ class Reserver {
         state === 'abandoned',
         request.fingerprint,
         mode,
-        Date.now(),
+        this.#clock.date(),
       );
     return asFinding(records.open(request, key, judge));
   }

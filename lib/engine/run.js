@@ -1,6 +1,5 @@
 'use strict';
 
-const { performance } = require('node:perf_hooks');
 const native = require('../base/native');
 const { IdempotencyInFlightError, failure, inFlight } = require('../base/errors');
 const { ignore } = require('../base/events');
@@ -100,7 +99,7 @@ class Run {
   }
 
   get leaseLeftMs() {
-    return Math.max(0, this.reservation.leaseEndsAt - performance.now());
+    return Math.max(0, this.reservation.leaseEndsAt - this.#engine.clock.now());
   }
 
   get hasLapsed() {
@@ -180,7 +179,7 @@ class Run {
 
   /** The work is done and its response has begun, so `maxRunMs` no longer ends the lease. */
   holdLeaseForResponse() {
-    this.#renewUntil(performance.now() + LONGEST_RESPONSE_MS);
+    this.#renewUntil(this.#engine.clock.now() + LONGEST_RESPONSE_MS);
   }
 
   /** @param {number} time */
@@ -378,9 +377,9 @@ class Run {
     const canBeFenced = this.#state === 'running';
     this.#moveTo('writing');
     const { trace } = this.request;
-    const sentAt = trace ? performance.now() : 0;
+    const sentAt = trace ? this.#engine.clock.now() : 0;
     return (/** @type {boolean} */ isRefused) => {
-      trace?.noteStoreCall(operation, performance.now() - sentAt);
+      trace?.noteStoreCall(operation, this.#engine.clock.now() - sentAt);
       this.end(isRefused && canBeFenced);
     };
   }

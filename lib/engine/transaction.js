@@ -1,11 +1,10 @@
 'use strict';
 
 const { Answer: Grade, Answerer, Handler: Ending, Transaction } = require('../base/native');
-const { doubled, withDeadline } = require('../base/deadline');
+const { doubled } = require('../base/deadline');
 const { inFlight } = require('../base/errors');
 const { ignore } = require('../base/events');
 const { shortLived } = require('../base/short-lived');
-const { sleep } = require('../base/timers');
 const { endedByHandler } = require('./commit-errors');
 
 /** @import { IdempotencyStore } from '../../index' */
@@ -92,14 +91,14 @@ class TransactionalRun {
    * @param {Session} session
    */
   async #cutOffOnceReplaced(session) {
-    const { records } = this.#engine;
+    const { clock, records } = this.#engine;
     const owner = records.ownerOf(this.#run.reservation);
     const pauseMs = Math.min(records.leaseMs / 3, LONGEST_LOOK_PAUSE_MS);
-    for (let unanswered = 0; session.isInHandler; await sleep(pauseMs, null, { ref: false })) {
+    for (let unanswered = 0; session.isInHandler; await clock.sleep(pauseMs, true)) {
       const timeoutMs = doubled(records.timeoutMs, unanswered++);
       const look = this.#sessions.isOwner({ ...owner, timeoutMs });
       look.catch(ignore).then(() => unanswered--);
-      const isOwner = await withDeadline(look, timeoutMs, true).catch(() => true);
+      const isOwner = await clock.withDeadline(look, timeoutMs, true).catch(() => true);
       if (isOwner || !session.isInHandler) continue;
       session.cutOff();
       this.#run.end(true);

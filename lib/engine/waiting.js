@@ -1,9 +1,8 @@
 'use strict';
 
-const { performance } = require('node:perf_hooks');
 const { shortLived } = require('../base/short-lived');
-const { clearTimeout, setTimeout } = require('../base/timers');
 
+/** @import { Clock } from '../base/clock' */
 /** @import { Finding } from '../../native/binding' */
 /** @import { Names, Request } from './engine' */
 /** @import { Reservation } from './records' */
@@ -19,6 +18,11 @@ class Waiter {
   /** @type {(() => void) | undefined} */
   #interrupt;
 
+  /** @param {Clock} clock */
+  constructor(clock) {
+    this.clock = clock;
+  }
+
   wake() {
     this.isWoken = true;
     this.interrupt();
@@ -33,9 +37,9 @@ class Waiter {
    */
   sleep(ms) {
     return new Promise((resolve) => {
-      const timer = setTimeout(resolve, Math.ceil(ms), true);
+      const timer = this.clock.setTimeout(() => resolve(true), Math.ceil(ms));
       this.#interrupt = shortLived(() => {
-        clearTimeout(timer);
+        this.clock.clearTimeout(timer);
         resolve(false);
       });
     });
@@ -96,28 +100,29 @@ function wakeDuplicates(request) {
  */
 async function nextTurn(line, waiter, { pauseMs, giveUpAt, signal }) {
   while (!waiter.isWoken && !signal?.aborted) {
-    const leftMs = giveUpAt - performance.now();
+    const leftMs = giveUpAt - waiter.clock.now();
     if (await waiter.sleep(line.first === waiter ? Math.min(pauseMs, leftMs) : leftMs)) return;
   }
 }
 
 /**
  * Looks at a key until it is no longer in flight, `waitMs` has passed, or the caller has left.
+ * @param {Clock} clock
  * @param {object} store
  * @param {Request} request
  * @param {() => Found | Promise<Found>} look
  */
-async function waitInLine(store, request, look) {
+async function waitInLine(clock, store, request, look) {
   const { signal } = request;
   const name = nameOf(request);
   const ofKey = lines.get(name) ?? new Map();
   const line = ofKey.get(store) ?? new Line();
-  const waiter = new Waiter();
+  const waiter = new Waiter(clock);
   // It joins before it looks, so that a wake during the look is not missed.
   line.waiters.add(waiter);
   lines.set(name, ofKey.set(store, line));
   signal?.addEventListener('abort', waiter.interrupt);
-  const giveUpAt = performance.now() + request.waitMs;
+  const giveUpAt = clock.now() + request.waitMs;
   /** @type {Found | undefined} */
   let found;
   try {
@@ -125,7 +130,7 @@ async function waitInLine(store, request, look) {
       waiter.isWoken = false;
       found = undefined;
       found = await look();
-      if (found.verdict !== 'in_flight' || performance.now() >= giveUpAt) return found;
+      if (found.verdict !== 'in_flight' || clock.now() >= giveUpAt) return found;
       line.hasWokenAll = false;
       await nextTurn(line, waiter, { pauseMs, giveUpAt, signal });
       if (signal?.aborted) return found;

@@ -1,13 +1,13 @@
 'use strict';
 
-const { performance } = require('node:perf_hooks');
-const { doubled, timedOut } = require('../base/deadline');
+const { timedOut } = require('../base/clock');
+const { doubled } = require('../base/deadline');
 const { reasonOf } = require('../base/errors');
 const { BLANK_RESERVATION } = require('../base/format');
-const { clearTimeout, setTimeout } = require('../base/timers');
 const { detached } = require('../base/tracing');
 const { RefusedAnswer } = require('./refused-answer');
 
+/** @import { Timer } from '../base/clock' */
 /** @import { Complete, Release } from '../drivers/contract' */
 /** @import { Reservation, Written } from './records' */
 /** @import { Writes } from './writes' */
@@ -32,8 +32,9 @@ class Write {
   #hasReservedAgain = false;
   #isSending = false;
   #hasEnded = false;
-  #startedAt = performance.now();
-  /** @type {NodeJS.Timeout | undefined} */
+  #startedAt;
+  #clock;
+  /** @type {Timer | undefined} */
   #timer;
   /** @type {Array<() => void> | undefined} */
   #afterAttempt;
@@ -53,6 +54,8 @@ class Write {
    * @param {(outcome: Written) => void} caller
    */
   constructor(writes, reservation, call, onEnd, caller) {
+    this.#clock = writes.records.clock;
+    this.#startedAt = this.#clock.now();
     this.#writes = writes;
     this.#reservation = reservation;
     this.call = call;
@@ -107,7 +110,7 @@ class Write {
   }
 
   #age() {
-    return performance.now() - this.#startedAt;
+    return this.#clock.now() - this.#startedAt;
   }
 
   /**
@@ -115,8 +118,8 @@ class Write {
    * @param {number} ms
    */
   #setTimer(action, ms) {
-    clearTimeout(this.#timer);
-    this.#timer = setTimeout(action, ms);
+    this.#clock.clearTimeout(this.#timer);
+    this.#timer = this.#clock.setTimeout(action, ms);
     if (!this.#caller) this.#timer.unref();
   }
 
@@ -124,7 +127,7 @@ class Write {
   async #afterRefusal() {
     const { call } = this;
     const { driver, timeoutMs } = this.#writes.records;
-    const leaseMs = Math.floor(this.#reservation.leaseEndsAt - performance.now());
+    const leaseMs = Math.floor(this.#reservation.leaseEndsAt - this.#clock.now());
     if (leaseMs <= 0) return this.#end(false);
     // The lease is live, so nobody took over. An earlier attempt may have landed unanswered.
     if (!isSave(call)) return this.#end(true);
@@ -184,7 +187,7 @@ class Write {
   #end(isOwner) {
     if (this.#hasEnded) return;
     this.#hasEnded = true;
-    clearTimeout(this.#timer);
+    this.#clock.clearTimeout(this.#timer);
     this.#writes.noteEnd(this);
     this.#onEnd(isOwner === false);
     this.#caller?.(isOwner === true);

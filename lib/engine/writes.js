@@ -2,9 +2,9 @@
 
 const { ignore } = require('../base/events');
 const { LONGEST_TIMER_MS } = require('../base/options');
-const { clearTimeout, setTimeout } = require('../base/timers');
 const { Write } = require('./write');
 
+/** @import { Timer } from '../base/clock' */
 /** @import { Complete, Release } from '../drivers/contract' */
 /** @import { Records, Reservation, Written } from './records' */
 
@@ -14,7 +14,7 @@ class Writes {
   unsaved = 0;
   #pending = 0;
   #isClosed = false;
-  /** @type {NodeJS.Timeout | undefined} */
+  /** @type {Timer | undefined} */
   #keepAlive;
   /** @type {Map<string, Set<Write>>} Those that have failed at least once, by row key. */
   #retried = new Map();
@@ -54,13 +54,16 @@ class Writes {
   /** If a script ended now, its work would run again. After a lease that can happen anyway. */
   #keepProcessAlive() {
     if (this.#isClosed) return;
-    clearTimeout(this.#keepAlive);
-    this.#keepAlive = setTimeout(ignore, Math.min(this.records.leaseMs, LONGEST_TIMER_MS));
+    this.records.clock.clearTimeout(this.#keepAlive);
+    this.#keepAlive = this.records.clock.setTimeout(
+      ignore,
+      Math.min(this.records.leaseMs, LONGEST_TIMER_MS),
+    );
   }
 
   letProcessEnd() {
     this.#isClosed = true;
-    clearTimeout(this.#keepAlive);
+    this.records.clock.clearTimeout(this.#keepAlive);
   }
 
   /** @param {Write} write */
@@ -68,7 +71,7 @@ class Writes {
     const ofKey = this.#retriedFor(write.call.key);
     if (ofKey?.delete(write) && ofKey.size === 0) this.#retried.delete(write.call.key);
     this.#pending--;
-    if (write.isSave && --this.unsaved === 0) clearTimeout(this.#keepAlive);
+    if (write.isSave && --this.unsaved === 0) this.records.clock.clearTimeout(this.#keepAlive);
   }
 
   /**

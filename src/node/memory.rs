@@ -25,9 +25,9 @@ struct Slot {
 }
 
 impl Slot {
-    fn store(&self) -> &Arc<Memory> {
+    fn store(&self, now: u64) -> &Arc<Memory> {
         self.store.get_or_init(|| {
-            let store = Arc::new(Memory::new(self.max_bytes, self.max_entries));
+            let store = Arc::new(Memory::new(self.max_bytes, self.max_entries, now));
             if let Some(task) = sweep_in_background(&store) {
                 spawn(task);
             }
@@ -41,10 +41,15 @@ thread_local! {
     static VACANT: RefCell<Vec<usize>> = const { RefCell::new(Vec::new()) };
 }
 
-fn with_store<T>(id: u32, call: impl FnOnce(&Arc<Memory>) -> crate::error::Result<T>) -> Result<T> {
+fn with_store<T>(
+    id: u32,
+    now: f64,
+    call: impl FnOnce(&Arc<Memory>, u64) -> crate::error::Result<T>,
+) -> Result<T> {
     SLOTS.with_borrow(|slots| {
         let slot = slots.get(id as usize).ok_or(Error::option("There is no such memory store"))?;
-        Ok(call(slot.store())?)
+        let now = whole(now);
+        Ok(call(slot.store(now), now)?)
     })
 }
 
@@ -85,6 +90,7 @@ pub fn open_memory(max_bytes: f64, max_entries: Option<f64>) -> (u32, External<K
 #[napi(catch_unwind)]
 pub fn memory_acquire(
     id: u32,
+    now: f64,
     scope: Unknown,
     key: Unknown,
     token: i64,
@@ -102,7 +108,9 @@ pub fn memory_acquire(
         Lease { token: digits.format(token), retain_ms: whole(retain_ms), recovered: false };
     let request = arguments::request(fingerprint.as_deref(), mode, started_at);
     let facts = arguments::facts(Some(started_at), note.as_deref());
-    let found = with_store(id, |store| store.acquire(&key, lease, whole(lease_ms), request, facts));
+    let found = with_store(id, now, |store, now| {
+        store.acquire(&key, lease, whole(lease_ms), request, facts, now)
+    });
     Ok(found?.map(|Found { verdict, lease_left_ms }| finding(verdict, lease_left_ms)))
 }
 
@@ -110,6 +118,7 @@ pub fn memory_acquire(
 #[napi(catch_unwind)]
 pub fn memory_complete(
     id: u32,
+    now: f64,
     scope: Unknown,
     key: Unknown,
     token: i64,
@@ -125,26 +134,31 @@ pub fn memory_complete(
     let key = arguments::storage_key(scope, key, name.as_deref())?;
     let record = body.record(fingerprint.as_deref(), head.as_deref(), status);
     let record = record.with_facts(arguments::facts(Some(started_at), note.as_deref()));
-    with_store(id, |store| {
-        Ok(store.complete(&key, itoa::Buffer::new().format(token), record, whole(ttl_ms)) as u32)
+    with_store(id, now, |store, now| {
+        Ok(store.complete(&key, itoa::Buffer::new().format(token), record, whole(ttl_ms), now)
+            as u32)
     })
 }
 
 #[napi(catch_unwind)]
-pub fn memory_apply(id: u32, op: String) -> Result<String> {
+pub fn memory_apply(id: u32, now: f64, op: String) -> Result<String> {
     let op = store::parse(&op)?;
-    with_store(id, |memory| Ok(store::to_json(&memory.apply(&op).unwrap_or_else(Reply::from))))
+    with_store(id, now, |memory, now| {
+        Ok(store::to_json(&memory.apply(&op, now).unwrap_or_else(Reply::from)))
+    })
 }
 
 /// JSON: the keys in one part of the store. Nothing once `part` is past the last.
 #[napi(catch_unwind)]
-pub fn memory_keys(id: u32, part: u32) -> Result<Option<String>> {
-    with_store(id, |store| Ok(store.keys_in(part as usize).map(|keys| store::to_json(&keys))))
+pub fn memory_keys(id: u32, now: f64, part: u32) -> Result<Option<String>> {
+    with_store(id, now, |store, _| {
+        Ok(store.keys_in(part as usize).map(|keys| store::to_json(&keys)))
+    })
 }
 
 #[napi(catch_unwind)]
-pub fn memory_size(id: u32) -> Result<u32> {
-    with_store(id, |store| Ok(store.size().try_into().unwrap_or(u32::MAX)))
+pub fn memory_size(id: u32, now: f64) -> Result<u32> {
+    with_store(id, now, |store, now| Ok(store.size(now).try_into().unwrap_or(u32::MAX)))
 }
 
 #[napi(catch_unwind)]
@@ -153,11 +167,11 @@ pub fn memory_free(id: u32) {
 }
 
 #[napi(catch_unwind)]
-pub fn memory_sweep(env: &Env, id: u32) -> napi::Result<PromiseRaw<'_, u32>> {
-    let store = with_store(id, |store| Ok(Arc::clone(store)));
+pub fn memory_sweep(env: &Env, id: u32, now: f64) -> napi::Result<PromiseRaw<'_, u32>> {
+    let store = with_store(id, now, |store, _| Ok(Arc::clone(store)));
     let store = store.map_err(|error| napi::Error::from_reason(error.reason.clone()))?;
-    env.spawn_future(async {
-        let removed = tokio::task::spawn_blocking(move || store.sweep()).await;
+    env.spawn_future(async move {
+        let removed = tokio::task::spawn_blocking(move || store.sweep(whole(now))).await;
         let removed = removed.map_err(|panic| napi::Error::from_reason(panic.to_string()))?;
         Ok(removed.try_into().unwrap_or(u32::MAX))
     })

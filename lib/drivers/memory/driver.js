@@ -1,11 +1,13 @@
 'use strict';
 
 const native = require('../../base/native');
+const { systemClock } = require('../../base/clock');
 const { MessageDriver } = require('../contract');
 const { fromCore } = require('../core-reply');
 const { pagesByRead } = require('../listing');
 
 /** @import { MemoryAdapterOptions, MemoryStoreOptions } from '../../../index' */
+/** @import { Clock } from '../../base/clock' */
 /** @import { Layout } from '../../base/format' */
 /** @import { Driver, Op } from '../contract' */
 
@@ -27,9 +29,16 @@ class MemoryDriver extends MessageDriver {
     ),
   };
 
-  /** @param {MemoryAdapterOptions & MemoryStoreOptions & { isShared?: boolean }} options */
-  constructor({ maxBytes = DEFAULT_MAX_BYTES, maxEntries, ttlMs, onEvent, isShared = true }) {
+  /**
+   * @param {MemoryAdapterOptions & MemoryStoreOptions & { isShared?: boolean }} options
+   * @param {Pick<Clock, 'now'>} [clock] That of every engine that uses it.
+   */
+  constructor(
+    { maxBytes = DEFAULT_MAX_BYTES, maxEntries, ttlMs, onEvent, isShared = true },
+    clock = systemClock,
+  ) {
     super();
+    this.now = clock.now;
     const [id, keeper] = native.openMemory(maxBytes, maxEntries);
     this.id = id;
     // The records are freed when this is collected.
@@ -45,7 +54,9 @@ class MemoryDriver extends MessageDriver {
    * @param {object} args
    */
   sendNow = (op, args) => {
-    const reply = fromCore(JSON.parse(native.memoryApply(this.id, JSON.stringify({ op, args }))));
+    const reply = fromCore(
+      JSON.parse(native.memoryApply(this.id, this.now(), JSON.stringify({ op, args }))),
+    );
     if (reply instanceof Error) throw reply;
     return reply;
   };
@@ -56,17 +67,21 @@ class MemoryDriver extends MessageDriver {
   }
 
   *#keyPages() {
-    for (let part = 0, json; (json = native.memoryKeys(this.id, part)) !== null; part++) {
+    for (
+      let part = 0, json;
+      (json = native.memoryKeys(this.id, this.now(), part)) !== null;
+      part++
+    ) {
       yield /** @type {string[]} */ (JSON.parse(json));
     }
   }
 
   cleanup() {
-    return native.memorySweep(this.id);
+    return native.memorySweep(this.id, this.now());
   }
 
   get size() {
-    return native.memorySize(this.id);
+    return native.memorySize(this.id, this.now());
   }
 
   /** Drops every record. The next call finds an empty store. */

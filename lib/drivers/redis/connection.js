@@ -4,7 +4,7 @@ const { performance } = require('node:perf_hooks');
 const { overdueAfter, withDeadline } = require('../../base/deadline');
 const { ignore } = require('../../base/events');
 const { clearInterval, clearTimeout, setInterval, setTimeout } = require('../../base/timers');
-const { newToken } = require('../contract');
+const { systemClock } = require('../../base/clock');
 const { withoutCommand } = require('./client');
 const { SCRIPT, SCRIPT_SHA } = require('./script');
 const { Standby } = require('./standby');
@@ -115,7 +115,9 @@ class Connection {
    * @param {string} script
    */
   async #probe(client, script) {
-    return Number(await client.eval(script, [`${this.#prefix}oncekey-probe::${newToken()}`], []));
+    return Number(
+      await client.eval(script, [`${this.#prefix}oncekey-probe::${systemClock.newToken()}`], []),
+    );
   }
 
   /** With the first call, since a silent client cannot be asked. */

@@ -1,4 +1,6 @@
 //! The memory store. One JavaScript thread calls it, and one tokio task sweeps all stores.
+//!
+//! Each call gives it `now`: milliseconds on the caller's monotonic clock.
 
 mod entry;
 mod fifo;
@@ -35,7 +37,8 @@ pub struct Memory {
     sweeping: Mutex<()>,
     /// When the background sweep may next visit.
     rests_until: AtomicU64,
-    opened: Instant,
+    /// One moment on both clocks. The sweep has no caller, so it tells the time from this.
+    opened: (Instant, u64),
 }
 
 pub struct Found {
@@ -53,7 +56,7 @@ pub enum Written {
 }
 
 impl Memory {
-    pub fn new(max_bytes: usize, max_entries: Option<usize>) -> Self {
+    pub fn new(max_bytes: usize, max_entries: Option<usize>, now: u64) -> Self {
         Self {
             entries: DashMap::with_hasher_and_shard_amount(BuildHasherDefault::new(), SHARDS),
             bytes: AtomicUsize::new(0),
@@ -62,14 +65,8 @@ impl Memory {
             next_expiry: AtomicU64::new(u64::MAX),
             sweeping: Mutex::default(),
             rests_until: AtomicU64::new(0),
-            opened: Instant::now(),
+            opened: (Instant::now(), now),
         }
-    }
-
-    /// Monotonic, so setting the system clock ends no lease.
-    fn now(&self) -> u64 {
-        let elapsed = self.opened.elapsed();
-        elapsed.as_secs() * 1000 + u64::from(elapsed.subsec_millis())
     }
 
     /// Reserves `key`, or else judges what it holds, in one step.
@@ -80,8 +77,8 @@ impl Memory {
         lease_ms: u64,
         request: Request,
         facts: Facts,
+        now: u64,
     ) -> Result<Option<Found>> {
-        let now = self.now();
         let pending =
             Content::Record(Record::marker(Kind::Pending, request.fingerprint).with_facts(facts));
         let reservation = Entry::new(key, now + lease_ms + lease.retain_ms, Some(lease), &pending);
@@ -100,8 +97,15 @@ impl Memory {
     }
 
     /// The answer is kept even past `max_bytes`: its work has been done.
-    pub fn complete(&self, key: &str, token: &str, record: Record, ttl_ms: u64) -> Written {
-        self.complete_with(key, token, &Content::Record(record), ttl_ms)
+    pub fn complete(
+        &self,
+        key: &str,
+        token: &str,
+        record: Record,
+        ttl_ms: u64,
+        now: u64,
+    ) -> Written {
+        self.complete_with(key, token, &Content::Record(record), ttl_ms, now)
     }
 
     /// The keys in one shard of the map. A key never moves to another.
@@ -112,14 +116,21 @@ impl Memory {
         Some(entries.map(|entry| String::from_utf8_lossy(entry.key()).into_owned()).collect())
     }
 
-    fn complete_with(&self, key: &str, token: &str, content: &Content, ttl_ms: u64) -> Written {
-        let finished = Entry::new(key, self.now() + ttl_ms, None, content);
+    fn complete_with(
+        &self,
+        key: &str,
+        token: &str,
+        content: &Content,
+        ttl_ms: u64,
+        now: u64,
+    ) -> Written {
+        let finished = Entry::new(key, now + ttl_ms, None, content);
         let (cost, expires_at) = (finished.cost(), finished.expires_at());
         match self.entries.entry(finished) {
             Slot::Occupied(held) if held.key().lease().is_some_and(|it| it.token == token) => {
                 let (reservation, ()) = held.replace_entry(());
                 self.account(cost, expires_at, Some(&reservation));
-                self.enqueue(key)
+                self.enqueue(key, now)
             }
             _ => Written::Fenced,
         }
@@ -199,10 +210,10 @@ impl Memory {
     }
 
     /// Notes that `key` has finished. A key in flight is not in the queue, so it is never evicted.
-    fn enqueue(&self, key: &str) -> Written {
+    fn enqueue(&self, key: &str, now: u64) -> Written {
         let oldest = self.fifo().and_then(|mut fifo| fifo.push(key.as_bytes()));
         match oldest.and_then(|key| self.remove_if(&key, |entry| entry.lease().is_none())) {
-            Some(evicted) if evicted.expires_at() > self.now() => Written::Evicted,
+            Some(evicted) if evicted.expires_at() > now => Written::Evicted,
             _ => Written::Stored,
         }
     }

@@ -8,19 +8,18 @@ use crate::store::{Held, Lease, Op, Reply, Reserve};
 
 impl Memory {
     /// A write answers with a count: 0 if fenced, 1 if stored, 2 if that evicted a live record.
-    pub fn apply(&self, op: &Op) -> Result<Reply> {
-        let now = self.now();
+    pub fn apply(&self, op: &Op, now: u64) -> Result<Reply> {
         let count = |written: Written| Reply::Count(written as usize);
         Ok(match op {
             Op::Reserve(reserve) => self.reserve(reserve, now)?.into(),
             Op::Complete { key, token, record, ttl_ms } => {
-                count(self.complete_with(key, token, &Content::Packed(record), *ttl_ms))
+                count(self.complete_with(key, token, &Content::Packed(record), *ttl_ms, now))
             }
             Op::Put { key, record, ttl_ms } => {
                 let entry = Entry::new(key, now + ttl_ms, None, &Content::Packed(record));
                 self.require_room(entry.cost(), now)?;
                 self.insert(entry);
-                count(self.enqueue(key))
+                count(self.enqueue(key, now))
             }
             Op::Release { key, token, restoring } => {
                 Reply::Done(self.rewrite(key, token, |lease, content| {
@@ -54,7 +53,7 @@ impl Memory {
                 let is_resolved = self.remove_if(key.as_bytes(), is_unchanged).is_some();
                 if is_resolved {
                     self.insert(Entry::new(key, now + ttl_ms, None, &Content::Packed(record)));
-                    self.enqueue(key);
+                    self.enqueue(key, now);
                 }
                 Reply::Done(is_resolved)
             }

@@ -62,9 +62,8 @@ fn due_stores() -> Vec<Weak<Memory>> {
 }
 
 impl Memory {
-    pub fn sweep(&self) -> usize {
+    pub fn sweep(&self, now: u64) -> usize {
         let _alone = self.sweeping.lock().unwrap_or_else(PoisonError::into_inner);
-        let now = self.now();
         if self.next_expiry.load(Relaxed) > now {
             return 0;
         }
@@ -83,8 +82,7 @@ impl Memory {
     }
 
     /// The number of records that have not expired.
-    pub fn size(&self) -> usize {
-        let now = self.now();
+    pub fn size(&self, now: u64) -> usize {
         // During a sweep `next_expiry` says nothing.
         if self.sweeping.try_lock().is_ok_and(|_alone| self.next_expiry.load(Relaxed) > now) {
             return self.entries.len();
@@ -94,11 +92,16 @@ impl Memory {
 
     pub(super) fn make_room(&self, now: u64) {
         if self.max_bytes <= SMALL_STORE_BYTES {
-            self.sweep();
+            self.sweep(now);
         } else if self.next_expiry.load(Relaxed) <= now {
             self.rests_until.store(0, Relaxed);
             SWEEP_WANTED.notify_one();
         }
+    }
+
+    fn now(&self) -> u64 {
+        let (instant, ms) = self.opened;
+        ms.saturating_add(instant.elapsed().as_millis().try_into().unwrap_or(u64::MAX))
     }
 
     fn is_due(&self) -> bool {
@@ -107,7 +110,7 @@ impl Memory {
 
     fn sweep_and_rest(&self) {
         let started = Instant::now();
-        let removed = self.sweep();
+        let removed = self.sweep(self.now());
         let pause = pause_after(started.elapsed(), removed, self.entries.len());
         let pause_ms = u64::try_from(pause.as_millis()).unwrap_or(u64::MAX);
         self.rests_until.store(self.now().saturating_add(pause_ms), Relaxed);

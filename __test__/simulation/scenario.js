@@ -1,0 +1,190 @@
+'use strict';
+
+// One seed: real engines serve a few keys through faults, and are then left in peace to settle them.
+
+const { storeOn } = require('../../lib/api/store');
+const { keyHash } = require('../../lib/base/native');
+const { Engine } = require('../../lib/engine/engine');
+const { Database } = require('./database');
+const { HANDLERS } = require('./handlers');
+const { History } = require('./history');
+const { Link } = require('./link');
+const { Process, World } = require('./world');
+
+const LEASE_MS = 1000;
+const FAULTS_END_AT = 6000;
+/** By then every call of the faulty time has ended, and every lease that nobody renews. */
+const QUIET_AT = 25_000;
+const CHECKED_AT = 30_000;
+/** Longer than a scenario, so that no record expires before it is checked. */
+const TTL_MS = 40_000;
+
+const SETTLED = /RESULT_UNAVAILABLE|OUTCOME_UNKNOWN/;
+
+/** A seed turns each kind of fault on or off, which finds more than a little of everything does. */
+function planOf(random) {
+  const isCalm = random.chance(0.1);
+  const some = (most) => (isCalm || random.chance(0.5) ? 0 : random.between(1, most));
+  const mayUse = (name) => random.chance(0.4) && !(isCalm && name === 'blocks');
+  return {
+    isCalm,
+    leaseMs: LEASE_MS,
+    maxRunMs: 3 * LEASE_MS,
+    faultsEndAt: FAULTS_END_AT,
+    storeTimeoutMs: random.pick([200, 700, 1500]),
+    onAbandoned: random.chance(0.3) ? 'reject' : 'retry',
+    knowsRefusals: random.chance(0.5),
+    processes: random.between(1, 3),
+    keys: random.between(1, 5),
+    calls: random.between(5, 40),
+    handlers: ['returns', ...Object.keys(HANDLERS).filter(mayUse)],
+    rates: { delay: some(30) / 100, lostRequest: some(30) / 100, lostReply: some(30) / 100 },
+    faults: { crash: some(3), pause: some(3), outage: some(3), close: some(1), refusal: some(1) },
+  };
+}
+
+class Scenario {
+  #servers = [];
+  #everyServer = [];
+  #runs = 0;
+
+  constructor(seed, isTraced) {
+    this.world = new World(seed, isTraced);
+    this.random = this.world.random;
+    this.plan = planOf(this.random);
+    this.history = new History(this.world);
+    this.database = new Database(this.world, this.history);
+    // Waiters are woken by the name of their key, so no two scenarios share one.
+    this.keys = Array.from({ length: this.plan.keys }, (_, at) => `::${seed}${'abcde'[at]}`);
+  }
+
+  #start(slot) {
+    const { world, plan } = this;
+    const process = new Process(world, `p${this.#everyServer.length + 1}`);
+    const link = new Link(world, process, this.database, plan);
+    const doubted = new Set();
+    const options = {
+      ttlMs: TTL_MS,
+      inFlightTtlMs: plan.leaseMs,
+      maxRunMs: plan.maxRunMs,
+      storeTimeoutMs: plan.storeTimeoutMs,
+      onAbandoned: plan.onAbandoned,
+      waitMs: this.random.pick([0, 0, 300, 2000]),
+      onEvent({ type, keyHash }) {
+        if (/save_failed|lease_lost/.test(type)) doubted.add(keyHash);
+      },
+    };
+    const engine = new Engine(link, options, process.clock);
+    const server = { process, link, engine, doubted, store: storeOn(engine) };
+    this.#everyServer.push((this.#servers[slot] = server));
+  }
+
+  #kill({ process }) {
+    process.log(() => 'ends');
+    process.isDead = true;
+    // What it did before it stood still has happened, though the world has yet to get there.
+    this.world.at(process.now, () => this.database.rollBackAllOf(process));
+  }
+
+  #inflict(fault) {
+    const { random, plan } = this;
+    const slot = random.between(0, plan.processes - 1);
+    const server = this.#servers[slot];
+    const { process, link, store } = server;
+    const forMs = random.between(10, 2 * LEASE_MS);
+    if (fault === 'pause') return process.pause(forMs);
+    if (fault === 'refusal') return this.database.refuses.add(random.pick(this.keys));
+    if (fault === 'outage') {
+      process.log(() => `is cut off for ${forMs} ms`);
+      return (link.downUntil = process.now + forMs);
+    }
+    this.#start(slot);
+    if (fault === 'crash') return this.#kill(server);
+    process.at(process.now, () => store.close().then(() => this.#kill(server)));
+  }
+
+  /** One call of `execute`. Gives its error's code, if it fails. */
+  async #call({ process, link, store, doubted }, key, handlerName) {
+    const { random, plan, history, database } = this;
+    const name = `run ${++this.#runs}`;
+    function handler(context) {
+      const { recovered } = context;
+      process.log(
+        () => `starts ${name} of ${key}${recovered ? ', recovered' : ''}: ${handlerName}`,
+      );
+      const run = { name, key, at: process.now, recovered, process, link, database, random, plan };
+      return HANDLERS[handlerName](context, history.started(key, run));
+    }
+    try {
+      const { value } = await store.execute({ key: key.slice(2) }, handler);
+      process.log(() => `answers ${key} with ${value}`);
+      history.answered(key, JSON.stringify(value), doubted.has(keyHash('', key.slice(2))));
+    } catch (error) {
+      process.log(() => `fails ${key}: ${error.code ?? error.message}`);
+      if (error instanceof TypeError) history.object(`${key}: ${error.stack}`);
+      return error.code ?? error.message;
+    }
+  }
+
+  #scheduleLoad() {
+    const { world, random, plan } = this;
+    for (let call = 0, at = 0; call < plan.calls; call++) {
+      // Some come together, as a burst does.
+      if (random.chance(0.6)) at = random.between(0, FAULTS_END_AT);
+      world.at(at, () => {
+        const server = random.pick(this.#servers);
+        const [key, handler] = [random.pick(this.keys), random.pick(plan.handlers)];
+        server.process.at(world.now, () => this.#call(server, key, handler));
+      });
+    }
+    for (const [fault, count] of Object.entries(plan.faults)) {
+      for (let at = 0; at < count; at++) {
+        world.at(random.between(0, FAULTS_END_AT), () => this.#inflict(fault));
+      }
+    }
+  }
+
+  async #checkSettled() {
+    const { world, plan, history } = this;
+    const outcomes = new Map();
+    for (const key of this.keys) {
+      const server = this.#servers[0];
+      const call = () => this.#call(server, key, 'returns at once');
+      server.process.at(world.now, () => call().then((code) => outcomes.set(key, code ?? 'done')));
+    }
+    await world.runUntil(CHECKED_AT);
+    const hasEnded = this.#everyServer.some(({ process }) => process.isDead);
+    for (const key of this.keys) {
+      const outcome = outcomes.get(key) ?? 'no answer';
+      if (outcome !== 'done' && !SETTLED.test(outcome)) history.object(`${key}: stuck, ${outcome}`);
+      const isUnexplained = history.runsOf(key).length === 0 && !hasEnded;
+      if (outcome !== 'done' && isUnexplained) history.object(`${key}: never ran, and is held`);
+      history.check(key, this.database, plan);
+    }
+  }
+
+  async #checkNothingIsLeft() {
+    const { world, history } = this;
+    await world.runUntil(CHECKED_AT + 2 * TTL_MS);
+    for (const { process } of world.pending) history.object(`${process?.name} still has a timer`);
+    for (const { process, engine } of this.#servers) {
+      if (!engine.records.isIdle) history.object(`${process.name} still holds a call`);
+    }
+    if (this.database.size > 0) history.object('The store still has a record');
+  }
+
+  async play() {
+    for (let slot = 0; slot < this.plan.processes; slot++) this.#start(slot);
+    this.#scheduleLoad();
+    await this.world.runUntil(QUIET_AT);
+    await this.#checkSettled();
+    await this.#checkNothingIsLeft();
+    this.database.free();
+    return { plan: this.plan, violations: this.history.violations, trace: this.world.trace };
+  }
+}
+
+/** Gives the seed's `plan`, its `violations`, and with `isTraced` its `trace`. */
+const simulate = (seed, isTraced) => new Scenario(seed, isTraced).play();
+
+module.exports = { simulate };
