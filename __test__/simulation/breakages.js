@@ -8,8 +8,13 @@ const BREAKAGES = {
   'no fence': ['engine/reserver.js', 'this.#records.newToken()', "'same'"],
   'no lease check before the start': [
     'engine/run.js',
-    'if (this.#isLeaseFresh()) return void',
-    'return void',
+    'this.#isLeaseFresh() ? void',
+    'true ? void',
+  ],
+  'no second check after a renewal': [
+    'api/store.js',
+    ') await confirming;',
+    ') { await confirming; run.reservation.leaseEndsAt = engine.clock.now() + records.leaseMs; }',
   ],
   'a release after a lost save': [
     'engine/write.js',

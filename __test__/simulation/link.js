@@ -52,7 +52,7 @@ class Link extends MessageDriver {
     const { random } = this.#world;
     return this.#strikes('delay')
       ? random.between(10, 2 * this.#plan.leaseMs)
-      : random.between(1, 2);
+      : random.between(1, this.#plan.latencyMs);
   }
 
   /** Does `work` at the database, unless the request is lost, and gives its reply, unless that is. */

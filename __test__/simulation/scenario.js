@@ -25,7 +25,8 @@ const SETTLED = /RESULT_UNAVAILABLE|OUTCOME_UNKNOWN/;
 function planOf(random) {
   const isCalm = random.chance(0.1);
   const some = (most) => (isCalm || random.chance(0.5) ? 0 : random.between(1, most));
-  const mayUse = (name) => random.chance(0.4) && !(isCalm && name === 'blocks');
+  const share = random.pick([0.15, 0.4]);
+  const mayUse = (name) => random.chance(share) && !(isCalm && name === 'blocks');
   return {
     isCalm,
     leaseMs: LEASE_MS,
@@ -34,10 +35,17 @@ function planOf(random) {
     storeTimeoutMs: random.pick([200, 700, 1500]),
     onAbandoned: random.chance(0.3) ? 'reject' : 'retry',
     knowsRefusals: random.chance(0.5),
+    // At 1, the replies to a burst arrive together.
+    latencyMs: random.between(1, 2),
     processes: random.between(1, 3),
-    keys: random.between(1, 5),
+    keys: random.between(1, 8),
+    // A call comes with the one before it this often, as in a burst.
+    burst: random.pick([0.4, 0.4, 0.9]),
     calls: random.between(5, 40),
-    handlers: ['returns', ...Object.keys(HANDLERS).filter(mayUse)],
+    handlers: [
+      isCalm ? 'returns' : random.pick(['returns', 'blocks']),
+      ...Object.keys(HANDLERS).filter(mayUse),
+    ],
     rates: { delay: some(30) / 100, lostRequest: some(30) / 100, lostReply: some(30) / 100 },
     faults: { crash: some(3), pause: some(3), outage: some(3), close: some(1), refusal: some(1) },
   };
@@ -55,7 +63,7 @@ class Scenario {
     this.history = new History(this.world);
     this.database = new Database(this.world, this.history);
     // Waiters are woken by the name of their key, so no two scenarios share one.
-    this.keys = Array.from({ length: this.plan.keys }, (_, at) => `::${seed}${'abcde'[at]}`);
+    this.keys = Array.from({ length: this.plan.keys }, (_, at) => `::${seed}${'abcdefgh'[at]}`);
   }
 
   #start(slot) {
@@ -128,11 +136,14 @@ class Scenario {
 
   #scheduleLoad() {
     const { world, random, plan } = this;
-    for (let call = 0, at = 0; call < plan.calls; call++) {
-      // Some come together, as a burst does.
-      if (random.chance(0.6)) at = random.between(0, FAULTS_END_AT);
+    let [at, slot] = [0, 0];
+    for (let call = 0; call < plan.calls; call++) {
+      if (!random.chance(plan.burst)) {
+        [at, slot] = [random.between(0, FAULTS_END_AT), random.between(0, plan.processes - 1)];
+      }
+      const chosen = slot;
       world.at(at, () => {
-        const server = random.pick(this.#servers);
+        const server = this.#servers[chosen];
         const [key, handler] = [random.pick(this.keys), random.pick(plan.handlers)];
         server.process.at(world.now, () => this.#call(server, key, handler));
       });

@@ -119,8 +119,7 @@ function storeOn(engine) {
     if (run instanceof Promise) run = await run;
     if (run.verdict !== 'run') return replayOf(run);
 
-    const starting = run.start();
-    if (starting) await starting;
+    for (let confirming; (confirming = run.start());) await confirming;
     if (transactions) run.answerOf = shortLived((value) => results.answerOf(value, metadata));
     let value;
     try {

@@ -126,16 +126,29 @@ class Run {
   }
 
   /**
-   * Call it just before the handler. If the reservation was slow to arrive, another caller may
-   * have the key by now: it then gives a promise, and the handler may run only if that resolves.
+   * Call it just before the handler, with no `await` between: other handlers may block the loop.
+   * If the lease is stale, another caller may have the key by now. It then gives a promise, and must
+   * be called again once that has resolved.
    * @returns {Promise<void> | undefined}
    */
   start() {
+    if (this.#state === 'reserved') this.#engine.onHandlerStart();
     this.#state = 'running';
     this.#handler = Handler.Running;
-    this.#engine.onHandlerStart();
-    if (this.#isLeaseFresh()) return void this.#beginRenewing();
-    return this.confirmLease().then(() => this.#beginRenewing());
+    return this.#isLeaseFresh() ? void this.#beginRenewing() : this.confirmLease();
+  }
+
+  /**
+   * As `start`, for a caller that is some promises away from its handler. It resolves in a turn of
+   * its own, so that the handlers whose keys came in the same reply cannot get between.
+   */
+  async startAlone() {
+    for (;;) {
+      await this.#engine.clock.nextTurn();
+      const confirming = this.start();
+      if (!confirming) return;
+      await confirming;
+    }
   }
 
   /** As `start`, for a caller that takes the token and does the rest by hand. */

@@ -43,7 +43,7 @@ class TransactionalRun {
    */
   async execute(handler, answerOf) {
     const run = this.#run;
-    await run.start();
+    for (let confirming; (confirming = run.start());) await confirming;
     const session = await this.#open();
     run.onLeaseLost = shortLived(() => void this.#cutOffOnceReplaced(session));
     if (run.hasLapsed) run.onLeaseLost();

@@ -187,7 +187,8 @@ class Guard {
           if (waitMs > 0) attempt.signal = request.signal();
           // tenant-idempotency filed a key under the header as it was sent, quotes and all.
           if (!settings.key && sent !== key && sent.length <= 255) attempt.legacyKey = sent;
-          return andThen(this.#engine.begin(attempt), (outcome) => this.#act(request, outcome));
+          const found = this.#engine.begin(attempt);
+          return andThen(found, (outcome) => this.#act(request, outcome, found !== outcome));
         }),
       );
     });
@@ -196,9 +197,10 @@ class Guard {
   /**
    * @param {HttpRequest} request
    * @param {Outcome} outcome
+   * @param {boolean} hasWaited Whether it came in a reply, which may hold other keys too.
    * @returns {Decision | Promise<Decision>}
    */
-  #act(request, outcome) {
+  #act(request, outcome, hasWaited) {
     const { settings } = this;
     if (outcome.verdict === 'in_flight') {
       return this.#respond(problemOf(IN_FLIGHT, settings.problemBaseUrl, outcome.retryAfter));
@@ -206,7 +208,9 @@ class Guard {
     if (outcome.verdict !== 'run') {
       return andThen(replayOf(outcome, request.header, settings.replayHeader), this.#respond);
     }
-    return andThen(request.isOver() ? undefined : outcome.start(), () => {
+    const start = () =>
+      hasWaited ? outcome.startAlone() : outcome.start()?.then(() => outcome.startAlone());
+    return andThen(request.isOver() ? undefined : start(), () => {
       if (request.isOver()) {
         const dropped = drop(outcome.request.trace);
         outcome.withdraw();
