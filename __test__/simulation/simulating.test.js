@@ -24,3 +24,7 @@ test('a seed that fails does so again by itself, with the same trace each time',
   expect(one.stdout).toContain(failure);
   expect(other).toEqual(one);
 });
+
+test('the engine holds on a seed where saveIn meets a takeover that is then given back', async () => {
+  expect((await simulate('--from', '94450', '--seeds', '1')).status).toBe(0);
+});

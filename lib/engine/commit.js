@@ -208,7 +208,9 @@ class Commit {
     if (outcome === 'repeated') throw errors.repeated('saveIn');
     await this.#doom(joined);
     if (outcome === 'locked') throw this.#engine.report(this.#run.request, errors.locked());
-    if (!(await this.#isStillOwner())) throw this.#noteRefusal();
+    // After a lapse, a takeover that never started may have held the key and given it back.
+    const hasLapsed = this.#run.hasLapsed || this.#run.leaseLeftMs === 0;
+    if (hasLapsed || !(await this.#isStillOwner())) throw this.#noteRefusal();
     // The transaction cannot see a reservation that the store has.
     throw errors.cannotSeeRecord();
   }
