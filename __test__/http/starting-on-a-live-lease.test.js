@@ -1,7 +1,7 @@
 'use strict';
 
 const { MemoryAdapter, createIdempotencyStore, httpIdempotency } = require('../..');
-const { gate, times } = require('../support');
+const { gate, sleep, times } = require('../support');
 const { app, serve } = require('../support/http');
 
 const CALLS = 4;
@@ -27,4 +27,20 @@ test('handlers whose keys come in one reply, and that block the loop, start on l
   const post = await serve(app(httpIdempotency(store), handler));
   await Promise.all(times(CALLS, (at) => post({ key: `key-${at}` })));
   expect(hasLapsed).toEqual(times(CALLS, () => false));
+});
+
+test('close() waits for a handler that has its key, and is waiting for its turn', async () => {
+  const [closed, order] = [gate(), []];
+  class ClosingAdapter extends MemoryAdapter {
+    async reserve(...args) {
+      const reserved = await super.reserve(...args);
+      setImmediate(() => closed.open(store.close().then(() => order.push('closed'))));
+      return reserved;
+    }
+  }
+  const store = createIdempotencyStore({ adapter: new ClosingAdapter() });
+  const handler = (_req, res) => sleep(30).then(() => (order.push('answered'), res.end()));
+  const post = await serve(app(httpIdempotency(store), handler));
+  await Promise.all([post(), closed]);
+  expect(order).toEqual(['answered', 'closed']);
 });

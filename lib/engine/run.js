@@ -132,10 +132,15 @@ class Run {
    * @returns {Promise<void> | undefined}
    */
   start() {
+    this.#countAsRunning();
+    return this.#isLeaseFresh() ? void this.#beginRenewing() : this.confirmLease();
+  }
+
+  /** From here on, `close()` waits for it. */
+  #countAsRunning() {
     if (this.#state === 'reserved') this.#engine.onHandlerStart();
     this.#state = 'running';
     this.#handler = Handler.Running;
-    return this.#isLeaseFresh() ? void this.#beginRenewing() : this.confirmLease();
   }
 
   /**
@@ -143,6 +148,7 @@ class Run {
    * its own, so that the handlers whose keys came in the same reply cannot get between.
    */
   async startAlone() {
+    this.#countAsRunning();
     for (;;) {
       await this.#engine.clock.nextTurn();
       const confirming = this.start();
