@@ -82,6 +82,22 @@ async function expectEveryKind(adapter, secret) {
   expect((await store.reserve({ key: 'abandoned', fingerprint: 'a' })).recovered).toBe(true);
 }
 
+const ROW_FORMS = [
+  ['plain', { seal: false }],
+  ['sealed', { secret: SECRET }],
+  ['keyed', { secret: SECRET, seal: false }],
+];
+
+function dbStoreWith(rows, options) {
+  const db = new Database(':memory:');
+  defer(() => db.close());
+  const store = idempotencyKey.dbStore({ db, ...options });
+  const values = '@k, @fingerprint, @status_code, @headers, @body, @expires_at';
+  const insert = db.prepare(`INSERT INTO blamejs_idempotency_keys VALUES (${values})`);
+  for (const row of rows) insert.run(row);
+  return store;
+}
+
 describe.each([['plain'], ['sealed', SECRET]].map(([form, secret]) => ({ form, secret })))(
   'format 1, $form',
   ({ form, secret }) => {
@@ -188,16 +204,8 @@ describe('the second digest and the caller', () => {
     expect((await retry('bob', 'a=1&b=2')).status).toBe(422);
   }
 
-  test.each([
-    ['plain', { seal: false }],
-    ['sealed', { secret: SECRET }],
-    ['keyed', { secret: SECRET, seal: false }],
-  ])('open in a %s row', async (form, options) => {
-    const db = new Database(':memory:');
-    defer(() => db.close());
-    const store = idempotencyKey.dbStore({ db, ...options });
-    const values = '@k, @fingerprint, @status_code, @headers, @body, @expires_at';
-    db.prepare(`INSERT INTO blamejs_idempotency_keys VALUES (${values})`).run(added('rows')[form]);
+  test.each(ROW_FORMS)('open in a %s row', async (form, options) => {
+    const store = dbStoreWith([added('rows')[form]], options);
     await expectJudgedByThem(idempotencyKey({ store }));
   });
 
@@ -242,17 +250,8 @@ describe('the owner, the third digest and what reserved the key', () => {
     expect({ by, owner, members }).toEqual(added('vectors')[name]);
   });
 
-  test.each([
-    ['plain', { seal: false }],
-    ['sealed', { secret: SECRET }],
-    ['keyed', { secret: SECRET, seal: false }],
-  ])('open in a %s row', async (form, options) => {
-    const db = new Database(':memory:');
-    defer(() => db.close());
-    const { store } = await open('memory', { adapter: idempotencyKey.dbStore({ db, ...options }) });
-    const values = '@k, @fingerprint, @status_code, @headers, @body, @expires_at';
-    const insert = db.prepare(`INSERT INTO blamejs_idempotency_keys VALUES (${values})`);
-    for (const row of added('rows')[form]) insert.run(row);
+  test.each(ROW_FORMS)('open in a %s row', async (form, options) => {
+    const { store } = await open('memory', { adapter: dbStoreWith(added('rows')[form], options) });
     const post = await route(httpIdempotency(store), never, class Renamed {});
     const changes = [
       {},

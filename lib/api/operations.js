@@ -11,12 +11,12 @@ const { check } = require('../engine/check');
 const { SEPARATOR, isHash, targetOfId } = require('../engine/entries');
 const { Operations } = require('../engine/operations');
 const { PLAIN_ROUTE, savedAnswerOf } = require('../http/saved-answer');
+const { answerOf } = require('./values');
 
 /** @import { Entry, IdempotencyStore, SavedResponse } from '../../index' */
 /** @import { Engine } from '../engine/engine' */
 /** @import { Target } from '../engine/entries' */
 /** @import { Refs } from './refs' */
-/** @import { Results } from './values' */
 
 const LIST_RULES = {
   state: oneOf('in_flight', 'abandoned', 'completed', 'failed', 'unavailable', 'unreadable'),
@@ -31,16 +31,15 @@ function checkedScope(given) {
 }
 
 /**
- * @param {Results} results
  * @param {unknown} value
  * @param {SavedResponse | undefined} response
  */
-function resolution(results, value, response) {
+function resolution(value, response) {
   const make = (/** @type {boolean} */ isHttp) => {
     const isValue = !/function|symbol/.test(typeof value) && !(value instanceof Promise);
     const answer = isHttp
       ? savedAnswerOf('resolve', value, response, PLAIN_ROUTE, Infinity)
-      : results.answerOf(value, undefined);
+      : answerOf(value, undefined);
     if (isValue && !answer.error && !losesContent(value)) return answer;
     throw misuse('resolve() needs a value that JSON holds whole, or for an HTTP answer bytes');
   };
@@ -52,10 +51,9 @@ function resolution(results, value, response) {
 /**
  * @param {Engine} engine
  * @param {Refs} refs
- * @param {Results} results
  * @returns {Pick<IdempotencyStore, 'inspect' | 'forget' | 'resolve' | 'list' | 'forgetScope' | 'check'>}
  */
-function operationsOf(engine, refs, results) {
+function operationsOf(engine, refs) {
   const { records } = engine;
   const { driver } = records;
   const operations = new Operations(records, engine.ttlMs);
@@ -106,7 +104,7 @@ function operationsOf(engine, refs, results) {
 
     async resolve(ref, value, response) {
       requireFeatures('resolve', 'recovery', 'resolve');
-      const answerFor = resolution(results, value, response);
+      const answerFor = resolution(value, response);
       return onRecord(ref, false, (target) => operations.resolve(target, answerFor));
     },
 

@@ -11,7 +11,7 @@ const { TransactionalRun } = require('../engine/transaction');
 const { driverFor } = require('./attached-driver');
 const { operationsOf } = require('./operations');
 const { Refs, publicToken } = require('./refs');
-const { Results, firstResult, replayOf } = require('./values');
+const { answerOf, firstResult, replayOf } = require('./values');
 const { wrap } = require('./wrap');
 
 /** @import { HandlerContext, IdempotencyStore, IdempotencyStoreOptions } from '../../index' */
@@ -79,7 +79,6 @@ function createIdempotencyStore(options = {}) {
 function storeOn(engine) {
   const { records } = engine;
   const refs = new Refs(engine);
-  const results = new Results();
   const { transactions } = records.driver;
 
   /**
@@ -120,7 +119,7 @@ function storeOn(engine) {
     if (run.verdict !== 'run') return replayOf(run);
 
     for (let confirming; (confirming = run.start());) await confirming;
-    if (transactions) run.answerOf = shortLived((value) => results.answerOf(value, metadata));
+    if (transactions) run.answerOf = shortLived((value) => answerOf(value, metadata));
     let value;
     try {
       value = handler(run.context);
@@ -128,7 +127,7 @@ function storeOn(engine) {
     } catch (error) {
       throw await run.fail(error);
     }
-    const answer = results.answerOf(value, metadata);
+    const answer = answerOf(value, metadata);
     run.note(Handler.Succeeded);
     const settling = run.settle(Answerer.Handler, Grade.Success, answer);
     const conclusion = settling && (await settling);
@@ -150,8 +149,8 @@ function storeOn(engine) {
       checkHandler(handler);
       const run = await refs.begin(ref, metadata);
       if (run.verdict !== 'run') return replayOf(run);
-      const answerOf = (/** @type {unknown} */ value) => results.answerOf(value, metadata);
-      const value = await new TransactionalRun(engine, sessions, run).execute(handler, answerOf);
+      const toAnswer = (/** @type {unknown} */ value) => answerOf(value, metadata);
+      const value = await new TransactionalRun(engine, sessions, run).execute(handler, toAnswer);
       return firstResult(run, /** @type {any} */ (value));
     },
 
@@ -173,7 +172,7 @@ function storeOn(engine) {
 
     async complete(ref, token, value, metadata) {
       const run = refs.resume(ref, token);
-      const answer = results.answerOf(value, metadata);
+      const answer = answerOf(value, metadata);
       const done = await askToWrite(run.request, () => run.save(answer));
       if (done && answer.error) throw engine.report(run.request, answer.error);
       return done;
@@ -190,14 +189,14 @@ function storeOn(engine) {
       return ask(request, () => records.renew(reservation, records.leaseMs));
     },
 
-    ...operationsOf(engine, refs, results),
+    ...operationsOf(engine, refs),
     cleanup: () => ask(undefined, () => records.cleanup()),
     reseal: () => ask(undefined, () => records.reseal()),
 
     // It is often passed as a callback, so whatever else its argument holds is ignored.
     async close(/** @type {{ drainMs?: number } | undefined} */ closing = undefined) {
-      const drainMs = closing?.drainMs ?? undefined;
-      if (drainMs !== undefined) checkArgument('close: option "drainMs"', drainMs, is.wait);
+      const drainMs = closing?.drainMs ?? records.timeoutMs;
+      checkArgument('close: option "drainMs"', drainMs, is.wait);
       return engine.close(drainMs);
     },
   };

@@ -23,25 +23,23 @@ function metadataJsonOf(metadata) {
   }
 }
 
-/** Turns a handler's results into answers to store. */
-class Results {
-  /**
-   * A result that JSON would take content from is kept as lost, so only its first caller gets it.
-   * One that has no JSON at all is too, and has an `error`.
-   * @param {unknown} value
-   * @param {ResultMetadata | undefined} metadata
-   * @returns {Answer}
-   */
-  answerOf(value, metadata) {
-    let body;
-    try {
-      body = JSON.stringify(value) ?? 'null';
-    } catch (cause) {
-      return { ...UNAVAILABLE, error: resultUnavailable(cause) };
-    }
-    if (losesContent(value)) return { ...UNAVAILABLE };
-    return { body, head: metadataJsonOf(metadata), status: 0 };
+/**
+ * The answer to store for a handler's result.
+ * One that JSON would take content from is kept as lost, so only its first caller gets it.
+ * One that has no JSON at all is too, and has an `error`.
+ * @param {unknown} value
+ * @param {ResultMetadata | undefined} metadata
+ * @returns {Answer}
+ */
+function answerOf(value, metadata) {
+  let body;
+  try {
+    body = JSON.stringify(value) ?? 'null';
+  } catch (cause) {
+    return { ...UNAVAILABLE, error: resultUnavailable(cause) };
   }
+  if (losesContent(value)) return { ...UNAVAILABLE };
+  return { body, head: metadataJsonOf(metadata), status: 0 };
 }
 
 /**
@@ -67,4 +65,4 @@ function firstResult(run, value) {
   return result;
 }
 
-module.exports = { Results, firstResult, metadataJsonOf, replayOf };
+module.exports = { answerOf, firstResult, metadataJsonOf, replayOf };

@@ -295,7 +295,8 @@ class Engine {
     while (!condition() && this.clock.now() < giveUpAt) await this.clock.sleep(CLOSE_POLL_MS);
   }
 
-  async close(drainMs = this.records.timeoutMs) {
+  /** @param {number} drainMs */
+  async close(drainMs) {
     const { records } = this;
     this.#isClosed = true;
     await this.#until(() => this.#beginning + this.#running === 0, this.clock.now() + drainMs);
