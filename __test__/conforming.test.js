@@ -1,7 +1,7 @@
 'use strict';
 
 const { MemoryAdapter, SqliteAdapter } = require('..');
-const { checkAdapter, conformanceCases } = require('../testing');
+const { checkAdapter, conformanceCases } = require('oncekey/testing');
 const { DURABLE, SECRET, defer, open, sleep, tempDir } = require('./support');
 const { MapAdapter } = require('./support/map-adapter');
 

@@ -4,7 +4,7 @@
 
 const fs = require('node:fs');
 const path = require('node:path');
-const { postgresEnv } = require('../harness/servers');
+const { postgresEnv } = require('./support/servers');
 const { HANDLES } = require('./support');
 const { ROOT, node, outcomeOf } = require('./support/commands');
 const { relayTo } = require('./support/remote');

@@ -1,6 +1,6 @@
 'use strict';
 
-const { Relay } = require('../harness/relay');
+const { Relay } = require('./support/relay');
 const { defer, newPlace, open, times, until } = require('./support');
 const { SHARED, fleet } = require('./support/fleet');
 const { start } = require('./support/programs');

@@ -5,7 +5,7 @@
 const fs = require('node:fs');
 const path = require('node:path');
 const zlib = require('node:zlib');
-const { lastRelease } = require('../harness/last-release');
+const { lastRelease } = require('./support/last-release');
 const { SECRET, newPlace, open, tempDir } = require('./support');
 const { outcomes, send } = require('./support/http');
 const { listed } = require('./support/operations');

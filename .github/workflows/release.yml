@@ -55,7 +55,7 @@ jobs:
         run: |
           python3 -m venv "$RUNNER_TEMP/zig"
           "$RUNNER_TEMP/zig/bin/pip" install ziglang cargo-zigbuild
-          PATH="$RUNNER_TEMP/zig/bin:$PATH" scripts/cross-build.sh "$TARGET" "$NAME"
+          PATH="$RUNNER_TEMP/zig/bin:$PATH" tools/scripts/cross-build.sh "$TARGET" "$NAME"
       - if: runner.os != 'Linux'
         uses: actions/setup-node@v5
         with:
@@ -84,7 +84,7 @@ jobs:
           path: native
           merge-multiple: true
       - run: npm ci --ignore-scripts
-      - run: node scripts/check-binaries.js
+      - run: node tools/scripts/check-binaries.js
       # Provenance needs the repository named. Users get binaries, so they need no build step.
       - run: |
           npm pkg set repository.type=git "repository.url=git+$GITHUB_SERVER_URL/$GITHUB_REPOSITORY.git"

@@ -1,8 +1,8 @@
 'use strict';
 
 const { PostgresAdapter, RedisAdapter } = require('../..');
-const { ioredis, postgresPool } = require('../../harness/backends');
-const { ports } = require('../../harness/servers');
+const { ioredis, postgresPool } = require('../support/backends');
+const { ports } = require('../support/servers');
 const { defer, never, newPlace, open, times } = require('../support');
 
 const runAll = (store, keys) =>

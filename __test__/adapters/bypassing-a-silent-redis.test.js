@@ -1,7 +1,7 @@
 'use strict';
 
 const { RedisAdapter } = require('../..');
-const { HOST, ports } = require('../../harness/servers');
+const { HOST, ports } = require('../support/servers');
 const { defer, never, newPlace, open, refused, until, untilState } = require('../support');
 const { openRelayed, relayTo } = require('../support/remote');
 

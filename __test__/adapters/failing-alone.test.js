@@ -3,7 +3,7 @@
 // A locked, huge or refused record fails no other key.
 
 const { PostgresAdapter, createIdempotencyStore } = require('../..');
-const { postgresPool } = require('../../harness/backends');
+const { postgresPool } = require('../support/backends');
 const { defer, never, newPlace, open, refused, times, until, untilState } = require('../support');
 const { MapAdapter } = require('../support/map-adapter');
 const { holdTransaction, startHandlers, untilRenewedPastLease } = require('../support/remote');

@@ -4,9 +4,9 @@
 
 const mysql = require('mysql2');
 const { MysqlAdapter } = require('../..');
-const { createPlace, mysqlPool } = require('../../harness/backends');
-const { mysqlConnection, startMysql } = require('../../harness/mysql');
-const { openOrm } = require('../../harness/orms');
+const { createPlace, mysqlPool } = require('../support/backends');
+const { mysqlConnection, startMysql } = require('../support/mysql');
+const { openOrm } = require('../support/orms');
 const { SECRET, defer, never, newPlace, open, refused, tempDir, times } = require('../support');
 const { warnings } = require('../support');
 const { listed } = require('../support/operations');

@@ -4,7 +4,7 @@
 
 const { once } = require('node:events');
 const net = require('node:net');
-const { HOST } = require('../../harness/servers');
+const { HOST } = require('../support/servers');
 const { defer, open, until } = require('../support');
 const { RENEWED, openOnPool, relayTo, untilRenewedPastLease, useUp } = require('../support/remote');
 

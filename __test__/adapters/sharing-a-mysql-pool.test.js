@@ -1,6 +1,6 @@
 'use strict';
 
-const { openOrm } = require('../../harness/orms');
+const { openOrm } = require('../support/orms');
 const { defer, never, newPlace, open, refused, sleep, times, until } = require('../support');
 const { untilState } = require('../support');
 const { RENEWED, holdTransaction, keysOf, openOnPool, openRelayed } = require('../support/remote');

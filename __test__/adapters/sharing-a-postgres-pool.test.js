@@ -2,8 +2,8 @@
 
 const { Client, Pool } = require('pg');
 const { PostgresAdapter, createIdempotencyStore } = require('../..');
-const { postgresPool } = require('../../harness/backends');
-const { HOST } = require('../../harness/servers');
+const { postgresPool } = require('../support/backends');
+const { HOST } = require('../support/servers');
 const { defer, never, newPlace, open, refused, times, until, warnings } = require('../support');
 const { RENEWED, holdTransaction, keysOf, openOnPool, relayTo } = require('../support/remote');
 const { startHandlers, untilRenewedPastLease, useUp } = require('../support/remote');

@@ -3,9 +3,9 @@
 const redis = require('redis');
 const redis4 = require('redis4');
 const { RedisAdapter, createIdempotencyStore } = require('../..');
-const { ioredis } = require('../../harness/backends');
-const { startRedis, startReplicated, startSentinel } = require('../../harness/redis');
-const { HOST, ports } = require('../../harness/servers');
+const { ioredis } = require('../support/backends');
+const { startRedis, startReplicated, startSentinel } = require('../support/redis');
+const { HOST, ports } = require('../support/servers');
 const { OTHER_SECRET, SECRET, defer, never, newPlace, open, refused } = require('../support');
 const { times, until } = require('../support');
 const { relayTo } = require('../support/remote');

@@ -2,7 +2,7 @@
 
 const zlib = require('node:zlib');
 const { gate, never, until, warnings } = require('../support');
-const { HOSTS, hostOf, serveOn, upload } = require('../support/hosts');
+const { HOSTS, hostOf, serveOn, upload } = require('../support/serve-on');
 const { outcomes } = require('../support/http');
 
 const FORM = { 'Content-Type': 'application/x-www-form-urlencoded' };

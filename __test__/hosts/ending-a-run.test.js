@@ -5,7 +5,7 @@ const http = require('node:http');
 const { PassThrough, Readable } = require('node:stream');
 const { MemoryAdapter, createIdempotencyStore } = require('../..');
 const { defer, gate, sleep, until, untilState, warnings } = require('../support');
-const { HOSTS, HOST_SETUPS, serveOn } = require('../support/hosts');
+const { HOSTS, HOST_SETUPS, serveOn } = require('../support/serve-on');
 const { outcomes } = require('../support/http');
 
 const KEY = { key: 'key-1' };

@@ -1,11 +1,11 @@
 'use strict';
 
-// Each host's usual CORS, compression, login and validation, as `harness/hosts` mounts them.
+// Each host's usual CORS, compression, login and validation, as `support/hosts` mounts them.
 
 const { Readable } = require('node:stream');
-const { TOKEN } = require('../../harness/hosts/common');
+const { TOKEN } = require('../support/hosts/common');
 const { gate, until } = require('../support');
-const { HOST_SETUPS, serveOn } = require('../support/hosts');
+const { HOST_SETUPS, serveOn } = require('../support/serve-on');
 const { decoded, outcomes } = require('../support/http');
 
 const LONG = 'paid '.repeat(1000);

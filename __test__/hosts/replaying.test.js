@@ -5,7 +5,7 @@ const { Readable } = require('node:stream');
 const { createIdempotencyStore } = require('../..');
 const { MapAdapter } = require('../support/map-adapter');
 const { sleep, times } = require('../support');
-const { HOSTS, HOST_SETUPS, serveOn } = require('../support/hosts');
+const { HOSTS, HOST_SETUPS, serveOn } = require('../support/serve-on');
 const { gatedStore, outcomes } = require('../support/http');
 
 const csv = (more) => ({ 'Content-Type': 'text/csv', ...more });

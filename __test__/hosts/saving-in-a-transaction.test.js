@@ -1,7 +1,7 @@
 'use strict';
 
 const { SECRET, gate, open, until, warnings } = require('../support');
-const { HOSTS, serveOn } = require('../support/hosts');
+const { HOSTS, serveOn } = require('../support/serve-on');
 const { EVERY_HOST, serveSurrounded } = require('../support/surroundings');
 
 const RECEIPT = { status: 201, headers: { Location: '/orders/1' } };

@@ -1,7 +1,7 @@
 'use strict';
 
 const { createIdempotencyStore } = require('../..');
-const { HOSTS, hostOf } = require('../support/hosts');
+const { HOSTS, hostOf } = require('../support/serve-on');
 
 describe.each(HOSTS.filter((host) => host !== 'Express'))('%s refuses to start', (host) => {
   test.each([

@@ -1,7 +1,7 @@
 'use strict';
 
 const { SECRET, open, untilState } = require('../support');
-const { HOSTS, serveOn } = require('../support/hosts');
+const { HOSTS, serveOn } = require('../support/serve-on');
 const { send } = require('../support/http');
 const { start } = require('../support/programs');
 

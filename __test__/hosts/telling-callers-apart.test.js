@@ -1,7 +1,7 @@
 'use strict';
 
 const { SECRET, open, newPlace, warnings } = require('../support');
-const { HOSTS, hostOf, serveOn } = require('../support/hosts');
+const { HOSTS, hostOf, serveOn } = require('../support/serve-on');
 const { outcomes } = require('../support/http');
 
 /** Where each host's authentication leaves the user. */

@@ -3,7 +3,7 @@
 const { Readable } = require('node:stream');
 const fastify = require('fastify');
 const { createIdempotencyStore } = require('../..');
-const { idempotency } = require('../../fastify');
+const { idempotency } = require('oncekey/fastify');
 const { defer, gate, open, sleep, until, untilState, warnings } = require('../support');
 const { SPEEDS, outcomes, send } = require('../support/http');
 

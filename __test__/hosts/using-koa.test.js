@@ -5,7 +5,7 @@ const path = require('node:path');
 const { bodyParser } = require('@koa/bodyparser');
 const Koa = require('koa');
 const compose = require('koa-compose');
-const { idempotency } = require('../../koa');
+const { idempotency } = require('oncekey/koa');
 const { gate, never, sleep, tempDir, until } = require('../support');
 const { SPEEDS, outcomes, serve } = require('../support/http');
 

@@ -1,13 +1,13 @@
 'use strict';
 
 const { once } = require('node:events');
-const { controllerOf, moduleOf } = require('../../harness/hosts/decorators');
+const { controllerOf, moduleOf } = require('../support/hosts/decorators');
 const nest = require('@nestjs/common');
 const { finalize, interval, map, of, retry, timeout, timer } = require('rxjs');
 const { createIdempotencyStore } = require('../..');
-const { IdempotencyModule, Idempotent } = require('../../nest');
+const { IdempotencyModule, Idempotent } = require('oncekey/nest');
 const { defer, gate, sleep, until } = require('../support');
-const { hostOf } = require('../support/hosts');
+const { hostOf } = require('../support/serve-on');
 const { outcomes, send } = require('../support/http');
 
 const forRoot = () => IdempotencyModule.forRoot({ store: createIdempotencyStore(), scope: false });

@@ -9,8 +9,8 @@ const { Hono } = require('hono');
 const { every } = require('hono/combine');
 const { stream } = require('hono/streaming');
 const { timeout } = require('hono/timeout');
-const { withIdempotency } = require('../../fetch');
-const { idempotency } = require('../../hono');
+const { withIdempotency } = require('oncekey/fetch');
+const { idempotency } = require('oncekey/hono');
 const { gate, sleep, until, untilState } = require('../support');
 const { SPEEDS, serve } = require('../support/http');
 

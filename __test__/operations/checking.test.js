@@ -1,7 +1,7 @@
 'use strict';
 
 const { SqliteAdapter } = require('../..');
-const { startRedis } = require('../../harness/redis');
+const { startRedis } = require('../support/redis');
 const { HANDLES, defer, newPlace, open, tempDir } = require('../support');
 const { MapAdapter } = require('../support/map-adapter');
 const { listed } = require('../support/operations');

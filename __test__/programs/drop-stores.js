@@ -5,7 +5,7 @@
 const fs = require('node:fs');
 const { setTimeout: sleep } = require('node:timers/promises');
 const { createIdempotencyStore } = require('../..');
-const { childSettings } = require('../../harness/child');
+const { childSettings } = require('../support/child');
 
 const { count } = childSettings();
 const threads = () => (process.platform === 'linux' ? fs.readdirSync('/proc/self/task').length : 0);

@@ -4,7 +4,7 @@
 
 const { mock } = require('node:test');
 const { SqliteAdapter, createIdempotencyStore } = require('../..');
-const { childSettings } = require('../../harness/child');
+const { childSettings } = require('../support/child');
 
 const { path } = childSettings();
 const newStore = () =>

@@ -3,7 +3,7 @@
 // Adds records until the store refuses, and reports why.
 
 const { SqliteAdapter, createIdempotencyStore } = require('../..');
-const { childSettings } = require('../../harness/child');
+const { childSettings } = require('../support/child');
 
 const { file, secret, isUnprivileged } = childSettings();
 // Root may write to a read-only file.

@@ -4,8 +4,8 @@
 
 const { setTimeout: sleep } = require('node:timers/promises');
 const { createIdempotencyStore } = require('../..');
-const { openPlace } = require('../../harness/backends');
-const { childSettings } = require('../../harness/child');
+const { openPlace } = require('../support/backends');
+const { childSettings } = require('../support/child');
 
 const { place, calls } = childSettings();
 const CALLS_PER_TURN = 100;

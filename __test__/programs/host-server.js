@@ -1,11 +1,11 @@
 'use strict';
 
-// The app of `harness/hosts` on a durable store. It can die in its handler, and reports its port.
+// The app of `support/hosts` on a durable store. It can die in its handler, and reports its port.
 
 const { createIdempotencyStore } = require('../..');
-const { openPlace } = require('../../harness/backends');
-const { childSettings } = require('../../harness/child');
-const { startHost } = require('../../harness/hosts');
+const { openPlace } = require('../support/backends');
+const { childSettings } = require('../support/child');
+const { startHost } = require('../support/hosts');
 
 const { host, place, options } = childSettings();
 

@@ -4,7 +4,7 @@
 
 const Database = require('better-sqlite3');
 const { idempotencyKey, vault } = require('../..');
-const { childSettings } = require('../../harness/child');
+const { childSettings } = require('../support/child');
 
 const { dataDir } = childSettings();
 

@@ -4,8 +4,8 @@
 
 const { once } = require('node:events');
 const path = require('node:path');
-const { openPlace } = require('../../harness/backends');
-const { childSettings } = require('../../harness/child');
+const { openPlace } = require('../support/backends');
+const { childSettings } = require('../support/child');
 
 const LIB = path.join(__dirname, '..', '..', 'lib');
 const seen = new Set();

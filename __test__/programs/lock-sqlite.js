@@ -3,7 +3,7 @@
 // Holds a database's write lock until it is killed.
 
 const Database = require('better-sqlite3');
-const { childSettings } = require('../../harness/child');
+const { childSettings } = require('../support/child');
 
 globalThis.db = new Database(childSettings().file).exec('BEGIN IMMEDIATE');
 process.send('locked');

@@ -4,7 +4,7 @@
 
 const { setTimeout: sleep } = require('node:timers/promises');
 const { SqliteAdapter, createIdempotencyStore } = require('../..');
-const { childSettings } = require('../../harness/child');
+const { childSettings } = require('../support/child');
 
 const { file, answerBytes } = childSettings();
 const answer = 'x'.repeat(answerBytes);

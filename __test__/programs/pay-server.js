@@ -7,8 +7,8 @@ const fs = require('node:fs');
 const { setTimeout: sleep } = require('node:timers/promises');
 const express = require('express');
 const { createIdempotencyStore, httpIdempotency } = require('../..');
-const { openPlace } = require('../../harness/backends');
-const { childSettings } = require('../../harness/child');
+const { openPlace } = require('../support/backends');
+const { childSettings } = require('../support/child');
 
 const { place, ledger, options, clockSkewMs = 0, dies } = childSettings();
 

@@ -3,8 +3,8 @@
 // When asked, opens the store and runs every key. Reports the keys whose handler ran here.
 
 const { createIdempotencyStore } = require('../..');
-const { openPlace } = require('../../harness/backends');
-const { childSettings } = require('../../harness/child');
+const { openPlace } = require('../support/backends');
+const { childSettings } = require('../support/child');
 
 const { place, count, isReversed } = childSettings();
 

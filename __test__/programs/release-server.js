@@ -6,9 +6,9 @@ const fs = require('node:fs');
 const Database = require('better-sqlite3');
 const express = require('express');
 const multer = require('multer');
-const { ioredis, postgresPool } = require('../../harness/backends');
-const { childSettings } = require('../../harness/child');
-const { openOrm } = require('../../harness/orms');
+const { ioredis, postgresPool } = require('../support/backends');
+const { childSettings } = require('../support/child');
+const { openOrm } = require('../support/orms');
 
 const { directory, place, secret, seal, ledger } = childSettings();
 const oncekey = require(directory);

@@ -3,7 +3,7 @@
 // An app's store module, for the command. Its client stays open, and it logs as it loads.
 
 const { createIdempotencyStore } = require('../..');
-const { openPlace } = require('../../harness/backends');
+const { openPlace } = require('../support/backends');
 
 const { place, options } = JSON.parse(process.env.STORE_SETTINGS);
 

@@ -3,8 +3,8 @@
 // When told to, calls one key until it has an answer, and reports how often its own handler ran.
 
 const { createIdempotencyStore } = require('../..');
-const { openPlace } = require('../../harness/backends');
-const { childSettings } = require('../../harness/child');
+const { openPlace } = require('../support/backends');
+const { childSettings } = require('../support/child');
 
 const { place, key } = childSettings();
 

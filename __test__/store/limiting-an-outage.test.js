@@ -3,8 +3,8 @@
 // An outage of one shard, one connection or one adapter costs no more than itself.
 
 const { PostgresAdapter, RedisAdapter, httpIdempotency } = require('../..');
-const { ioredis } = require('../../harness/backends');
-const { ports } = require('../../harness/servers');
+const { ioredis } = require('../support/backends');
+const { ports } = require('../support/servers');
 const { defer, gate, never, newPlace, open, refused, times, until } = require('../support');
 const { untilState } = require('../support');
 const { app, serve } = require('../support/http');

@@ -1,8 +1,8 @@
 'use strict';
 
 const { RedisAdapter } = require('../..');
-const { ioredis } = require('../../harness/backends');
-const { ports } = require('../../harness/servers');
+const { ioredis } = require('../support/backends');
+const { ports } = require('../support/servers');
 const { DURABLE, OTHER_SECRET, SECRET, defer, never, open, refused, times } = require('../support');
 
 const ref = { key: 'order-1', fingerprint: { amount: 1 } };

@@ -1,6 +1,6 @@
 'use strict';
 
-const { createPlace } = require('../../harness/backends');
+const { createPlace } = require('../support/backends');
 const { MAIN, tempDir } = require('../support');
 const { start } = require('../support/programs');
 

@@ -1,6 +1,6 @@
 'use strict';
 
-const { Relay } = require('../../harness/relay');
+const { Relay } = require('../support/relay');
 const {
   REMOTES,
   defer,

@@ -1,6 +1,6 @@
 'use strict';
 
-const { openOrm } = require('../../harness/orms');
+const { openOrm } = require('./orms');
 const { defer, gate, open, times, untilState } = require('.');
 
 const ref = { key: 'order-1' };

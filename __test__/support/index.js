@@ -5,7 +5,7 @@ const os = require('node:os');
 const path = require('node:path');
 const { setTimeout: sleep } = require('node:timers/promises');
 const { createIdempotencyStore } = require('../..');
-const { createPlace, openPlace } = require('../../harness/backends');
+const { createPlace, openPlace } = require('./backends');
 
 const SECRET = 'the first secret, of 32 bytes or more';
 const OTHER_SECRET = 'the second secret, of 32 bytes or more';

@@ -1,6 +1,6 @@
 'use strict';
 
-const { Child } = require('../../harness/child');
+const { Child } = require('./child');
 const { defer } = require('.');
 
 /** Starts a program of `../programs`, and waits for its first message, which becomes `report`. */

@@ -1,7 +1,7 @@
 'use strict';
 
-const { sqlOf } = require('../../harness/backends');
-const { Relay } = require('../../harness/relay');
+const { sqlOf } = require('./backends');
+const { Relay } = require('./relay');
 const { defer, gate, open, times, until } = require('.');
 
 /** A lease that a test can outlast. */

@@ -1,5 +1,5 @@
 'use strict';
 
 module.exports = async () => {
-  globalThis.servers = await require('../../harness/servers').startServers();
+  globalThis.servers = await require('./servers').startServers();
 };

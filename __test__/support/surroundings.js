@@ -15,16 +15,16 @@ const http = require('node:http');
 const { Readable, pipeline } = require('node:stream');
 const { createAdaptorServer } = require('@hono/node-server');
 const { Router } = require('@koa/router');
-const { controllerOf, moduleOf } = require('../../harness/hosts/decorators');
+const { controllerOf, moduleOf } = require('./hosts/decorators');
 const nest = require('@nestjs/common');
 const fastify = require('fastify');
 const { Hono } = require('hono');
 const Koa = require('koa');
 const rxjs = require('rxjs');
 const { createIdempotencyStore, httpIdempotency } = require('../..');
-const { endsWithin } = require('../../harness/hosts/common');
-const { hostOf } = require('../../harness/hosts');
-const { IdempotencyModule, Idempotent } = require('../../nest');
+const { endsWithin } = require('./hosts/common');
+const { hostOf } = require('./hosts');
+const { IdempotencyModule, Idempotent } = require('oncekey/nest');
 const { defer } = require('.');
 const { send } = require('./http');
 
@@ -79,7 +79,7 @@ const onExpress = (express) => (app) => {
 const languageOf = (headers) => ({ 'Content-Language': headers['accept-language'] ?? 'en' });
 
 async function onFastify({ store, options, handle, timeout, commit, filter, rescues, labels }) {
-  const app = fastify().register(require('../../fastify').idempotency, { store, ...options });
+  const app = fastify().register(require('oncekey/fastify').idempotency, { store, ...options });
   if (labels)
     app.addHook('onRequest', async (it, reply) => void reply.headers(languageOf(it.headers)));
   if (timeout) {
@@ -176,7 +176,7 @@ const onKoa = (isOnRouter) => (app) => {
     ctx.set(given.headers ?? {});
     answer(ctx, given.status ?? 201, given.stream ?? given.json);
   }
-  const guard = require('../../koa').idempotency(store, options);
+  const guard = require('oncekey/koa').idempotency(store, options);
   const router = new Router().post('/pay', ...(isOnRouter ? [guard] : []), ...after, handler);
   const made = Object.assign(new Koa(), { silent: true });
   for (const it of [...before, ...(isOnRouter ? [] : [guard]), router.routes()]) made.use(it);
@@ -196,7 +196,7 @@ function onHono(app) {
   const made = new Hono().onError(
     (error, c) => error.getResponse?.() ?? c.json({}, rescues ? 200 : 500),
   );
-  const guard = require('../../hono').idempotency(store, options);
+  const guard = require('oncekey/hono').idempotency(store, options);
   made.post('/pay', ...before, guard, ...after, async (c) => {
     const setStatus = (status) => c.status(status);
     const answer = await handle({ context: c.get('idempotency'), request: c.req.raw, setStatus });
@@ -215,7 +215,7 @@ function onFetch({ store, options, handle, timeout }) {
     if (stream) return new Response(Readable.toWeb(stream), { status });
     return Response.json(json, { status, headers });
   }
-  const guarded = require('../../fetch').withIdempotency(store, handler, options);
+  const guarded = require('oncekey/fetch').withIdempotency(store, handler, options);
   async function fetch(request) {
     const response = guarded(request);
     const isLate = timeout && !(await endsWithin(timeout.ms, response));

@@ -3,7 +3,7 @@
 // The torture run's checker, on histories whose verdict is known.
 
 const { keyHash } = require('../../lib/base/native');
-const { check } = require('../../torture/check');
+const { check } = require('../../tools/torture/check');
 
 const key = 'order-1';
 const NO_EXCUSE = 'a second run has no excuse';

@@ -5,7 +5,7 @@
 const fs = require('node:fs');
 const os = require('node:os');
 const path = require('node:path');
-const { openLedger, readLedger } = require('../../torture/ledger');
+const { openLedger, readLedger } = require('../../tools/torture/ledger');
 
 let directory;
 beforeEach(() => (directory = fs.mkdtempSync(path.join(os.tmpdir(), 'oncekey-ledger-'))));

@@ -5,11 +5,11 @@
 const { once } = require('node:events');
 const net = require('node:net');
 const Redis = require('ioredis');
-const { ioredis } = require('../../harness/backends');
-const { lastRelease } = require('../../harness/last-release');
-const { startRedis, startReplicated, startSentinel } = require('../../harness/redis');
-const { Relay } = require('../../harness/relay');
-const { HOST, ports } = require('../../harness/servers');
+const { ioredis } = require('../support/backends');
+const { lastRelease } = require('../support/last-release');
+const { startRedis, startReplicated, startSentinel } = require('../support/redis');
+const { Relay } = require('../support/relay');
+const { HOST, ports } = require('../support/servers');
 const { defer, never, open, sleep, times, until } = require('../support');
 
 const previous = require(lastRelease());

@@ -4,7 +4,7 @@
 
 const express = require('express');
 const { httpIdempotency } = require('../..');
-const { ormsWithKinds } = require('../../harness/orms');
+const { ormsWithKinds } = require('../support/orms');
 const { never, open, refused, sleep, until } = require('../support');
 const { openBank, ref, safeGate } = require('../support/bank');
 const { app, serve } = require('../support/http');

@@ -2,7 +2,7 @@
 
 // A client's connection breaks as it begins the handler's transaction.
 
-const { openOrm, ormsWithKinds } = require('../../harness/orms');
+const { openOrm, ormsWithKinds } = require('../support/orms');
 const { defer, never, refused, untilState } = require('../support');
 const { openBank, ref } = require('../support/bank');
 const { relayTo } = require('../support/remote');

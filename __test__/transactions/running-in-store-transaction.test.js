@@ -2,8 +2,8 @@
 
 const { drizzle } = require('drizzle-orm/node-postgres');
 const { PostgresAdapter } = require('../..');
-const { postgresPool } = require('../../harness/backends');
-const { Relay } = require('../../harness/relay');
+const { postgresPool } = require('../support/backends');
+const { Relay } = require('../support/relay');
 const { defer, gate, never, open, refused, sleep, times, untilState } = require('../support');
 
 const ref = { key: 'order-1' };

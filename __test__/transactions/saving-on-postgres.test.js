@@ -5,7 +5,7 @@
 const { AsyncLocalStorage } = require('node:async_hooks');
 const { Sequelize } = require('sequelize');
 const { PostgresAdapter } = require('../..');
-const { openOrm, requireEsm } = require('../../harness/orms');
+const { openOrm, requireEsm } = require('../support/orms');
 const { defer, never, open, refused, sleep, until, warnings } = require('../support');
 const { openBank, ref, safeGate } = require('../support/bank');
 const { holdTransaction, relayTo } = require('../support/remote');

@@ -3,8 +3,8 @@
 // The other ways in which each client begins a transaction, and a pool that the adapter shares.
 
 const { PostgresAdapter } = require('../..');
-const { openOrm, requireEsm } = require('../../harness/orms');
-const { HOST } = require('../../harness/servers');
+const { openOrm, requireEsm } = require('../support/orms');
+const { HOST } = require('../support/servers');
 const { defer, never, open, refused, sleep, times } = require('../support');
 const { openBank, ref } = require('../support/bank');
 

@@ -8,7 +8,7 @@ const { Routes, optIn } = require('../hosts/nest/routes');
 const { routeGuardsOf } = require('./guard-options');
 
 /** @import { DynamicModule } from '@nestjs/common' */
-/** @import { IdempotencyModuleAsyncOptions, IdempotencyModuleOptions } from '../../nest' */
+/** @import { IdempotencyModuleAsyncOptions, IdempotencyModuleOptions } from '../../types/nest' */
 
 const OWNER = 'IdempotencyModule';
 const OPTIONS = Symbol('IdempotencyModule options');

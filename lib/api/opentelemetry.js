@@ -34,7 +34,7 @@ function instrumentsOf(provider) {
 
 let undoLast = () => {};
 
-/** @type {typeof import('../../opentelemetry').instrument} */
+/** @type {typeof import('../../types/opentelemetry').instrument} */
 function instrument(options = {}) {
   checkOptions('instrument', options, {
     tracerProvider: withMethods('getTracer'),

@@ -5,7 +5,7 @@ const { OPTIONAL } = require('./optional');
 const { Probe } = require('./probe');
 const { REQUIRED } = require('./required');
 
-/** @type {typeof import('../../testing').conformanceCases} */
+/** @type {typeof import('../../types/testing').conformanceCases} */
 function conformanceCases(createAdapter, options = {}) {
   checkArgument('conformanceCases: createAdapter', createAdapter, is.function);
   checkOptions('conformanceCases', options, { tickMs: is.timeout, secret: is.secret });
@@ -20,7 +20,7 @@ function conformanceCases(createAdapter, options = {}) {
   }));
 }
 
-/** @type {typeof import('../../testing').checkAdapter} */
+/** @type {typeof import('../../types/testing').checkAdapter} */
 async function checkAdapter(createAdapter, options) {
   /** @type {{ passed: string[], notApplicable: string[] }} */
   const report = { passed: [], notApplicable: [] };

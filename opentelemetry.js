@@ -1,5 +1,0 @@
-'use strict';
-
-const { instrument } = require('./lib/api/opentelemetry');
-
-module.exports = { instrument };

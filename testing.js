@@ -1,5 +1,0 @@
-'use strict';
-
-const { checkAdapter, conformanceCases } = require('./lib/testing');
-
-module.exports = { checkAdapter, conformanceCases };

@@ -1,0 +1,13 @@
+import type { GuardOptions, IdempotencyStore, RequestIdempotency } from '../index';
+
+/** `idempotency` is missing on a request that is not guarded. */
+export type IdempotentRequest<Req extends Request = Request> = Req & {
+  idempotency: RequestIdempotency;
+};
+
+/** Guards a handler of web requests, such as a Next.js route handler. Its other arguments pass through. */
+export function withIdempotency<Req extends Request = Request, Rest extends unknown[] = []>(
+  store: IdempotencyStore,
+  handler: (request: IdempotentRequest<Req>, ...rest: Rest) => Response | Promise<Response>,
+  options: GuardOptions<NoInfer<Req>>,
+): (request: Req, ...rest: Rest) => Promise<Response>;
