@@ -97,7 +97,7 @@ const cases = Object.entries(CHECKS).flatMap(([page, checks]) =>
 
 test.each(cases)('%s.md: %s', (page, _name, check, at) =>
   check((given, result) => {
-    const scope = { ...given, require: (name) => require(name.replace('oncekey', '..')) };
+    const scope = { ...given, require };
     const program = `${blocksOf(page)[at].code}\nreturn ${result};`;
     return new AsyncFunction(...Object.keys(scope), program)(...Object.values(scope));
   }),

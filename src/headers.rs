@@ -40,6 +40,29 @@ impl Field {
     }
 }
 
+/// Middleware treats a body by its JavaScript type, so a replay must reach it in the type that the
+/// first response had. `none` is a body that the framework made up, and `raw` one that was written
+/// past the framework. JSON has no form.
+const FORMS: [&str; 5] = ["text", "bytes", "stream", "none", "raw"];
+/// A record gives its form by the removal of a header that no response has, so that a release
+/// that does not look for the mark does nothing with it.
+const FORM_MARK: &str = "\"oncekey-as-";
+
+/// `json` is an object of headers.
+pub fn with_form(json: &str, form: &str) -> String {
+    let members = json.strip_suffix('}').unwrap_or(json);
+    let comma = if members == "{" { "" } else { "," };
+    format!("{members}{comma}{FORM_MARK}{form}\":[]}}")
+}
+
+pub fn form_of(json: &str) -> Option<&'static str> {
+    let named = |rest: &str| {
+        let (name, _) = rest.split_once("\":[]")?;
+        FORMS.into_iter().find(|form| *form == name)
+    };
+    json.split(FORM_MARK).skip(1).find_map(named)
+}
+
 /// The headers of `json` that a replay repeats, as JSON. `None` if Node could not send them.
 pub fn replayable(json: &str, has_body: bool) -> Option<String> {
     let given: Headers = serde_json::from_str(json).ok()?;

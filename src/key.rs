@@ -1,6 +1,6 @@
 //! What a valid key is, and the name each backend files it under.
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use sha3::{Digest, Sha3_256, Sha3_512};
 
 use crate::error::{Error, Result};
@@ -24,6 +24,23 @@ const ESCAPED_IN_SCOPE: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'(')
     .remove(b')');
 
+/// What a storage key is made of.
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize)]
+pub struct Names {
+    pub scope: String,
+    pub key: String,
+    /// That of a wrapped function.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+}
+
+impl Names {
+    pub fn storage_key(&self) -> Result<String> {
+        let units = |text: &str| text.encode_utf16().collect::<Vec<_>>();
+        storage_key(&units(&self.scope), self.name.as_deref(), &units(&self.key))
+    }
+}
+
 /// Joins a scope and a key, as `tenant-idempotency` does. The `name` of a wrapped function follows
 /// the scope after a `/`, which no scope can spell.
 pub fn storage_key(scope: &[u16], name: Option<&str>, key: &[u16]) -> Result<String> {
@@ -46,6 +63,10 @@ pub fn storage_key(scope: &[u16], name: Option<&str>, key: &[u16]) -> Result<Str
 /// As `encodeURIComponent` gives it.
 pub fn escaped(name: &str) -> String {
     utf8_percent_encode(name, ESCAPED_IN_SCOPE).collect()
+}
+
+pub fn unescaped(text: &str) -> String {
+    percent_decode_str(text).decode_utf8_lossy().into_owned()
 }
 
 pub fn checked_scope(scope: &[u16]) -> Result<String> {
@@ -152,6 +173,25 @@ impl Naming {
             Self::Joined | Self::Indexed | Self::Bare => storage_key,
         }
     }
+
+    /// The names that a row's key spells. `None` for a hash, or a row that something else wrote.
+    pub fn names_in(self, row_key: &str) -> Option<Names> {
+        let (prefix, key) = row_key.split_once(SEPARATOR).unwrap_or(("", row_key));
+        let (scope, name) = prefix.split_once('/').map_or((prefix, None), |(a, b)| (a, Some(b)));
+        let names = Names { scope: unescaped(scope), key: key.into(), name: name.map(unescaped) };
+        (self.row_key(names.storage_key().ok()?) == row_key).then_some(names)
+    }
+
+    /// Whether a record could be filed under this key. Redis has other keys beside ours.
+    pub fn may_name_record(self, row_key: &str) -> bool {
+        self == Self::Bare || row_key.contains(SEPARATOR) || is_hash(row_key)
+    }
+}
+
+/// True for every row of `scope`, and for every hash, since only its record can tell.
+pub fn may_be_of_scope(row_key: &str, scope: &str) -> bool {
+    let (prefix, _) = row_key.split_once(SEPARATOR).unwrap_or_default();
+    is_hash(row_key) || prefix.split('/').next() == Some(&escaped(scope))
 }
 
 /// Drops the empty scope, unless the rest could be taken for a scoped key.
@@ -208,6 +248,22 @@ mod tests {
                 assert_eq!(seen.entry(row_key).or_insert_with(|| pair.clone()), &pair);
             }
         }
+    }
+
+    #[test]
+    fn a_row_key_gives_its_names_back_unless_it_is_a_hash() {
+        for (scope, name, key) in [("", None, "a::b"), ("", None, "a"), ("é/:", Some("a/b"), "/")]
+        {
+            let names = Names { scope: scope.into(), key: key.into(), name: name.map(Into::into) };
+            for naming in [Naming::Joined, Naming::Bare, Naming::Hashed] {
+                let row_key = naming.row_key(names.storage_key().unwrap());
+                let expected = (naming != Naming::Hashed).then(|| names.clone());
+                assert_eq!(naming.names_in(&row_key), expected);
+                assert!(may_be_of_scope(&row_key, scope));
+                assert_eq!(may_be_of_scope(&row_key, "other"), naming == Naming::Hashed);
+            }
+        }
+        assert_eq!(Naming::Joined.names_in("a b::c"), None);
     }
 
     #[test]

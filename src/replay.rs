@@ -122,7 +122,8 @@ mod tests {
 
     #[test]
     fn the_age_is_that_of_the_current_attempt() {
-        let first = Record::marker(Kind::Pending, "a").with_facts(Facts::new(1000, None));
+        let first = Record::marker(Kind::Pending, "a")
+            .with_facts(Facts { started_at: 1000, ..Facts::default() });
         let aged = |age_ms| Ok(Verdict::InFlight { age_ms, awaited_ms: None });
         assert_eq!(judge(&first, false, request("a", true)), aged(4000));
         assert_eq!(judge(&first.taken_over(4500), false, request("a", true)), aged(500));

@@ -1,6 +1,7 @@
 'use strict';
 
-const { PostgresAdapter, RedisAdapter, SqliteAdapter, createIdempotencyStore } = require('../..');
+const { MemoryAdapter, PostgresAdapter, RedisAdapter, SqliteAdapter } = require('../..');
+const { createIdempotencyStore } = require('../..');
 const { SECRET, defer, never, open, refused } = require('../support');
 
 const counting = (Adapter) =>
@@ -46,4 +47,22 @@ describe.each(Object.keys(BUILDERS))('a subclass of the %s adapter', (kind) => {
     }
     expect(subclassed.calls).toBe(3);
   });
+});
+
+test.each(['resolve', 'list'])('a subclass that overrides only %s has it called', async (name) => {
+  const called = jest.fn();
+  const adapter = new (class extends MemoryAdapter {
+    resolve(...args) {
+      return (called(), super.resolve(...args));
+    }
+  })();
+  if (name === 'list') {
+    adapter.resolve = MemoryAdapter.prototype.resolve;
+    adapter.list = () => (called(), []);
+  }
+  const { store } = await open('memory', { adapter });
+  await store.execute({ key: 'k' }, () => new Map());
+  expect(await store.resolve({ key: 'k' }, 1)).toBe(true);
+  await store.list().next();
+  expect(called).toHaveBeenCalledTimes(1);
 });

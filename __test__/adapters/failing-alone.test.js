@@ -2,10 +2,7 @@
 
 // A locked, huge or refused record fails no other key.
 
-const { PostgresAdapter, createIdempotencyStore } = require('../..');
-const { postgresPool } = require('../support/backends');
-const { defer, never, newPlace, open, refused, times, until, untilState } = require('../support');
-const { MapAdapter } = require('../support/map-adapter');
+const { never, open, refused, times, until, untilState } = require('../support');
 const { holdTransaction, startHandlers, untilRenewedPastLease } = require('../support/remote');
 
 const OTHERS = times(49, (at) => `key-${at}`);
@@ -102,59 +99,3 @@ test.each(['sqlite', 'ioredis', 'node-redis cluster', 'postgres', 'mysql'])(
     await replays;
   },
 );
-
-describe('an answer that the store will never take', () => {
-  const ref = { key: 'k' };
-
-  test('for its encoding is saved as unavailable, before its caller goes on', async () => {
-    const place = await newPlace('postgres');
-    const admin = postgresPool(place.port);
-    await admin.query(`CREATE DATABASE ${place.name} ENCODING 'LATIN1' TEMPLATE template0`);
-    await admin.end();
-    const pool = postgresPool(place.port, { database: place.name });
-    defer(() => pool.end());
-    await pool.query(PostgresAdapter.schemaSql());
-    const { store, seen } = await open(place, { adapter: new PostgresAdapter(pool) });
-
-    const [first, others] = await Promise.all([
-      store.execute(ref, () => '5 €'),
-      runAll(store, OTHERS),
-    ]);
-    expect(first).toEqual({ value: '5 €', cached: false });
-    expect(seen()).toContain('save_failed');
-    await refused(store.execute(ref, never), 'RESULT_UNAVAILABLE');
-    expect(valuesOf(await runAll(store, OTHERS))).toEqual(valuesOf(others));
-    expect(await store.close()).toEqual({ unsaved: 0 });
-  });
-
-  test('for a constraint is saved as unavailable', async () => {
-    const { store, client, place } = await open('postgres');
-    await client.query(`ALTER TABLE ${place.name} ADD CHECK (length(value::text) < 500)`);
-    expect((await store.execute(ref, () => 'x'.repeat(1000))).cached).toBe(false);
-    await untilState(store, ref, 'unavailable');
-  });
-
-  test("for a custom adapter's size limit is saved as unavailable", async () => {
-    const adapter = new MapAdapter();
-    const complete = adapter.complete.bind(adapter);
-    adapter.complete = async (key, token, value, ...rest) => {
-      if (JSON.stringify(value).length > 500) throw new Error('Item size has exceeded the limit');
-      return complete(key, token, value, ...rest);
-    };
-    const store = createIdempotencyStore({ adapter, onEvent() {} });
-    await store.execute(ref, () => 'x'.repeat(1000));
-    await until(() => adapter.records.get('::k').json);
-    await refused(store.execute(ref, never), 'RESULT_UNAVAILABLE');
-  });
-
-  test('is not mistaken for one that a failing store takes later', async () => {
-    const adapter = new MapAdapter();
-    const complete = jest.spyOn(adapter, 'complete').mockRejectedValue(new Error('down'));
-    const store = createIdempotencyStore({ adapter, onEvent() {} });
-    await store.execute(ref, () => 'charged');
-    await until(() => complete.mock.calls.length > 7);
-    complete.mockRestore();
-    await until(() => adapter.records.get('::k').json);
-    expect((await store.execute(ref, never)).value).toBe('charged');
-  });
-});

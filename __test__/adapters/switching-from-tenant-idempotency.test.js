@@ -7,12 +7,12 @@ const { app, serve } = require('../support/http');
 
 describe.each(['ioredis', 'postgres'])('switching from tenant-idempotency on %s', (kind) => {
   /** Both packages, with their default key prefix and table. */
-  async function both(options) {
+  async function both(options, extend = (Adapter) => Adapter) {
     const { client, place } = await open(kind);
     if (kind === 'postgres') await client.query(tenant.PostgresAdapter.schemaSql());
     const name = kind === 'postgres' ? 'PostgresAdapter' : 'RedisAdapter';
     const old = tenant.createIdempotencyStore({ adapter: new tenant[name](client) });
-    const adapter = new { PostgresAdapter, RedisAdapter }[name](client);
+    const adapter = new (extend({ PostgresAdapter, RedisAdapter }[name]))(client);
     return { old, scope: `é:${place.name}`, ...(await open(place, { adapter, ...options })) };
   }
 
@@ -40,8 +40,19 @@ describe.each(['ioredis', 'postgres'])('switching from tenant-idempotency on %s'
     expect((await store.execute(ref, never)).value).toBe(1);
   });
 
-  test.each(['abc', '"abc"'])("its middleware's answer to the key %s replays", async (key) => {
-    const { old, store, scope } = await both();
+  const subclass = (Adapter) =>
+    class extends Adapter {
+      reserve(...args) {
+        return super.reserve(...args);
+      }
+    };
+
+  test.each([
+    ['abc', '', undefined],
+    ['"abc"', '', undefined],
+    ['"abc"', ' through a subclass', subclass],
+  ])("its middleware's answer to the key %s replays%s", async (key, _how, extend) => {
+    const { old, store, scope } = await both({}, extend);
     const pay = (_req, res) => res.status(201).json({ id: 1 });
     const before = await serve(app(tenant.httpIdempotency(old, { scope: () => scope }), pay));
     await before({ key });

@@ -128,6 +128,19 @@ describe.each(HOST_SETUPS)('on %s with %s', (host, _speed, createStore) => {
     expect([(await settledAnswer(post)).status, post.runs()]).toEqual([410, 1]);
   });
 
+  test('a stream that goes on for seconds after its client has left is not cut off', async () => {
+    const stream = new PassThrough();
+    const post = await serve(() => (stream.write('.'), { stream }));
+    const first = post();
+    await once(first.request, 'response');
+    first.leave();
+    for (let chunks = 0; chunks < 10; chunks++) await sleep(250).then(() => stream.write('.'));
+    stream.end();
+    // Express and Koa stop a Node stream themselves when the client leaves.
+    const expected = /express|koa/i.test(host) ? { status: 410 } : { text: '.'.repeat(11) };
+    expect(await settledAnswer(post)).toMatchObject(expected);
+  });
+
   test('a stream that goes silent after its client has left gives 410', async () => {
     const stream = new PassThrough();
     const post = await serve(() => (stream.write('half'), { stream }), SHORT_LEASE);

@@ -5,26 +5,26 @@
 const Module = require('node:module');
 
 const BREAKAGES = {
-  'no fence': ['engine/reserver.js', 'this.#records.newToken()', "'same'"],
+  'no fence': ['engine/reserver.js', '= this.newToken()', "= 'same'"],
   'no lease check before the start': [
     'engine/run.js',
-    'this.#isLeaseFresh() ? void',
-    'true ? void',
+    'if (!this.lease.isFresh) return',
+    'if (false) return',
   ],
   'no second check after a renewal': [
     'api/store.js',
     ') await confirming;',
-    ') { await confirming; run.reservation.leaseEndsAt = engine.clock.now() + records.leaseMs; }',
+    ') { await confirming; run.reservation.leaseEndsAt = engine.clock.now() + backend.leaseMs; }',
   ],
   'a release after a lost save': [
-    'engine/write.js',
-    'isSave(call) ? driver.complete(call)',
-    'isSave(call) && attempt === 1 ? driver.complete(call)',
+    'engine/save.js',
+    'if (await this.#writer.backend.driver.complete(call))',
+    "if (await this.#writer.backend.driver[this.#attempts > 1 ? 'release' : 'complete'](call))",
   ],
   'a takeover that is not flagged': [
     'engine/reserver.js',
-    'recovered: recovered === true',
-    'recovered: false',
+    'reservation.recovered = recovered === true;',
+    '',
   ],
   'keep() is ignored': ['engine/run.js', 'this.#choice = choice;', ''],
   'no renewal': ['engine/lease.js', 'canExtend && isDue &&', 'false &&'],
@@ -43,7 +43,22 @@ const BREAKAGES = {
     "if (typeof fate === 'object') this.#committed = /** @type {Save} */ (fate);",
     'this.#committed = this.#saves[0];',
   ],
-  'a lease is renewed for ever': ['engine/lease.js', 'startedAt + maxRunMs', 'Infinity'],
+  'a lease is renewed for ever': [
+    'engine/lease.js',
+    'this.startedAt + this.#engine.maxRunMs',
+    'Infinity',
+  ],
+  'a refused answer leaves its key reserved': [
+    'engine/save.js',
+    'this.#attempts === 1 ||',
+    'true ||',
+  ],
+  'requests are kept': [
+    'engine/engine.js',
+    'let found;',
+    '(this.kept ??= []).push(request); let found;',
+  ],
+  'a blocked loop uses up a deadline': ['base/clock.js', 'const SLICES = 8', 'const SLICES = 1'],
 };
 
 /** Call it before the engine is loaded. */

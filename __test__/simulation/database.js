@@ -103,4 +103,4 @@ class Database {
   }
 }
 
-module.exports = { CONSTRAINT, Database };
+module.exports = { Database };

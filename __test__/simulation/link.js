@@ -4,7 +4,6 @@
 
 const { failure } = require('../../lib/base/errors');
 const { MessageDriver, noEffect } = require('../../lib/drivers/contract');
-const { CONSTRAINT } = require('./database');
 
 const reset = () => failure('the connection broke', 'ECONNRESET');
 
@@ -35,7 +34,7 @@ class Link extends MessageDriver {
     this.#process = process;
     this.#database = database;
     this.#plan = plan;
-    if (plan.knowsRefusals) this.isValueRefused = (error) => error.code === CONSTRAINT;
+    if (!plan.canReplace) this.resolve = undefined;
   }
 
   send(op, call) {

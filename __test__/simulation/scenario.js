@@ -2,6 +2,8 @@
 
 // One seed: real engines serve a few keys through faults, and are then left in peace to settle them.
 
+const { setFlagsFromString } = require('node:v8');
+const { runInNewContext } = require('node:vm');
 const { storeOn } = require('../../lib/api/store');
 const { keyHash } = require('../../lib/base/native');
 const { Engine } = require('../../lib/engine/engine');
@@ -19,6 +21,14 @@ const CHECKED_AT = 30_000;
 /** Longer than a scenario, so that no record expires before it is checked. */
 const TTL_MS = 40_000;
 
+/** A collection takes longer than a seed, so only some seeds check the heap. */
+const SEEDS_PER_COLLECTION = 25;
+
+// The optimiser keeps what it is compiling alive, at moments that no seed decides.
+setFlagsFromString('--max-optimized-bytecode-size=0');
+setFlagsFromString('--expose-gc');
+const collectGarbage = runInNewContext('gc');
+
 const SETTLED = /RESULT_UNAVAILABLE|OUTCOME_UNKNOWN/;
 
 /** A seed turns each kind of fault on or off, which finds more than a little of everything does. */
@@ -34,7 +44,7 @@ function planOf(random) {
     faultsEndAt: FAULTS_END_AT,
     storeTimeoutMs: random.pick([200, 700, 1500]),
     onAbandoned: random.chance(0.3) ? 'reject' : 'retry',
-    knowsRefusals: random.chance(0.5),
+    canReplace: random.chance(0.7),
     // At 1, the replies to a burst arrive together.
     latencyMs: random.between(1, 2),
     processes: random.between(1, 3),
@@ -55,8 +65,12 @@ class Scenario {
   #servers = [];
   #everyServer = [];
   #runs = 0;
+  /** For each call, its process and something that only its request refers to. */
+  #calls = [];
+  #checksHeap;
 
   constructor(seed, isTraced) {
+    this.#checksHeap = seed % SEEDS_PER_COLLECTION === 0;
     this.world = new World(seed, isTraced);
     this.random = this.world.random;
     this.plan = planOf(this.random);
@@ -67,7 +81,12 @@ class Scenario {
   }
 
   #start(slot) {
-    const { world, plan } = this;
+    const { world, plan, history } = this;
+    const { outage, refusal } = plan.faults;
+    // A lock can hold a save up too.
+    const isStoreSound =
+      Math.max(outage, refusal, ...Object.values(plan.rates)) === 0 &&
+      !plan.handlers.some((name) => /commits|rolls back|keeps/.test(name));
     const process = new Process(world, `p${this.#everyServer.length + 1}`);
     const link = new Link(world, process, this.database, plan);
     const doubted = new Set();
@@ -80,6 +99,9 @@ class Scenario {
       waitMs: this.random.pick([0, 0, 300, 2000]),
       onEvent({ type, keyHash }) {
         if (/save_failed|lease_lost/.test(type)) doubted.add(keyHash);
+        if (type.endsWith('save_failed') && isStoreSound) {
+          history.object(`${process.name} gave an answer before a sound store had it`);
+        }
       },
     };
     const engine = new Engine(link, options, process.clock);
@@ -124,7 +146,9 @@ class Scenario {
       return HANDLERS[handlerName](context, history.started(key, run));
     }
     try {
-      const { value } = await store.execute({ key: key.slice(2) }, handler);
+      const metadata = {};
+      this.#calls.push({ process, metadata: new WeakRef(metadata) });
+      const { value } = await store.execute({ key: key.slice(2) }, handler, metadata);
       process.log(() => `answers ${key} with ${value}`);
       history.answered(key, JSON.stringify(value), doubted.has(keyHash('', key.slice(2))));
     } catch (error) {
@@ -179,9 +203,16 @@ class Scenario {
     await world.runUntil(CHECKED_AT + 2 * TTL_MS);
     for (const { process } of world.pending) history.object(`${process?.name} still has a timer`);
     for (const { process, engine } of this.#servers) {
-      if (!engine.records.isIdle) history.object(`${process.name} still holds a call`);
+      if (!engine.isIdle || engine.retries.size > 0)
+        history.object(`${process.name} still holds a call`);
     }
     if (this.database.size > 0) history.object('The store still has a record');
+    if (!this.#checksHeap) return;
+    // A WeakRef holds its target until the end of the turn.
+    await new Promise(setImmediate);
+    collectGarbage();
+    const kept = this.#calls.find(({ process, metadata }) => !process.isDead && metadata.deref());
+    if (kept) history.object(`${kept.process.name} still has a request in memory`);
   }
 
   async play() {

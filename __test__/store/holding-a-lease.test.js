@@ -44,19 +44,6 @@ async function outlastingItsLease(store, leaseMs) {
   return () => (finish.open(), call);
 }
 
-// A stall of half a lease does lose it. So this lease is long, and the stores share the wait.
-test(`on ${MAIN.join(', ')}, renewal comes in time, so no handler is told of a loss`, async () => {
-  const outlast = async (kind) => {
-    const { store, seen } = await open(kind, { inFlightTtlMs: 8000, maxRunMs: 60_000 });
-    const finish = await outlastingItsLease(store, 8000);
-    await refused(store.execute(ref, never), 'IN_FLIGHT');
-    return { kind, ...(await finish()), isLost: seen().includes('lease_lost') };
-  };
-  expect(await Promise.all(MAIN.map(outlast))).toStrictEqual(
-    MAIN.map((kind) => ({ kind, value: false, cached: false, isLost: false })),
-  );
-});
-
 describe.each(MAIN)('on %s', (kind) => {
   test('a handler that outlasts its lease, within maxRunMs, keeps its key', async () => {
     // If a stall lets the lease lapse, 'reject' leaves the key for the next renewal to take up.

@@ -39,7 +39,6 @@ test('an answer whose shard is down is not taken for one that the store refuses'
   const { store, relay, takeDown, client } = await openSharded();
   const { finish } = await startHandlers(store, ['far']);
   await takeDown();
-  // After six failed saves and two probes, the ninth would be the one that gives the answer up.
   const send = client.eval;
   let saves = 0;
   client.eval = async (...args) => {

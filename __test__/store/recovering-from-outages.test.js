@@ -2,7 +2,12 @@
 
 // An outage costs no more than itself.
 
-const { createIdempotencyStore, httpIdempotency, PostgresAdapter } = require('../..');
+const {
+  MemoryAdapter,
+  PostgresAdapter,
+  createIdempotencyStore,
+  httpIdempotency,
+} = require('../..');
 const {
   REMOTES,
   defer,
@@ -170,4 +175,33 @@ test('with no listener, a missing table gives 503 and one warning that names it'
   for (const key of ['a', 'b']) expect((await send({ key })).status).toBe(503);
   expect(codes()).toEqual(['IDEMPOTENCY_STORE_FAILURE']);
   expect(process.emitWarning.mock.calls[0][0]).toContain('relation "missing" does not exist');
+});
+
+test('after 1,000 duplicates lose their reserves, a later call costs as ever', async () => {
+  const sent = { reserve: 0, release: 0 };
+  let isDown = true;
+  const reset = () => Promise.reject(Object.assign(new Error(), { code: 'ECONNRESET' }));
+  class Flaky extends MemoryAdapter {
+    async reserve(...args) {
+      sent.reserve++;
+      const reply = await super.reserve(...args);
+      return isDown ? reset() : reply;
+    }
+
+    release(...args) {
+      sent.release++;
+      return isDown ? reset() : super.release(...args);
+    }
+  }
+  const { store } = await open('memory', { adapter: new Flaky(), onAbandoned: 'reject' });
+  const failAll = () =>
+    Promise.all(times(1000, () => refused(store.execute(ref, never), 'STORE_UNAVAILABLE')));
+  // No timer gets a turn from here on, so every call counted is one that a request has caused.
+  await failAll();
+  await failAll();
+  expect(sent).toEqual({ reserve: 1000, release: 1 });
+  isDown = false;
+  expect(await store.execute(ref, () => 1)).toEqual({ value: 1, cached: false });
+  await Promise.all(times(1000, () => store.execute(ref, never)));
+  expect(sent).toEqual({ reserve: 2001, release: 1001 });
 });

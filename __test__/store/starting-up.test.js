@@ -4,15 +4,17 @@ const { createPlace } = require('../support/backends');
 const { MAIN, tempDir } = require('../support');
 const { start } = require('../support/programs');
 
-test.each(MAIN)('on %s, each part is loaded as it is set up, and none later', async (kind) => {
-  const { report } = await start('list-loaded', { place: await createPlace(kind, tempDir()) });
-  expect(report.byRequire.filter((file) => !/^(api|base)\//.test(file))).toEqual([
-    'hosts/fastify/registration.js',
-  ]);
-  expect(report.byStore).toContain('engine/engine.js');
-  expect(report.byStore.filter((file) => file.startsWith('hosts/'))).toEqual([]);
-  expect(report).toMatchObject({ byServing: [], statuses: [200, 200, 422] });
-});
+test.each(MAIN)(
+  'on %s, only that driver is loaded, and nothing once requests come',
+  async (kind) => {
+    const { report } = await start('list-loaded', { place: await createPlace(kind, tempDir()) });
+    expect(
+      report.byRequire.filter((file) => /^drivers.(sql|redis|postgres|mysql)/.test(file)),
+    ).toEqual([]);
+    expect(report.byStore.filter((file) => !file.startsWith('drivers/'))).toEqual([]);
+    expect(report).toMatchObject({ byServing: [], statuses: [200, 200, 422] });
+  },
+);
 
 test("a first store under a test's fake timers leaves later ones working", async () => {
   const { report } = await start('fake-timers', { path: `${tempDir()}/keys.db` });

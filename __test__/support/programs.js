@@ -10,8 +10,7 @@ async function start(name, settings, { fileBlocks, heapMib } = {}) {
     execArgv: ['-c', `ulimit -f ${fileBlocks}; exec "$0" "$@"`, process.execPath],
   };
   const execArgv = heapMib ? [`--max-old-space-size=${heapMib}`] : [];
-  // It must load oncekey as an app does, and not as Jest does.
-  const options = { env: { ...process.env, JEST_WORKER_ID: '' }, execArgv, ...limited };
+  const options = { execArgv, ...limited };
   const child = new Child(require.resolve(`../programs/${name}`), settings, options);
   defer(() => child.kill());
   return Object.assign(child, { report: await child.next() });

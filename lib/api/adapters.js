@@ -1,25 +1,15 @@
 'use strict';
 
-// The public adapter classes. Each checks its options and hands them to its driver, which is
-// loaded only then, so that an app's start pays for no other store.
+// The public adapter classes. Each checks its options and hands them to its driver. An app loads
+// only the drivers that it names.
 
-const { lazy } = require('../base/lazy');
 const { checkArgument, checkOptions, is, oneOf, rule, withMethods } = require('../base/options');
-const { BuiltInAdapter, driverOf } = require('./built-in-adapter');
+const { MemoryDriver } = require('../drivers/memory/driver');
+const { BuiltInAdapter, builtInOf } = require('./built-in-adapter');
 
 /** @import { MemoryAdapterOptions, PostgresAdapterOptions, PostgresLikeClient } from '../../index' */
 /** @import { MysqlAdapterOptions, MysqlPool } from '../../index' */
 /** @import { RedisAdapterOptions, SqliteAdapterOptions } from '../../index' */
-/** @import { MemoryDriver } from '../drivers/memory/driver' */
-
-const memory = lazy(() => require('../drivers/memory/driver'));
-const sqlite = lazy(() => require('../drivers/sqlite/driver'));
-const redis = lazy(() => require('../drivers/redis/driver'));
-const postgres = lazy(() => require('../drivers/postgres/driver'));
-const postgresSql = lazy(() => require('../drivers/postgres/sql'));
-const mysql = lazy(() => require('../drivers/mysql/driver'));
-const mysqlSql = lazy(() => require('../drivers/mysql/sql'));
-const mysqlPools = lazy(() => require('../drivers/mysql/pool-view'));
 
 const DEFAULT_SQL_TABLE = 'idempotency_keys';
 
@@ -29,7 +19,7 @@ const SQL_TABLE = rule(
 );
 
 /** @param {unknown} pool */
-const corePoolOf = (pool) => mysqlPools().corePoolOf(pool);
+const corePoolOf = (pool) => require('../drivers/mysql/pool-view').corePoolOf(pool);
 
 const MYSQL_POOL = rule(
   'a pool from createPool of mysql2 or mysql2/promise',
@@ -61,12 +51,11 @@ class MemoryAdapter extends BuiltInAdapter {
   /** @param {MemoryAdapterOptions} [options] */
   constructor(options = {}) {
     checkOptions('MemoryAdapter', options, { maxBytes: is.count });
-    const { MemoryDriver } = memory();
     super(new MemoryDriver(options));
   }
 
   get size() {
-    return /** @type {MemoryDriver} */ (driverOf(this)).size;
+    return /** @type {MemoryDriver} */ (builtInOf(this).driver).size;
   }
 }
 
@@ -79,12 +68,12 @@ class SqliteAdapter extends BuiltInAdapter {
       synchronous: oneOf('full', 'normal'),
     };
     checkOptions('SqliteAdapter', options, rules, ['path']);
-    const { SqliteDriver } = sqlite();
+    const { SqliteDriver } = require('../drivers/sqlite/driver');
     super(new SqliteDriver(options));
   }
 
   async close() {
-    await driverOf(this).close?.();
+    await builtInOf(this).driver.close?.();
   }
 }
 
@@ -96,7 +85,7 @@ class RedisAdapter extends BuiltInAdapter {
   constructor(client, options = {}) {
     checkArgument('RedisAdapter: the client', client, withMethods('eval'));
     checkOptions('RedisAdapter', options, { keyPrefix: is.string, hashKeys: is.boolean });
-    const { RedisDriver } = redis();
+    const { RedisDriver } = require('../drivers/redis/driver');
     super(new RedisDriver(client, options));
   }
 }
@@ -110,13 +99,13 @@ class PostgresAdapter extends BuiltInAdapter {
     checkArgument('PostgresAdapter: the pool', pool, withMethods('query'));
     checkOptions('PostgresAdapter', options, { table: SQL_TABLE, hashKeys: is.boolean });
     const { table = DEFAULT_SQL_TABLE, hashKeys = false } = options;
-    const { PostgresDriver } = postgres();
+    const { PostgresDriver } = require('../drivers/postgres/driver');
     super(new PostgresDriver(pool, { table, hashKeys }));
   }
 
   static schemaSql(table = DEFAULT_SQL_TABLE) {
     checkArgument('PostgresAdapter.schemaSql: the table', table, SQL_TABLE);
-    return postgresSql().schemaSql(table);
+    return require('../drivers/postgres/sql').schemaSql(table);
   }
 }
 
@@ -129,13 +118,13 @@ class MysqlAdapter extends BuiltInAdapter {
     checkArgument('MysqlAdapter: the pool', pool, MYSQL_POOL);
     checkOptions('MysqlAdapter', options, { table: SQL_TABLE, hashKeys: is.boolean });
     const { table = DEFAULT_SQL_TABLE, hashKeys = false } = options;
-    const { MysqlDriver } = mysql();
+    const { MysqlDriver } = require('../drivers/mysql/driver');
     super(new MysqlDriver(corePoolOf(pool), { table, hashKeys }));
   }
 
   static schemaSql(table = DEFAULT_SQL_TABLE) {
     checkArgument('MysqlAdapter.schemaSql: the table', table, SQL_TABLE);
-    return mysqlSql().schemaSql(table);
+    return require('../drivers/mysql/sql').schemaSql(table);
   }
 }
 

@@ -3,7 +3,7 @@
 const { routeGuardsOf } = require('./guard-options');
 const { install } = require('../hosts/fastify/plugin');
 
-/** @type {(instance: import('fastify').FastifyInstance, options: unknown) => Promise<void>} */
+/** @type {typeof import('../../types/fastify').idempotency} */
 async function idempotency(instance, options) {
   install(instance, routeGuardsOf('oncekey/fastify', options));
 }

@@ -9,22 +9,19 @@ const { KeyValueDriver } = require('../drivers/custom/key-value');
 const { Engine } = require('../engine/engine');
 const { middlewareOf } = require('../hosts/node/middleware');
 const { Guard } = require('../http/decision');
-const { driverFor, unalteredDriver } = require('./attached-driver');
+const { driverFor, unalteredDriver } = require('./built-in-adapter');
 const { MAX_REQUEST_BYTES, MIB, SHARED_RULES, WRITING_METHODS } = require('./guard-options');
 const { among, guardOf, headerName, ownStore, sharedSettings } = require('./guard-options');
 const { engineOf } = require('./store');
 
-/** @import { HttpIdempotencyOptions, IdempotencyKeyOptions, IdempotencyStore } from '../../index' */
+/** @import { IdempotencyKeyOptions } from '../../index' */
 
 /** Refusals that a retry can get past: after a new token, a timeout, or a wait. */
 const PASSING = new Set([401, 408, 425, 429]);
 const KEY_VALUE_METHODS = ['get', 'set', 'delete'];
 const keyValueStore = withMethods(...KEY_VALUE_METHODS);
 
-/**
- * @param {IdempotencyStore} store
- * @param {HttpIdempotencyOptions<any>} [options]
- */
+/** @type {typeof import('../../index').httpIdempotency} */
 function httpIdempotency(store, options = {}) {
   return middlewareOf(guardOf('httpIdempotency', store, options));
 }

@@ -3,7 +3,7 @@
 const { frameworkGuardOf } = require('./guard-options');
 const { middlewareOf } = require('../hosts/hono/middleware');
 
-/** @type {(store: unknown, options?: object) => Function} */
+/** @type {typeof import('../../types/hono').idempotency} */
 const idempotency = (store, options) =>
   middlewareOf(frameworkGuardOf('oncekey/hono', store, options));
 

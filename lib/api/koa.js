@@ -3,7 +3,7 @@
 const { frameworkGuardOf } = require('./guard-options');
 const { middlewareOf } = require('../hosts/koa/middleware');
 
-/** @type {(store: unknown, options?: object) => Function} */
+/** @type {typeof import('../../types/koa').idempotency} */
 const idempotency = (store, options) =>
   middlewareOf(frameworkGuardOf('oncekey/koa', store, options));
 

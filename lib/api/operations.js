@@ -8,14 +8,13 @@ const { PLAIN } = require('../base/format');
 const { losesContent } = require('../base/lost-content');
 const { checkOptions, oneOf, rule, scopeText } = require('../base/options');
 const { check } = require('../engine/check');
-const { SEPARATOR, isHash, targetOfId } = require('../engine/entries');
 const { Operations } = require('../engine/operations');
 const { PLAIN_ROUTE, savedAnswerOf } = require('../http/saved-answer');
 const { answerOf } = require('./values');
 
 /** @import { Entry, IdempotencyStore, SavedResponse } from '../../index' */
 /** @import { Engine } from '../engine/engine' */
-/** @import { Target } from '../engine/entries' */
+/** @import { Target } from '../engine/operations' */
 /** @import { Refs } from './refs' */
 
 const LIST_RULES = {
@@ -55,8 +54,8 @@ function resolution(value, response) {
  */
 function operationsOf(engine, refs) {
   const { records } = engine;
-  const { driver } = records;
-  const operations = new Operations(records, engine.ttlMs);
+  const { driver } = engine.backend;
+  const operations = new Operations(engine);
 
   /**
    * @param {string} method
@@ -69,9 +68,6 @@ function operationsOf(engine, refs) {
     }
   }
 
-  /** @param {any} ref */
-  const isById = (ref) => ref?.key === undefined && ref?.id !== undefined;
-
   /**
    * @template T
    * @param {any} ref
@@ -79,13 +75,12 @@ function operationsOf(engine, refs) {
    * @param {(target: Target) => Promise<T>} call
    */
   async function onRecord(ref, ifNone, call) {
-    const request = isById(ref) ? undefined : refs.requestOf(ref);
+    const isById = ref?.key === undefined && ref?.id !== undefined;
+    const request = isById ? undefined : refs.requestOf(ref);
     try {
-      if (request)
-        return await call({ id: records.rowKeyOf(request), names: request, ttlMs: request.ttlMs });
+      if (request) return await call({ id: records.rowKeyOf(request), request });
       const id = native.rowKeyOfStorageKey(PLAIN, ref.id);
-      const mayExist = driver.layout.naming === 'bare' || id.includes(SEPARATOR) || isHash(id);
-      return mayExist ? await call(targetOfId(records, id)) : ifNone;
+      return native.mayNameRecord(records.format, id) ? await call({ id }) : ifNone;
     } catch (error) {
       throw engine.report(request, error);
     }
@@ -94,7 +89,7 @@ function operationsOf(engine, refs) {
   return {
     async inspect(ref) {
       requireFeatures('inspect', 'recovery');
-      return onRecord(ref, { state: 'absent' }, (it) => operations.inspect(it, !isById(ref)));
+      return onRecord(ref, { state: 'absent' }, (it) => operations.inspect(it));
     },
 
     async forget(ref) {
@@ -130,7 +125,7 @@ function operationsOf(engine, refs) {
       });
     },
 
-    check: () => check(records),
+    check: () => check(engine),
   };
 }
 

@@ -5,19 +5,15 @@
 const native = require('../base/native');
 const { misuse, translate, translated } = require('../base/errors');
 const { Events } = require('../base/events');
-const { PLAIN, Sealer, underEitherKey } = require('../base/format');
+const { PLAIN, Sealer } = require('../base/format');
 const { DAY_MS, checkArgument, checkOptions, is, withMethods } = require('../base/options');
 const { fromKeyValue, toKeyValue } = require('../base/plain-records');
 const { EVICTED, MemoryDriver } = require('../drivers/memory/driver');
-const { HandleDriver } = require('../drivers/sqlite/handle');
 const { UNSUPPORTED, resealNow } = require('../engine/reseal');
-const { sealerOf } = require('./adapter-methods');
 const { SQLITE_TABLE_RULES } = require('./adapters');
-const { attachDriver, attachedDriver } = require('./attached-driver');
-const { BuiltInAdapter } = require('./built-in-adapter');
+const { ADAPTER_METHODS, BuiltInAdapter, builtInOf, markBuiltIn } = require('./built-in-adapter');
 const { firstVaultSecret, vaultSecret } = require('./vault');
 
-/** @import { OperableAdapter } from '../../index' */
 /** @import { DbStore, DbStoreOptions, MemoryStore, MemoryStoreOptions } from '../../index' */
 /** @import { ResealResult } from '../../index' */
 /** @import { Driver, Held, Op } from '../drivers/contract' */
@@ -33,33 +29,22 @@ const DEFAULT_MAX_ENTRIES = 10_000;
 function recordStore(driver) {
   const { sendNow } = driver;
   const adapter = new BuiltInAdapter(driver);
-  const sealer = sealerOf(adapter);
+  const { sealer } = builtInOf(adapter);
   const events = new Events(driver.onEvent);
   const rowKeyOf = (/** @type {string} */ key) =>
     translated(() => native.rowKey(sealer.format, '', key));
   let owesWarning = driver.expectsSecret;
 
-  /** @type {DbStore & OperableAdapter} */
+  /** @type {Pick<DbStore, 'get' | 'set' | 'delete'>} */
   const store = {
-    reserve: adapter.reserve.bind(adapter),
-    complete: adapter.complete.bind(adapter),
-    release: adapter.release.bind(adapter),
-    renew: adapter.renew.bind(adapter),
-    inspect: adapter.inspect.bind(adapter),
-    forget: adapter.forget.bind(adapter),
-    cleanup: adapter.cleanup.bind(adapter),
-    list: Object(adapter).list,
-    resolve: adapter.resolve.bind(adapter),
-
     get(key) {
       const rowKey = rowKeyOf(key);
       try {
         /** @type {Held | null} */
         const held = sendNow('read', { key: rowKey });
         if (held?.state !== 'completed') return null;
-        const open = (/** @type {string} */ it) =>
-          native.transcode(sealer.format, PLAIN, it, held.record);
-        return toKeyValue(underEitherKey(rowKey, () => native.rowKey(PLAIN, '', key), open));
+        const storageKey = native.rowKey(PLAIN, '', key);
+        return toKeyValue(native.unseal(sealer.format, rowKey, storageKey, held.record));
       } catch (cause) {
         const error = translate(cause);
         if (error.code === 'IDEMPOTENCY_RECORD_UNREADABLE') {
@@ -74,7 +59,7 @@ function recordStore(driver) {
       checkArgument('set: ttlMs', ttlMs, is.duration);
       let record;
       try {
-        record = native.transcode(PLAIN, sealer.format, rowKey, fromKeyValue(value));
+        record = native.seal(sealer.format, rowKey, fromKeyValue(value));
       } catch {
         throw misuse('set: the record must be { fingerprint, statusCode, headers, body (base64) }');
       }
@@ -90,8 +75,11 @@ function recordStore(driver) {
       translated(() => sendNow('forget', { key: rowKeyOf(key) }));
     },
   };
-  attachDriver(store, driver, { ...store });
-  return store;
+  for (const name of ADAPTER_METHODS) {
+    Reflect.set(store, name, Reflect.get(adapter, name)?.bind(adapter));
+  }
+  markBuiltIn(store, { driver, sealer, methods: { ...store } });
+  return /** @type {DbStore} */ (store);
 }
 
 /**
@@ -112,6 +100,7 @@ function memoryStore(options = {}) {
  */
 function dbStore(options) {
   checkOptions('dbStore', options, { ...SQLITE_TABLE_RULES, db: withMethods('prepare') }, ['db']);
+  const { HandleDriver } = require('../drivers/sqlite/handle');
   const secret = options.secret ?? vaultSecret();
   const driver = translated(() => new HandleDriver(options, secret));
   driver.layout.lateSecret = firstVaultSecret;
@@ -123,7 +112,8 @@ function dbStore(options) {
  * @returns {ResealResult}
  */
 function resealMigrate(store) {
-  const driver = attachedDriver(Object(store));
+  const { HandleDriver } = require('../drivers/sqlite/handle');
+  const driver = builtInOf(store)?.driver;
   if (!(driver instanceof HandleDriver)) return { ...UNSUPPORTED };
   return translated(() => resealNow(new Sealer(driver.layout), driver.sendNow));
 }

@@ -1,7 +1,7 @@
 'use strict';
 
 const { InvalidIdempotencyKeyError, misuse, translated } = require('../base/errors');
-const { warn } = require('../base/events');
+const { warnOnce } = require('../base/events');
 const { BY_EXECUTE, ofRef } = require('../base/fingerprint');
 const { checkArgument, is, scopeText } = require('../base/options');
 
@@ -15,11 +15,12 @@ const MEMBERS = new Map(
   ['key', 'scope', 'fingerprint', 'ttlMs'].map((it) => [it.toLowerCase(), it]),
 );
 
+const SCOPE_UNDEFINED =
+  'A ref has "scope: undefined", so its key is shared with every other unscoped caller. ' +
+  'Leave "scope" out if that is meant.';
+
 /** Turns the refs and tokens that callers hold into the engine's requests and runs. */
 class Refs {
-  #hasWarned = false;
-  /** @type {Set<string>} */
-  #misspelt = new Set();
   #engine;
 
   /** @param {Engine} engine */
@@ -60,12 +61,9 @@ class Refs {
   /** @param {string} member */
   #checkSpelling(member) {
     const known = MEMBERS.get(member.toLowerCase());
-    if (known === undefined || known === member || this.#misspelt.has(member)) return;
-    this.#misspelt.add(member);
-    warn(
-      'IDEMPOTENCY_OPTION_IGNORED',
-      `A ref has "${member}", which is ignored. Write "${known}".`,
-    );
+    if (known === undefined || known === member) return;
+    const message = `A ref has "${member}", which is ignored. Write "${known}".`;
+    warnOnce(this, 'IDEMPOTENCY_OPTION_IGNORED', message);
   }
 
   /** @param {Ref} ref */
@@ -94,13 +92,7 @@ class Refs {
 
   /** @param {Ref} ref */
   #noScope(ref) {
-    if (!this.#hasWarned && 'scope' in ref) {
-      this.#hasWarned = true;
-      const message =
-        'A ref has "scope: undefined", so its key is shared with every other unscoped caller. ' +
-        'Leave "scope" out if that is meant.';
-      warn('IDEMPOTENCY_SCOPE_UNDEFINED', message);
-    }
+    if ('scope' in ref) warnOnce(this, 'IDEMPOTENCY_SCOPE_UNDEFINED', SCOPE_UNDEFINED);
     return '';
   }
 
@@ -114,7 +106,7 @@ class Refs {
     request.metadata = metadata;
     // No guard can name a wrapped function's key. A four-method adapter is given the bare value,
     // which has no place for a mark.
-    const isMarked = request.name === undefined && !this.#engine.records.driver.lacks?.recovery;
+    const isMarked = request.name === undefined && !this.#engine.backend.driver.lacks?.recovery;
     return this.#beginAs(isMarked ? BY_EXECUTE : undefined, request, ref.fingerprint);
   }
 

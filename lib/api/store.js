@@ -6,18 +6,21 @@ const { IdempotencyInFlightError, misuse } = require('../base/errors');
 const { checkArgument, checkOptions, is, oneOf } = require('../base/options');
 const { shortLived } = require('../base/short-lived');
 const { MemoryDriver } = require('../drivers/memory/driver');
+const { Context } = require('../engine/context');
 const { Engine } = require('../engine/engine');
+const { reseal } = require('../engine/reseal');
+const { sweep } = require('../engine/sweeper');
 const { TransactionalRun } = require('../engine/transaction');
-const { driverFor } = require('./attached-driver');
+const { driverFor } = require('./built-in-adapter');
 const { operationsOf } = require('./operations');
 const { Refs, publicToken } = require('./refs');
 const { answerOf, firstResult, replayOf } = require('./values');
 const { wrap } = require('./wrap');
 
-/** @import { HandlerContext, IdempotencyStore, IdempotencyStoreOptions } from '../../index' */
+/** @import { HandlerContext, IdempotencyStore } from '../../index' */
 /** @import { Ref, ResultMetadata } from '../../index' */
 /** @import { Request } from '../engine/engine' */
-/** @import { Written } from '../engine/records' */
+/** @import { Written } from '../engine/retry' */
 
 const ENGINE = Symbol('oncekey.engine');
 
@@ -51,7 +54,7 @@ function checkHandler(handler) {
 /** Where each of several processes would keep its own keys, memory must be asked for by name. */
 function defaultDriver() {
   // Only a child process can be a worker, and the module takes some milliseconds to load.
-  const isWorker = process.send && Object(require('node:cluster')).isWorker;
+  const isWorker = process.send && Reflect.get(require('node:cluster'), 'isWorker');
   const place = isWorker
     ? 'in a cluster worker'
     : process.env.AWS_LAMBDA_FUNCTION_NAME && 'on AWS Lambda';
@@ -62,10 +65,7 @@ function defaultDriver() {
   );
 }
 
-/**
- * @param {IdempotencyStoreOptions} [options]
- * @returns {IdempotencyStore}
- */
+/** @type {typeof import('../../index').createIdempotencyStore} */
 function createIdempotencyStore(options = {}) {
   checkOptions('createIdempotencyStore', options, RULES);
   const driver = options.adapter ? driverFor(options.adapter, options) : defaultDriver();
@@ -77,9 +77,9 @@ function createIdempotencyStore(options = {}) {
  * @returns {IdempotencyStore}
  */
 function storeOn(engine) {
-  const { records } = engine;
+  const { backend } = engine;
   const refs = new Refs(engine);
-  const { transactions } = records.driver;
+  const { transactions } = backend.driver;
 
   /**
    * @template T
@@ -122,7 +122,7 @@ function storeOn(engine) {
     if (transactions) run.answerOf = shortLived((value) => answerOf(value, metadata));
     let value;
     try {
-      value = handler(run.context);
+      value = handler(new Context(run));
       if (typeof value?.then === 'function') value = await value;
     } catch (error) {
       throw await run.fail(error);
@@ -184,24 +184,24 @@ function storeOn(engine) {
     },
 
     async renew(ref, token) {
-      if (records.driver.lacks?.renew) throw misuse('renew() needs an adapter with renew()');
-      const { request, reservation } = refs.resume(ref, token);
-      return ask(request, () => records.renew(reservation, records.leaseMs));
+      if (backend.driver.lacks?.renew) throw misuse('renew() needs an adapter with renew()');
+      const { request, lease } = refs.resume(ref, token);
+      return ask(request, () => lease.renew(backend.leaseMs));
     },
 
     ...operationsOf(engine, refs),
-    cleanup: () => ask(undefined, () => records.cleanup()),
-    reseal: () => ask(undefined, () => records.reseal()),
+    cleanup: () => ask(undefined, () => sweep(backend)),
+    reseal: () => ask(undefined, () => reseal(engine)),
 
     // It is often passed as a callback, so whatever else its argument holds is ignored.
     async close(/** @type {{ drainMs?: number } | undefined} */ closing = undefined) {
-      const drainMs = closing?.drainMs ?? records.timeoutMs;
+      const drainMs = closing?.drainMs ?? backend.timeoutMs;
       checkArgument('close: option "drainMs"', drainMs, is.wait);
       return engine.close(drainMs);
     },
   };
   // Enumerable, so that a copy made by spreading still works with the middleware.
-  return Object.assign(store, { [ENGINE]: engine, [SCANNED]: () => records.scanned });
+  return Object.assign(store, { [ENGINE]: engine, [SCANNED]: () => backend.scanned });
 }
 
 module.exports = { createIdempotencyStore, engineOf, storeOn };

@@ -61,7 +61,7 @@ function firstResult(run, value) {
   /** @type {ExecuteResult<T>} */
   const result = { value, cached: false };
   if (run.recovered) result.recovered = true;
-  if (run.isLeaseLost) result.leaseLost = true;
+  if (run.lease.isLost) result.leaseLost = true;
   return result;
 }
 

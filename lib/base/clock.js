@@ -21,6 +21,41 @@ const timers = require('./timers');
 
 const timedOut = () => failure('it did not answer within storeTimeoutMs', 'TIMEOUT');
 
+/** A deadline is waited for in this many parts. */
+const SLICES = 8;
+
+/**
+ * A time limit for the store. While the event loop is blocked nothing is sent or received, and that
+ * is no fault of the store's, so however long it lasts, it uses up only one slice.
+ */
+class Deadline {
+  /** @type {Timer | undefined} */
+  #timer;
+  #clock;
+
+  /**
+   * @param {Clock} clock
+   * @param {() => void} action
+   * @param {number} ms
+   * @param {boolean} isBackground
+   */
+  constructor(clock, action, ms, isBackground) {
+    this.#clock = clock;
+    let leftMs = ms;
+    const wait = () => {
+      const sliceMs = Math.min(Math.ceil(ms / SLICES), leftMs);
+      leftMs -= sliceMs;
+      this.#timer = clock.setTimeout(leftMs > 0 ? wait : action, sliceMs);
+      if (isBackground) this.#timer.unref();
+    };
+    wait();
+  }
+
+  cancel() {
+    this.#clock.clearTimeout(this.#timer);
+  }
+}
+
 class Clock {
   #tokenPrefix;
   #tokensIssued = 0;
@@ -58,6 +93,15 @@ class Clock {
   }
 
   /**
+   * @param {() => void} action
+   * @param {number} ms
+   * @param {boolean} [isBackground] If so, the wait keeps no process alive.
+   */
+  setDeadline(action, ms, isBackground = false) {
+    return new Deadline(this, action, ms, isBackground);
+  }
+
+  /**
    * @template T
    * @param {PromiseLike<T>} promise
    * @param {number} ms
@@ -66,15 +110,14 @@ class Clock {
    */
   withDeadline(promise, ms, isBackground = false) {
     return new Promise((resolve, reject) => {
-      const timer = this.setTimeout(() => reject(timedOut()), ms);
-      if (isBackground) timer.unref();
+      const deadline = this.setDeadline(() => reject(timedOut()), ms, isBackground);
       promise.then(
         (value) => {
-          this.clearTimeout(timer);
+          deadline.cancel();
           resolve(value);
         },
         (error) => {
-          this.clearTimeout(timer);
+          deadline.cancel();
           reject(error);
         },
       );
@@ -89,4 +132,7 @@ const systemClock = new Clock({
   tokenPrefix: randomBytes(12).toString('base64url'),
 });
 
-module.exports = { Clock, systemClock, timedOut };
+/** For drivers, whose connections live in real time. */
+const withDeadline = systemClock.withDeadline.bind(systemClock);
+
+module.exports = { Clock, Deadline, systemClock, timedOut, withDeadline };

@@ -61,8 +61,8 @@ const symbolMembersOf = (value) =>
 function withinStack(write) {
   try {
     return write();
-  } catch (error) {
-    if (Object(error).name !== 'RangeError') throw error;
+  } catch (/** @type {any} */ error) {
+    if (error?.name !== 'RangeError') throw error;
     throw new IdempotencyError('The request is nested too deeply', 'IDEMPOTENCY_REQUEST_TOO_LARGE');
   }
 }

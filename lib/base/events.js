@@ -31,9 +31,6 @@ const WARNINGS = new Map([
   ],
 ]);
 
-/** @type {Set<EventType>} */
-const warned = new Set();
-
 /**
  * @param {string} code
  * @param {string} message
@@ -43,6 +40,23 @@ function warn(code, message, detail) {
   process.emitWarning(message, { type: 'OncekeyWarning', code, detail });
 }
 
+/** @type {WeakMap<object, Set<string>>} */
+const warned = new WeakMap();
+
+/**
+ * @param {object} owner A store, a guard or the process.
+ * @param {string} code
+ * @param {string} message
+ * @param {{ topic?: string, detail?: string }} [more] `topic` is what counts as the same warning.
+ */
+function warnOnce(owner, code, message, { topic = message, detail } = {}) {
+  const topics = warned.get(owner) ?? new Set();
+  if (topics.has(topic)) return;
+  warned.set(owner, topics.add(topic));
+  warn(code, message, detail);
+}
+
+/** @type {() => any} */
 const ignore = () => {};
 
 class Events {
@@ -89,13 +103,10 @@ class Events {
    * @type {Events['emit']}
    */
   alert(type, subject, reason) {
-    if (this.hasListeners) {
-      this.emit(type, subject, reason);
-    } else if (!warned.has(type)) {
-      warned.add(type);
-      warn(type.replace('.', '_').toUpperCase(), WARNINGS.get(type) ?? type, reason);
-    }
+    if (this.hasListeners) return this.emit(type, subject, reason);
+    const code = type.replace('.', '_').toUpperCase();
+    warnOnce(process, code, WARNINGS.get(type) ?? type, { detail: reason });
   }
 }
 
-module.exports = { Events, ignore, warn };
+module.exports = { Events, ignore, warn, warnOnce };

@@ -12,8 +12,8 @@
  */
 const shortLived = (method) => method;
 
-/** Lets a subclass put its private fields on an object that exists already. */
-class Itself {
+/** Its constructor returns `target`, so a subclass adds its private fields to that object. */
+class Adopter {
   /** @param {object} target */
   constructor(target) {
     return target;
@@ -32,7 +32,7 @@ class Itself {
  * @returns {Slot<any, any>}
  */
 const createSlot = () =>
-  class Field extends Itself {
+  class Field extends Adopter {
     /** @type {unknown} */
     #value;
 

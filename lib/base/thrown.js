@@ -23,7 +23,7 @@ function redirectOf(thrown) {
   if (next) return { status: Number(next[2]), location: next[1] };
   if (!isRedirect(thrown?.status)) return undefined;
   // An HTTP client's error can have the status and headers of the redirect that it met.
-  const response = isNativeError(thrown) ? Object(thrown).res : thrown;
+  const response = isNativeError(thrown) ? Reflect.get(thrown, 'res') : thrown;
   const location = response?.location ?? response?.headers?.get?.('location');
   return typeof location === 'string' ? { status: thrown.status, location } : undefined;
 }

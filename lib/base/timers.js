@@ -1,6 +1,6 @@
 'use strict';
 
-// The real timers, taken when oncekey is imported. A part that is loaded later could otherwise take
+// The real timers, taken when oncekey is imported. A driver that is loaded later could otherwise take
 // the fake ones of an app's test, and keep them after that test has ended.
 
 const timers = require('node:timers');

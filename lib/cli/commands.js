@@ -30,7 +30,7 @@ const { couldNot, misused } = require('./exit');
 const RECORD_FLAGS = ['id', 'key', 'scope'];
 
 /** @param {IdempotencyStore} store It may be of another copy of the package. */
-const scannedBy = (store) => () => Object(store)[Symbol.for('oncekey.scanned')]?.() ?? 0;
+const scannedBy = (store) => () => Reflect.get(store, Symbol.for('oncekey.scanned'))?.() ?? 0;
 
 /** @param {Flags} flags */
 function refOf({ id, key, scope }) {

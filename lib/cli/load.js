@@ -3,7 +3,7 @@
 const { createRequire } = require('node:module');
 const path = require('node:path');
 const { pathToFileURL } = require('node:url');
-const { withDeadline } = require('../base/deadline');
+const { withDeadline } = require('../base/clock');
 const { couldNot, misused } = require('./exit');
 
 /** @import { IdempotencyStore } from '../../index' */

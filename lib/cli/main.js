@@ -64,7 +64,7 @@ async function run(args, terminal) {
   if (name === 'forget-scope' && flags.scope === undefined) flags.scope = extra.shift();
   if (extra.length > 0) throw misused(`${name} takes no argument "${extra[0]}". See --help`);
   const command = COMMANDS[name];
-  const stray = Object.keys(flags).find((flag) => !Object(command.flags).includes(flag));
+  const stray = Object.keys(flags).find((flag) => !command.flags.some((it) => it === flag));
   if (stray) throw misused(`${name} takes no --${stray}. See --help`);
   if (!store) throw misused('Give --store, the path of a module that exports your store');
 

@@ -1,7 +1,7 @@
 'use strict';
 
 const { performance } = require('node:perf_hooks');
-const { timedOut } = require('../base/deadline');
+const { timedOut } = require('../base/clock');
 const { clearTimeout, setImmediate, setTimeout } = require('../base/timers');
 const { detached } = require('../base/tracing');
 const { noEffect } = require('./contract');
@@ -86,15 +86,25 @@ class Batcher {
    */
   add(op, args) {
     const bytes = (args.record ?? args.to)?.length ?? 0;
-    const giveUpAt = performance.now() + (args.timeoutMs ?? Infinity);
+    const now = performance.now();
+    const giveUpAt = now + (args.timeoutMs ?? Infinity);
     return new Promise((resolve, reject) => {
       const call = { op, args, bytes, giveUpAt, resolve, reject };
-      if (bytes > LARGE_RECORD_BYTES) return this.#queueAlone(call);
-      this.#queue.push(call);
-      if (!this.#isScheduled) setImmediate(this.flush);
+      if (bytes > LARGE_RECORD_BYTES) this.#queueAlone(call);
+      else this.#queue.push(call);
+      if (!this.#isScheduled) setImmediate(this.#flushAfterTurn, now);
       this.#isScheduled = true;
     });
   }
+
+  /** @param {number} queuedAt A handler may have blocked the loop since, and its mates still wait. */
+  #flushAfterTurn = (queuedAt) => {
+    const turnMs = performance.now() - queuedAt;
+    for (const call of this.#queue) call.giveUpAt += turnMs;
+    for (const call of this.#aloneQueue) call.giveUpAt += turnMs;
+    this.#isScheduled = this.#queue.length > 0;
+    if (this.#isScheduled) this.flush();
+  };
 
   flush = () => this.#whenReady(this.#sendNextBatch);
 

@@ -3,6 +3,7 @@
 // What the engine needs of a store. A driver moves records and makes each transition atomic. It
 // never looks inside a record. `src/store/mod.rs` has the same calls, for the stores in Rust.
 
+const native = require('../base/native');
 const { isUnreadable } = require('../base/format');
 
 /** @import { CheckProblem, EventListener, Transaction } from '../../index' */
@@ -73,8 +74,10 @@ const { isUnreadable } = require('../base/format');
  * @property {() => Promise<void>} [close]
  *
  * @property {(error: unknown) => boolean} [isFull] Whether a sweep might cure this failure.
- * @property {(error: unknown) => boolean} [isValueRefused] Whether a save failed for what it holds.
- * @property {{ renew?: boolean, recovery?: boolean }} [lacks]
+ * @property {Set<(now: number) => void>} [renewers] Only for a store in this process. It calls them
+ *   before it looks at a lease, so that a blocked event loop costs no running handler its key.
+ * @property {{ renew?: boolean, recovery?: boolean, sureReplace?: boolean }} [lacks] The last says that
+ *   `resolve` may fail to find what `complete` has stored.
  * @property {Record<string, string>} [needs] What would give it each feature that it lacks.
  * @property {boolean} [hasReceipts] Whether a save that is sent again gets the same reply.
  * @property {boolean} [issuesTokens] Whether `reserve` ignores the token it is given.
@@ -202,22 +205,11 @@ class MessageDriver {
   }
 }
 
-/**
- * A reservation whose lease and retention expire together, as `Held`.
- * @param {string} record
- * @param {string} token
- * @param {number} retainMs
- * @param {number} remainingMs
- * @returns {Held}
- */
-function heldReservation(record, token, retainMs, remainingMs) {
-  return remainingMs > retainMs
-    ? { state: 'in_flight', record, remainingMs: remainingMs - retainMs }
-    : { state: 'abandoned', record, remainingMs, token };
-}
+/** @type {(...args: Parameters<typeof native.heldReservation>) => Held} */
+const heldReservation = (...args) => JSON.parse(native.heldReservation(...args));
 
-/** @type {WeakSet<object>} */
-const withoutEffect = new WeakSet();
+/** Registered, since under Jest a driver and its engine can come from two copies of this file. */
+const NO_EFFECT = Symbol.for('oncekey.noEffect');
 
 /**
  * Marks the failure of a call that certainly changed nothing, so that there is no key to give back.
@@ -225,11 +217,12 @@ const withoutEffect = new WeakSet();
  * @param {T} error
  */
 function noEffect(error) {
-  withoutEffect.add(Object(error));
+  if (typeof error === 'object' && error) Reflect.defineProperty(error, NO_EFFECT, { value: true });
   return error;
 }
 
-const hadNoEffect = (/** @type {unknown} */ error) => withoutEffect.has(Object(error));
+/** @param {any} error */
+const hadNoEffect = (error) => error?.[NO_EFFECT] === true;
 
 /** @type {(level: CheckProblem['level'], code: string, message: string) => CheckProblem} */
 const problem = (level, code, message) => ({ level, code, message });

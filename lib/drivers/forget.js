@@ -1,7 +1,7 @@
 'use strict';
 
 const { performance } = require('node:perf_hooks');
-const { timedOut } = require('../base/deadline');
+const { timedOut } = require('../base/clock');
 const { DEFAULT_PATIENCE_MS } = require('./retry');
 
 /** @import { Driver, Keyed } from './contract' */

@@ -1,6 +1,7 @@
 'use strict';
 
 const { performance } = require('node:perf_hooks');
+const { backoff } = require('../base/backoff');
 const { sleep } = require('../base/timers');
 
 /** For a caller that has no deadline. */
@@ -19,7 +20,8 @@ const FIRST_PAUSE_MS = 2;
 function retryWhileLocked(attempt, { isLocked, longestPauseMs }, timeoutMs) {
   const giveUpAt = performance.now() + (timeoutMs ?? DEFAULT_PATIENCE_MS);
   return attempt().catch(async (error) => {
-    for (let pauseMs = FIRST_PAUSE_MS; ; pauseMs = Math.min(pauseMs * 2, longestPauseMs)) {
+    for (let attempts = 0; ; attempts++) {
+      const pauseMs = backoff(FIRST_PAUSE_MS, attempts, longestPauseMs);
       if (!isLocked(error) || performance.now() + pauseMs >= giveUpAt) throw error;
       // A caller with a deadline has a timer of its own, which decides if the process stays alive.
       await sleep(pauseMs * (0.5 + Math.random() / 2), null, { ref: timeoutMs === undefined });

@@ -1,13 +1,11 @@
 'use strict';
 
+const { probePause } = require('../base/backoff');
 const { timedOut } = require('../base/clock');
 
 /** @import { Clock } from '../base/clock' */
 
 const MAX_UNANSWERED = 1000;
-const PROBE_PAUSE_MS = 250;
-/** Unanswered probes stay in the client's queue, so the pause grows with their number. */
-const PROBES_PER_STEP = 120;
 
 /**
  * A circuit breaker. Each reserve or read that a store leaves unanswered stays in its client's memory, and
@@ -41,7 +39,7 @@ class Breaker {
   #admitProbe(now) {
     if (now - this.#silentSince < this.#timeoutMs) return;
     if (now < this.#nextProbeAt) throw (this.#lastFailure ??= timedOut());
-    this.#nextProbeAt = now + PROBE_PAUSE_MS * Math.ceil(++this.#probes / PROBES_PER_STEP);
+    this.#nextProbeAt = now + probePause(++this.#probes);
   }
 
   noteReply() {
@@ -52,8 +50,8 @@ class Breaker {
 
   /**
    * @param {unknown} error
-   * @param {boolean} leftNothing Whether it is over, however late, with nothing to give back. Giving
-   *   back the others is what brings a reply when no new call comes.
+   * @param {boolean} leftNothing True if the call has ended and left no reservation to release. Any
+   *   other counts as unanswered until its give-back gets a reply.
    */
   noteFailure(error, leftNothing) {
     this.#lastFailure = error;

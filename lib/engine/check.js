@@ -6,7 +6,8 @@ const { isOutOfReach } = require('../drivers/client-errors');
 const { problem } = require('../drivers/contract');
 
 /** @import { CheckProblem } from '../../index' */
-/** @import { Records } from './records' */
+/** @import { Backend } from './backend' */
+/** @import { Engine } from './engine' */
 
 const PROBE_LEASE_MS = 1000;
 
@@ -29,9 +30,10 @@ function problemOf(cause) {
 
 /**
  * Reserves and frees a key of its own, which meets whatever would refuse a caller's.
- * @param {Records} records
+ * @param {Backend} backend
+ * @param {string} key
  */
-async function tryWriting({ clock, driver, timeoutMs }, /** @type {string} */ key) {
+async function tryWriting({ clock, driver, timeoutMs }, key) {
   const call = { key, token: clock.newToken(), timeoutMs };
   const lease = { record: BLANK_RESERVATION, leaseMs: PROBE_LEASE_MS, retainMs: 0 };
   const held = await driver.reserve({ ...call, ...lease });
@@ -40,18 +42,18 @@ async function tryWriting({ clock, driver, timeoutMs }, /** @type {string} */ ke
 
 /**
  * What is wrong with the store's set-up. It never rejects.
- * @param {Records} records
+ * @param {Engine} engine
  * @returns {Promise<CheckProblem[]>}
  */
-async function check(records) {
-  const { clock, driver, timeoutMs } = records;
+async function check({ backend, records }) {
+  const { clock, driver, timeoutMs } = backend;
   /** @type {CheckProblem[]} */
   let problems = [];
   try {
-    if (driver.check) problems = await clock.withDeadline(driver.check({ timeoutMs }), timeoutMs);
+    if (driver.check) problems = await backend.inTime(driver.check({ timeoutMs }));
     if (problems.some(({ level }) => level === 'error')) return problems;
     const key = records.rowKeyOf({ scope: '', key: `oncekey-check-${clock.newToken()}` });
-    await clock.withDeadline(tryWriting(records, key), timeoutMs);
+    await backend.inTime(tryWriting(backend, key));
     return problems;
   } catch (error) {
     return [problemOf(error), ...problems];

@@ -1,6 +1,7 @@
 'use strict';
 
 const { Transaction } = require('../base/native');
+const { backoff } = require('../base/backoff');
 const { inFlight, reasonOf } = require('../base/errors');
 const { ignore } = require('../base/events');
 const errors = require('./commit-errors');
@@ -26,7 +27,7 @@ const { UNAVAILABLE } = require('./records');
  */
 
 const LONGEST_LOOK_PAUSE_MS = 100;
-/** How many times its own length a failed attempt buys for the next one. */
+/** After a conflict, extend the lease by this multiple of the attempt's duration. */
 const QUIET_ATTEMPTS = 4;
 /** The share of `storeTimeoutMs` for which a failed transaction waits for that renewal. */
 const RENEWAL_PATIENCE = 0.2;
@@ -65,11 +66,11 @@ class Commit {
     this.#clock = engine.clock;
     this.#engine = engine;
     this.#run = run;
-    this.#attemptStartedAt = run.startedAt;
+    this.#attemptStartedAt = run.lease.startedAt;
   }
 
   get #transactions() {
-    return /** @type {Transactions} */ (this.#engine.records.driver.transactions);
+    return /** @type {Transactions} */ (this.#engine.backend.driver.transactions);
   }
 
   get hasSaves() {
@@ -149,7 +150,7 @@ class Commit {
    * @param {unknown} tx
    */
   #join(method, tx) {
-    const { transactions } = this.#engine.records.driver;
+    const { transactions } = this.#engine.backend.driver;
     if (transactions && !this.#run.answerOf) throw errors.insideStoreTransaction(method);
     try {
       if (!transactions) throw errors.noTransactions(method);
@@ -185,7 +186,7 @@ class Commit {
    */
   prepare(value, answer) {
     const callOf = (/** @type {Answer} */ it) =>
-      this.#engine.records.prepareSave(this.#run.reservation, it);
+      this.#engine.writer.prepare(this.#run.reservation, it);
     let call = callOf(answer);
     // Otherwise no attempt at this transaction could ever commit.
     if (this.#transactions.isTooLarge?.(call)) call = callOf(UNAVAILABLE);
@@ -209,7 +210,7 @@ class Commit {
     await this.#doom(joined);
     if (outcome === 'locked') throw this.#engine.report(this.#run.request, errors.locked());
     // After a lapse, a takeover that never started may have held the key and given it back.
-    const hasLapsed = this.#run.hasLapsed || this.#run.leaseLeftMs === 0;
+    const hasLapsed = this.#run.lease.loss || this.#run.lease.leftMs === 0;
     if (hasLapsed || !(await this.#isStillOwner())) throw this.#noteRefusal();
     // The transaction cannot see a reservation that the store has.
     throw errors.cannotSeeRecord();
@@ -225,7 +226,7 @@ class Commit {
   }
 
   async #isStillOwner() {
-    return (await this.#look(this.#engine.records.timeoutMs).catch(ignore)) === 'unsaved';
+    return (await this.#look(this.#engine.backend.timeoutMs).catch(ignore)) === 'unsaved';
   }
 
   /**
@@ -238,9 +239,9 @@ class Commit {
     const now = this.#clock.now();
     const quietMs = QUIET_ATTEMPTS * (now - this.#attemptStartedAt);
     // An adapter that queries through the client's pool may need this transaction's connection.
-    const patienceMs = Math.ceil(this.#engine.records.timeoutMs * RENEWAL_PATIENCE);
+    const patienceMs = Math.ceil(this.#engine.backend.timeoutMs * RENEWAL_PATIENCE);
     const isOwner = await this.#clock
-      .withDeadline(this.#run.renewAhead(quietMs), patienceMs)
+      .withDeadline(this.#run.lease.renewAhead(quietMs), patienceMs)
       .catch(ignore);
     this.#attemptStartedAt = this.#clock.now();
     if (isOwner) return error;
@@ -250,7 +251,7 @@ class Commit {
 
   #noteRefusal() {
     this.#isRefused = true;
-    return inFlight(this.#engine.records.leaseMs);
+    return inFlight(this.#engine.backend.leaseMs);
   }
 
   /** The handler's writes were made outside any transaction, and so they stand. */
@@ -272,7 +273,7 @@ class Commit {
 
   /** Whether a save is known to have committed. It asks the store once, and never rejects. */
   async hasCommitted() {
-    await this.#look(this.#engine.records.timeoutMs, true).catch(ignore);
+    await this.#look(this.#engine.backend.timeoutMs, true).catch(ignore);
     return this.#committed !== undefined;
   }
 
@@ -291,7 +292,7 @@ class Commit {
 
   /** Waits up to `storeTimeoutMs` for the transaction to end. It rejects if it cannot tell. */
   async #untilKnown() {
-    const { timeoutMs } = this.#engine.records;
+    const { timeoutMs } = this.#engine.backend;
     const giveUpAt = this.#clock.now() + timeoutMs;
     const leftMs = () => Math.max(1, giveUpAt - this.#clock.now());
     if (this.#pending.size > 0) {
@@ -302,17 +303,18 @@ class Commit {
     for (const joined of this.#joined) joined.leave?.();
     if (!this.hasSaves) return 'unsaved';
 
-    let doubt;
-    for (let pauseMs = 1; ; pauseMs = Math.min(pauseMs * 2, LONGEST_LOOK_PAUSE_MS)) {
+    let lastError;
+    for (let looks = 0; ; looks++) {
+      const pauseMs = backoff(1, looks, LONGEST_LOOK_PAUSE_MS);
       try {
         const fate = await this.#look(leftMs());
         if (fate !== 'open') return fate;
-        doubt = errors.stillOpen();
+        lastError = errors.stillOpen();
       } catch (error) {
         // The last look has little time, and says nothing new by running out of it.
-        if (!doubt || reasonOf(error) !== 'TIMEOUT') doubt = errors.cannotSay(error);
+        if (!lastError || reasonOf(error) !== 'TIMEOUT') lastError = errors.cannotSay(error);
       }
-      if (leftMs() <= pauseMs) throw doubt;
+      if (leftMs() <= pauseMs) throw lastError;
       await this.#clock.sleep(pauseMs);
     }
   }
@@ -327,14 +329,14 @@ class Commit {
     try {
       const fate = await this.#untilKnown();
       if (fate === 'gone' && this.#mayHaveVanished()) throw errors.vanished();
-    } catch (doubt) {
-      const error = this.#engine.report(this.#run.request, doubt);
+    } catch (cause) {
+      const error = this.#engine.report(this.#run.request, cause);
       return { transaction: inDoubt(), error, outranksThrow: true, isOverdue: true };
     }
     if (this.#committed) return { transaction: Transaction.Committed, save: this.#committed };
     if (this.#misuse) return { transaction: inDoubt(), error: this.#misuse.error, isMisuse: true };
     if (this.#isRefused) {
-      const error = inFlight(this.#engine.records.leaseMs);
+      const error = inFlight(this.#engine.backend.leaseMs);
       return { transaction: Transaction.Fenced, error, outranksThrow: true };
     }
     if (!this.hasSaves && !this.#hasDoomed) return { transaction: Transaction.None };
@@ -345,18 +347,18 @@ class Commit {
   #mayHaveVanished() {
     if (this.#isRefused) return false;
     const [{ sentAt, ttlMs }] = this.#saves;
-    return this.#run.leaseLeftMs > 0 || this.#clock.now() - sentAt >= ttlMs;
+    return this.#run.lease.leftMs > 0 || this.#clock.now() - sentAt >= ttlMs;
   }
 }
 
 /**
  * The error for the caller of a handler that threw: its own, unless its transaction is in doubt.
- * @param {unknown} thrown
+ * @param {any} thrown
  * @param {Conclusion | undefined} conclusion
  */
 function errorAfter(thrown, conclusion) {
   const error = conclusion?.outranksThrow && conclusion.error;
-  if (!error || Object(thrown).code === error.code) return thrown;
+  if (!error || thrown?.code === error.code) return thrown;
   return Object.defineProperty(error, 'cause', { value: thrown, configurable: true });
 }
 

@@ -2,7 +2,7 @@
 
 const { Choice } = require('../base/native');
 
-/** @import { HandlerContext } from '../../index' */
+/** @import { HandlerContext, RequestIdempotency } from '../../index' */
 /** @import { Run } from './run' */
 
 /**
@@ -20,7 +20,7 @@ class Context {
   }
 
   get signal() {
-    return this.#run.signal;
+    return this.#run.lease.signal;
   }
 
   get keep() {
@@ -42,7 +42,10 @@ class Context {
   }
 }
 
-/** `req.idempotency`. */
+/**
+ * `req.idempotency`.
+ * @implements {RequestIdempotency}
+ */
 class RequestContext extends Context {
   #run;
 

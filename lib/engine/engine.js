@@ -2,15 +2,21 @@
 
 const { InvalidIdempotencyKeyError, failure, misuse } = require('../base/errors');
 const { reasonOf, storeUnavailable, translate } = require('../base/errors');
-const { Events, ignore, warn } = require('../base/events');
+const { Events, ignore, warnOnce } = require('../base/events');
+const { createFormat } = require('../base/format');
 const { DAY_MS } = require('../base/options');
 const { startTrace } = require('../base/tracing');
 const { MemoryDriver } = require('../drivers/memory/driver');
-const { Leases } = require('./lease');
-const { MemoryRecords } = require('./memory-records');
+const { Backend } = require('./backend');
+const { Leases } = require('./leases');
+const { MemoryReserver, MemoryWriter } = require('./memory');
 const { Records } = require('./records');
+const { Reserver, reservationOf } = require('./reserver');
+const { RetryQueue } = require('./retry-queue');
 const { Run } = require('./run');
+const { Sweeper } = require('./sweeper');
 const { waitInLine } = require('./waiting');
+const { Writer } = require('./writer');
 
 /** @import { Clock } from '../base/clock' */
 /** @import { IdempotencyStoreOptions } from '../../index' */
@@ -18,7 +24,7 @@ const { waitInLine } = require('./waiting');
 /** @import { EventType } from '../base/events' */
 /** @import { Trace } from '../base/tracing' */
 /** @import { Driver } from '../drivers/contract' */
-/** @import { Reservation } from './records' */
+/** @import { Reservation } from './reserver' */
 
 /**
  * One caller's attempt on one key.
@@ -48,7 +54,6 @@ const DEFAULT_LEASE_MS = 60_000;
 const DEFAULT_MAX_RUN_MS = 15 * 60_000;
 const DEFAULT_TIMEOUT_MS = 5000;
 const CLOSE_POLL_MS = 5;
-const ALREADY_SETTLED = 'IDEMPOTENCY_ALREADY_SETTLED';
 
 /** What `String()` or a template makes of an id that is not there, as a scope or a part of one. */
 const SPELLS_NOTHING =
@@ -92,8 +97,6 @@ class Engine {
   #beginning = 0;
   /** Handlers that have started and have no outcome yet. */
   #running = 0;
-  /** @type {Set<string>} The reasons that have had their warning. */
-  #warnedOf = new Set();
 
   /**
    * @param {Driver} driver
@@ -110,23 +113,30 @@ class Engine {
     this.maxRunMs = options.maxRunMs ?? options.inFlightTtlMs ?? DEFAULT_MAX_RUN_MS;
     this.events = new Events(driver.onEvent, options.onEvent);
 
-    const settings = {
-      clock,
-      layout: { ...driver.layout, secret, requireSealed },
-      leaseMs,
-      timeoutMs: options.storeTimeoutMs ?? DEFAULT_TIMEOUT_MS,
-      takesOver: options.onAbandoned !== 'reject',
-    };
-    /** @type {Records} */
-    this.records =
-      driver instanceof MemoryDriver
-        ? new MemoryRecords(driver, settings)
-        : new Records(driver, settings);
-    this.leases = new Leases(this.records);
+    const timeoutMs = options.storeTimeoutMs ?? DEFAULT_TIMEOUT_MS;
+    const layout = { ...driver.layout, secret, requireSealed };
+    const isMemory = driver instanceof MemoryDriver;
+    // Memory seals nothing, but options that no other store would take are still refused.
+    if (isMemory) createFormat(layout);
+    const takesOver = options.onAbandoned !== 'reject';
+    this.backend = new Backend(driver, clock, { leaseMs, timeoutMs });
+    this.records = new Records(this.backend, isMemory ? driver.layout : layout, takesOver);
+    this.retries = new RetryQueue(this.backend);
+    this.sweeper = new Sweeper(this.backend);
+    this.leases = new Leases(this.backend);
+    /** @type {Reserver} */
+    this.reserver = new (isMemory ? MemoryReserver : Reserver)(this);
+    /** @type {Writer} */
+    this.writer = new (isMemory ? MemoryWriter : Writer)(this);
+  }
+
+  /** Whether no write is pending, and no key may yet have to be freed. */
+  get isIdle() {
+    return this.reserver.pending === 0 && this.retries.isIdle;
   }
 
   startTrace() {
-    return startTrace(this.records.driver.kind);
+    return startTrace(this.backend.driver.kind);
   }
 
   /**
@@ -138,7 +148,7 @@ class Engine {
     let found;
     try {
       const hasLegacyKey =
-        request.legacyKey !== undefined && this.records.driver.mayHoldLegacyRecords;
+        request.legacyKey !== undefined && this.backend.driver.mayHoldLegacyRecords;
       found = hasLegacyKey ? this.#findUnderEitherKey(request) : this.#find(request);
     } catch (error) {
       throw this.refuse(request, error);
@@ -163,14 +173,14 @@ class Engine {
    * @param {string} token
    */
   resume(request, token) {
-    return new Run(this, this.records.reservationOf(request, token));
+    return new Run(this, reservationOf(request, this.records.rowKeyOf(request), token));
   }
 
   /** @param {Request} request */
   async #findUnderEitherKey(request) {
     const legacy = { ...request, key: /** @type {string} */ (request.legacyKey) };
     this.#checkOpen();
-    return this.#find((await this.records.read(legacy)) ? legacy : request);
+    return this.#find((await this.reserver.read(this.records.rowKeyOf(legacy))) ? legacy : request);
   }
 
   /** @param {Request} request */
@@ -185,7 +195,7 @@ class Engine {
     this.#checkOpen();
     return request.trace
       ? this.#reserveTimed(request, request.trace)
-      : this.records.reserve(request);
+      : this.reserver.reserve(request);
   }
 
   /**
@@ -197,7 +207,7 @@ class Engine {
     const note = () => trace.noteStoreCall('reserve', this.clock.now() - sentAt);
     let found;
     try {
-      found = this.records.reserve(request);
+      found = this.reserver.reserve(request);
       return found instanceof Promise ? found.finally(note) : found;
     } finally {
       if (!(found instanceof Promise)) note();
@@ -224,7 +234,7 @@ class Engine {
     }
     const isConflict = found.verdict === 'in_flight';
     if (isConflict) {
-      found.leaseLeftMs ||= this.records.leaseMs;
+      found.leaseLeftMs ||= this.backend.leaseMs;
       found.retryAfter = this.leases.retryAfter(found.ageMs ?? 0, found.leaseLeftMs);
     }
     request.events.emit(isConflict ? 'idempotency.conflict' : 'idempotency.replay', request);
@@ -259,23 +269,13 @@ class Engine {
     request.trace?.fail(error);
     const reason = reasonOf(error);
     const isStoreFault = error.code === 'IDEMPOTENCY_STORE_UNAVAILABLE' && reason !== 'CLOSED';
-    if (isStoreFault && !request.events.hasListeners && !this.#warnedOf.has(reason)) {
-      this.#warnedOf.add(reason);
+    if (isStoreFault && !request.events.hasListeners) {
       // A database's message may quote the key, which must stay out of logs.
       const message = error.message.replaceAll(this.records.rowKeyOf(request), '<key>');
-      warn('IDEMPOTENCY_STORE_FAILURE', `${message} (${reason}). Requests are refused.`);
+      const text = `${message} (${reason}). Requests are refused.`;
+      warnOnce(this, 'IDEMPOTENCY_STORE_FAILURE', text, { topic: reason });
     }
     return error;
-  }
-
-  warnOfLateChoice() {
-    if (this.#warnedOf.has(ALREADY_SETTLED)) return;
-    this.#warnedOf.add(ALREADY_SETTLED);
-    const message =
-      'keep(), release() or abandon() was called after its key was settled, and had no effect. ' +
-      'Call it before the handler answers or returns. To let a finished key run again, use ' +
-      'store.forget().';
-    warn(ALREADY_SETTLED, message);
   }
 
   onHandlerStart() {
@@ -284,7 +284,13 @@ class Engine {
 
   onHandlerEnd() {
     // A handler that outlives close() has used the store again.
-    if (--this.#running === 0 && this.#isClosed) queueMicrotask(() => this.records.freeMemory());
+    if (--this.#running === 0 && this.#isClosed) queueMicrotask(() => this.#freeMemory());
+  }
+
+  /** Drops the records that nothing but this store can reach. */
+  #freeMemory() {
+    const { driver } = this.backend;
+    if (driver instanceof MemoryDriver && !driver.isShared) driver.free();
   }
 
   /**
@@ -297,18 +303,20 @@ class Engine {
 
   /** @param {number} drainMs */
   async close(drainMs) {
-    const { records } = this;
+    const { backend, retries } = this;
     this.#isClosed = true;
     await this.#until(() => this.#beginning + this.#running === 0, this.clock.now() + drainMs);
 
-    const giveUpAt = this.clock.now() + records.timeoutMs;
-    records.hurry();
-    await this.#until(() => records.isIdle, giveUpAt);
-    const closing = records.close();
+    const giveUpAt = this.clock.now() + backend.timeoutMs;
+    retries.hurry();
+    await this.#until(() => this.isIdle, giveUpAt);
+    this.sweeper.stop();
+    retries.close();
+    const closing = Promise.resolve(backend.driver.close?.());
     await this.clock.withDeadline(closing, Math.max(1, giveUpAt - this.clock.now())).catch(ignore);
     this.leases.stopIfIdle();
-    if (this.#running === 0) records.freeMemory();
-    return { unsaved: this.#running + records.unsaved };
+    if (this.#running === 0) this.#freeMemory();
+    return { unsaved: this.#running + retries.unsaved };
   }
 }
 

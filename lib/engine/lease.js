@@ -1,199 +1,242 @@
 'use strict';
 
-const { doubled } = require('../base/deadline');
-const { reasonOf } = require('../base/errors');
+const { backoff } = require('../base/backoff');
+const { failure, reasonOf } = require('../base/errors');
 const { ignore } = require('../base/events');
-const { detached } = require('../base/tracing');
 
-/** @import { Timer } from '../base/clock' */
-/** @import { Records } from './records' */
+/** @import { Engine } from './engine' */
+/** @import { Reservation } from './reserver' */
 /** @import { Run } from './run' */
+/** @typedef {'LAPSED' | 'FENCED'} Loss Lapsed is out of time. Fenced is taken over. */
 
-const TICKS_PER_LEASE = 8;
-const LONGEST_TICK_MS = 1000;
-/** A lease is renewed a third of the way through, which leaves time to try again. */
-const LEFT_AT_RENEWAL = 2 / 3;
-
-/** The state of renewing one run's reservation. */
+/** One run's hold on its key: renewing it, and telling the handler when it is lost. */
 class Lease {
   /** Its index among the held leases, or -1. */
   index = -1;
-  /** Renewals sent since the last one that the store answered or refused. */
-  unanswered = 0;
-  nextRenewalAt = 0;
+  /** When the handler started, on this process's monotonic clock. */
+  startedAt = 0;
   /** Whether it is being left to run out. */
   isPaused = false;
+  /** @type {Loss | undefined} */
+  loss = undefined;
+  /** @type {(() => void) | undefined} */
+  onLost = undefined;
+  #renewsUntil = 0;
+  /** Renewals sent since the last one that the store answered or refused. */
+  #unanswered = 0;
+  #nextRenewalAt = 0;
   /** @type {Promise<void> | undefined} The latest renewal. It never rejects. */
-  renewal = undefined;
+  #renewal = undefined;
+  /** @type {AbortController | undefined} */
+  #controller = undefined;
+  #engine;
+  #reservation;
+  #run;
 
   /**
+   * @param {Engine} engine
+   * @param {Reservation} reservation
    * @param {Run} run
-   * @param {number} startedAt
-   * @param {number} maxRunMs
    */
-  constructor(run, startedAt, maxRunMs) {
-    this.run = run;
-    this.startedAt = startedAt;
-    this.renewsUntil = startedAt + maxRunMs;
+  constructor(engine, reservation, run) {
+    this.#engine = engine;
+    this.#reservation = reservation;
+    this.#run = run;
   }
 
   get isHeld() {
     return this.index >= 0;
   }
-}
 
-/** Renews the leases of running handlers from one timer, and tells a run when its lease expires. */
-class Leases {
-  /** @type {Lease[]} An array, since adding to a Set would cost a tenth of a call to memory. */
-  #held = [];
-  /** @type {Timer | undefined} */
-  #timer;
-  #tickMs;
-  #records;
-
-  /** @param {Records} records */
-  constructor(records) {
-    this.#records = records;
-    this.#tickMs = Math.min(records.leaseMs / TICKS_PER_LEASE, LONGEST_TICK_MS);
+  get leftMs() {
+    return Math.max(0, this.#reservation.leaseEndsAt - this.#engine.clock.now());
   }
 
-  /** @param {Lease} lease */
-  hold(lease) {
-    if (lease.isHeld) return;
-    lease.index = this.#held.push(lease) - 1;
-    this.#tickLater();
+  /** Whether enough of it is left to start a handler on. */
+  get isFresh() {
+    const { driver, leaseMs } = this.#engine.backend;
+    return this.leftMs > (driver.lacks?.renew ? 0 : leaseMs / 2);
   }
 
-  #tickLater() {
-    this.#timer ??= this.#records.clock.setTimeout(this.#tick, this.#tickMs).unref();
+  /** A lapse counts only if someone took over, or the handler watched its signal. */
+  get isLost() {
+    return this.loss === 'FENCED' || (this.loss !== undefined && this.#controller !== undefined);
   }
 
-  /** @param {Lease} lease */
-  drop(lease) {
-    if (!lease.isHeld) return;
-    const last = /** @type {Lease} */ (this.#held.pop());
-    if (last !== lease) {
-      this.#held[lease.index] = last;
-      last.index = lease.index;
+  /** Made on first use, since most handlers never ask. */
+  get signal() {
+    this.#controller ??= new AbortController();
+    // The timer may not have had its turn, as after a pause of the whole process.
+    if (this.isHeld && this.#hasRunOut(this.#engine.clock.now())) this.#run.onLeaseLapsed();
+    if (this.loss) this.#abort();
+    return this.#controller.signal;
+  }
+
+  /** Renews it from now on, for up to `maxRunMs`. */
+  start() {
+    this.startedAt = this.#reservation.leaseEndsAt - this.#engine.backend.leaseMs;
+    this.#renewsUntil = this.startedAt + this.#engine.maxRunMs;
+    this.#engine.leases.hold(this);
+  }
+
+  /** @param {number} time It has no effect on a lease that was never started. */
+  renewUntil(time) {
+    if (this.#renewsUntil === 0) return;
+    this.#renewsUntil = Math.max(this.#renewsUntil, time);
+    this.isPaused = false;
+    this.#engine.leases.hold(this);
+  }
+
+  stop() {
+    this.#engine.leases.drop(this);
+  }
+
+  /** Ends it now, so that a retry is told of this run without having to wait. */
+  async expire() {
+    this.stop();
+    await this.#renewal;
+    await this.renew(0).catch(ignore);
+  }
+
+  /**
+   * Gives whether the key is still this run's.
+   * @param {number} leaseMs
+   */
+  async renew(leaseMs, timeoutMs = this.#engine.backend.timeoutMs, isBackground = false) {
+    const { backend, clock, records } = this.#engine;
+    const call = { ...records.ownerOf(this.#reservation), leaseMs, timeoutMs };
+    return Boolean(await clock.withDeadline(backend.driver.renew(call), timeoutMs, isBackground));
+  }
+
+  /** Starts it anew, so that it is live when this resolves. False if the key is another's by now. */
+  async refresh() {
+    const { backend, clock } = this.#engine;
+    // The reply to a renewal can be late too, so each further one asks for that much longer.
+    for (let delayMs = 0; ;) {
+      const [sentAt, leaseMs] = [clock.now(), backend.leaseMs + Math.ceil(delayMs)];
+      const renewing = backend.driver.lacks?.renew
+        ? this.#reserveAgain(leaseMs)
+        : this.renew(leaseMs);
+      if (!(await renewing)) return false;
+      this.#reservation.leaseEndsAt = sentAt + leaseMs;
+      delayMs = clock.now() - sentAt;
+      if (leaseMs - delayMs > backend.leaseMs / 2) return true;
     }
-    lease.index = -1;
+  }
+
+  /** @param {number} leaseMs */
+  async #reserveAgain(leaseMs) {
+    const [{ reserver }, reservation] = [this.#engine, this.#reservation];
+    reserver.giveBack(reservation);
+    const found = await reserver.reserve(reservation.request, leaseMs);
+    if (found.verdict !== 'reserved') return false;
+    reservation.token = found.token;
+    reservation.recovered ||= found.recovered;
+    return true;
   }
 
   /**
-   * How long a duplicate should stay away, in seconds. By the age of the attempt, a client's pauses
-   * double. An owner that has missed a renewal may be dead, and its key is free when the lease ends.
-   * @param {number} ageMs
-   * @param {number} leaseLeftMs
-   */
-  retryAfter(ageMs, leaseLeftMs) {
-    const left = Math.ceil(leaseLeftMs / 1000);
-    const isOverdue = leaseLeftMs < this.#records.leaseMs * LEFT_AT_RENEWAL - 1.5 * this.#tickMs;
-    return Math.max(1, isOverdue ? left : Math.min(Math.floor(ageMs / 1000), left));
-  }
-
-  /** The timer would otherwise keep a closed store in memory until its next tick. */
-  stopIfIdle() {
-    if (this.#held.length > 0) return;
-    this.#records.clock.clearTimeout(this.#timer);
-    this.#timer = undefined;
-  }
-
-  #tick = detached(() => {
-    this.#timer = undefined;
-    if (this.#held.length > 0) this.#tickLater();
-    const now = this.#records.clock.now();
-    for (const lease of [...this.#held]) if (lease.isHeld) this.#tend(lease, now);
-  });
-
-  /**
-   * @param {Lease} lease
-   * @param {number} now
-   */
-  #tend(lease, now) {
-    const { leaseMs } = this.#records;
-    const { leaseEndsAt } = lease.run.reservation;
-    // Two ticks ahead, so that kept work is saved before a retry can take its key over.
-    const isNearItsEnd = leaseEndsAt - now <= 2 * this.#tickMs;
-    if (isNearItsEnd && !this.#canExtend(lease, now)) lease.run.onLeaseEnding();
-    if (!lease.isHeld) return;
-    const canExtend = this.#canExtend(lease, now);
-    const endsAt = Math.min(now + leaseMs, lease.renewsUntil);
-    if (now >= leaseEndsAt) {
-      // If it can be, it is still renewed: until someone takes over, that keeps duplicates out.
-      if (!canExtend) this.drop(lease);
-      lease.run.onLeaseLapsed();
-    }
-    const isDue = leaseEndsAt - now <= leaseMs * LEFT_AT_RENEWAL && now >= lease.nextRenewalAt;
-    if (canExtend && isDue && lease.isHeld) lease.renewal = this.#extend(lease, now, endsAt);
-  }
-
-  /**
-   * @param {Lease} lease
-   * @param {number} now
-   */
-  #canExtend({ isPaused, renewsUntil, run }, now) {
-    const { driver, leaseMs } = this.#records;
-    if (driver.lacks?.renew || isPaused) return false;
-    return Math.min(now + leaseMs, renewsUntil) >= Math.max(now, run.reservation.leaseEndsAt) + 1;
-  }
-
-  /**
-   * @param {Lease} lease
+   * Renews now, by so much that no renewal is due for `quietMs`. False if the key is not this run's.
    * @param {number} quietMs
    */
-  renewAhead(lease, quietMs) {
-    const renewing = this.#renewAhead(lease, quietMs);
-    lease.renewal = renewing.then(ignore, ignore);
+  renewAhead(quietMs) {
+    const renewing = this.#renewAhead(quietMs).finally(() => (this.#nextRenewalAt = 0));
+    this.#renewal = renewing.then(ignore, ignore);
     return renewing;
   }
 
-  /** @type {(lease: Lease, quietMs: number) => Promise<boolean>} */
-  async #renewAhead(lease, quietMs) {
-    const { reservation } = lease.run;
+  /** @param {number} quietMs */
+  async #renewAhead(quietMs) {
     // One that is under way would otherwise land later, and shorten the lease again.
-    lease.nextRenewalAt = Infinity;
-    await lease.renewal;
-    lease.nextRenewalAt = Infinity;
-    const now = this.#records.clock.now();
-    const wanted = Math.min(now + this.#records.leaseMs + quietMs, lease.renewsUntil);
-    const endsAt = Math.max(wanted, reservation.leaseEndsAt);
-    try {
-      const isOwner = await this.#records.renew(reservation, Math.ceil(Math.max(0, endsAt - now)));
-      if (isOwner) reservation.leaseEndsAt = endsAt;
-      return isOwner;
-    } finally {
-      lease.nextRenewalAt = 0;
+    this.#nextRenewalAt = Infinity;
+    await this.#renewal;
+    this.#nextRenewalAt = Infinity;
+    const now = this.#engine.clock.now();
+    const wanted = Math.min(now + this.#engine.backend.leaseMs + quietMs, this.#renewsUntil);
+    const endsAt = Math.max(wanted, this.#reservation.leaseEndsAt);
+    const isOwner = await this.renew(Math.ceil(Math.max(0, endsAt - now)));
+    if (isOwner) this.#reservation.leaseEndsAt = endsAt;
+    return isOwner;
+  }
+
+  /** @param {number} now That of a tick of the store's timer. */
+  tend(now) {
+    const { leases } = this.#engine;
+    const leftMs = this.#reservation.leaseEndsAt - now;
+    // Two ticks ahead, so that kept work is saved before a retry can take its key over.
+    if (leftMs <= 2 * leases.tickMs && !this.#canExtend(now)) this.#run.onLeaseEnding();
+    if (!this.isHeld) return;
+    const canExtend = this.#canExtend(now);
+    if (this.#hasRunOut(now)) {
+      // If it can be, it is still renewed: until someone takes over, that keeps duplicates out.
+      if (!canExtend) this.stop();
+      this.#run.onLeaseLapsed();
     }
+    const isDue = leftMs <= leases.leftAtRenewalMs && now >= this.#nextRenewalAt;
+    if (canExtend && isDue && this.isHeld) this.#renewal = this.#extend(now);
+  }
+
+  /** @param {number} now A store in this process has it renewed before anyone can find it lapsed. */
+  #hasRunOut(now) {
+    if (now < this.#reservation.leaseEndsAt) return false;
+    return !this.#engine.backend.driver.renewers || !this.#canExtend(now);
+  }
+
+  /** @param {number} now */
+  #canExtend(now) {
+    if (this.#engine.backend.driver.lacks?.renew || this.isPaused) return false;
+    return this.#nextEnd(now) >= Math.max(now, this.#reservation.leaseEndsAt) + 1;
+  }
+
+  /** @param {number} now */
+  #nextEnd(now) {
+    return Math.min(now + this.#engine.backend.leaseMs, this.#renewsUntil);
   }
 
   /**
    * A renewal may be stuck on a dead connection, so an overdue one is followed by another. The
    * gaps double, or they would pile up in the client of a store that is away.
-   * @param {Lease} lease
    * @param {number} now
-   * @param {number} endsAt
    */
-  async #extend(lease, now, endsAt) {
-    const records = this.#records;
-    const { run } = lease;
-    const { reservation, request } = run;
-    const timeoutMs = doubled(records.timeoutMs, lease.unanswered);
-    lease.nextRenewalAt = now + Math.min(doubled(records.leaseMs / 4, lease.unanswered), timeoutMs);
-    lease.unanswered++;
+  async #extend(now) {
+    const { backend } = this.#engine;
+    const [reservation, endsAt] = [this.#reservation, this.#nextEnd(now)];
+    const timeoutMs = backoff(backend.timeoutMs, this.#unanswered);
+    // A store in this process has renewed it by the time that the call returns.
+    if (!backend.driver.renewers) {
+      this.#nextRenewalAt = now + backoff(backend.leaseMs / 4, this.#unanswered++, timeoutMs);
+    }
     try {
-      if (await records.renew(reservation, Math.ceil(endsAt - now), timeoutMs, true)) {
+      if (await this.renew(Math.ceil(endsAt - now), timeoutMs, true)) {
         reservation.leaseEndsAt = Math.max(reservation.leaseEndsAt, endsAt);
-      } else if (lease.isHeld) {
-        this.drop(lease);
-        run.onRenewalRefused();
+      } else if (this.isHeld) {
+        this.stop();
+        this.#run.onRenewalRefused();
       }
     } catch (error) {
-      if (lease.isHeld) request.events.emit('idempotency.store_failure', request, reasonOf(error));
+      const { request } = reservation;
+      if (this.isHeld) request.events.emit('idempotency.store_failure', request, reasonOf(error));
       if (reasonOf(error) === 'TIMEOUT') return;
     }
-    lease.unanswered = 0;
-    lease.nextRenewalAt = 0;
+    this.#unanswered = 0;
+    this.#nextRenewalAt = 0;
+  }
+
+  /** @param {Loss} loss */
+  lose(loss) {
+    const isNews = this.loss === undefined;
+    if (this.loss !== 'FENCED') this.loss = loss;
+    if (!isNews) return;
+    const { request } = this.#reservation;
+    request.events.alert('idempotency.lease_lost', request, loss);
+    this.onLost?.();
+    this.#abort();
+  }
+
+  #abort() {
+    const message = 'The lease on this idempotency key was lost';
+    this.#controller?.abort(failure(message, 'IDEMPOTENCY_LEASE_LOST'));
   }
 }
 
-module.exports = { Lease, Leases };
+module.exports = { Lease };

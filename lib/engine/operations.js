@@ -3,49 +3,60 @@
 const native = require('../base/native');
 const { reasonOf } = require('../base/errors');
 const { asUnreadable } = require('../drivers/contract');
-const { describe, isHash, mayBeOfScope, targetOfId } = require('./entries');
+const { sweep } = require('./sweeper');
 const { wakeDuplicates } = require('./waiting');
 
 /** @import { Entry, ForgetScopeResult, Inspection } from '../../index' */
-/** @import { Driver, Row } from '../drivers/contract' */
-/** @import { Target } from './entries' */
-/** @import { Answer, Records } from './records' */
+/** @import { Held, Row } from '../drivers/contract' */
+/** @import { Engine, Request } from './engine' */
+/** @import { Answer } from './records' */
+
+/**
+ * A row, with the request that names it, unless it was named by its id.
+ * @typedef {{ id: string, request?: Request }} Target
+ */
 
 /** How often a call starts over when its record changes between the read and the write. */
 const ATTEMPTS = 4;
 
 /** Finding, repairing and erasing records, beside live traffic. */
 class Operations {
-  #records;
-  #ttlMs;
+  #engine;
+
+  /** @param {Engine} engine */
+  constructor(engine) {
+    this.#engine = engine;
+  }
 
   /**
-   * @param {Records} records
-   * @param {number} ttlMs
+   * Gives a record's entry, and whether it is of `scope`, which is null if that cannot be told.
+   * @param {Target} target
+   * @param {Held} held
+   * @param {string} [scope]
+   * @returns {[Entry, boolean | null]}
    */
-  constructor(records, ttlMs) {
-    this.#records = records;
-    this.#ttlMs = ttlMs;
+  #describe({ id, request }, { state, record, remainingMs = -1 }, scope) {
+    const [{ format }, now] = [this.#engine.records, this.#engine.clock.date()];
+    const [facts, isOfScope] = JSON.parse(native.describe(format, id, request, record, now, scope));
+    const expiry = remainingMs >= 0 && { expiresAt: new Date(now + remainingMs) };
+    if (facts.startedAt) facts.startedAt = new Date(facts.startedAt);
+    return [{ id, state, ...expiry, ...facts }, isOfScope];
   }
 
   /**
    * @param {Target} target
-   * @param {boolean} showsLease Whether a reservation that does not decode keeps its own state.
    * @returns {Promise<Inspection>}
    */
-  async inspect(target, showsLease) {
-    const held = await this.#records.readRow(target.id).catch(asUnreadable);
-    if (!held) return { state: 'absent' };
-    const { entry } = describe(this.#records, target, held);
-    return showsLease && held.state !== 'completed' ? { ...entry, state: held.state } : entry;
+  async inspect(target) {
+    const held = await this.#engine.reserver.read(target.id).catch(asUnreadable);
+    return held ? this.#describe(target, held)[0] : { state: 'absent' };
   }
 
   /** @param {string} id */
   async forget(id) {
-    const { driver, timeoutMs } = this.#records;
-    return Boolean(
-      await this.#records.clock.withDeadline(driver.forget({ key: id, timeoutMs }), timeoutMs),
-    );
+    const { backend } = this.#engine;
+    const { driver, timeoutMs } = backend;
+    return Boolean(await backend.inTime(driver.forget({ key: id, timeoutMs })));
   }
 
   /**
@@ -55,33 +66,23 @@ class Operations {
    * @param {(entry: Entry) => Answer} answerFor
    */
   async resolve(target, answerFor) {
-    const records = this.#records;
-    const { driver, format, timeoutMs } = records;
-    const { id: key, names } = target;
+    const { backend, records, reserver } = this.#engine;
+    const { clock, driver, timeoutMs } = backend;
+    const { id: key, request } = target;
     for (let attempt = 0; attempt < ATTEMPTS; attempt++) {
-      const held = await records.readRow(key);
+      const held = await reserver.read(key);
       if (!held || held.state === 'in_flight') return false;
-      const { entry } = describe(records, target, held);
+      const [entry] = this.#describe(target, held);
       if (entry.state === 'in_flight') return false;
-      const { body, head, status } = answerFor(entry);
-      const scope = names && records.hiddenNamesOf(names, key)?.scope;
-      const record = records.open(names, key, (bound) =>
-        native.encodeResolved(format, key, bound, held.record, body, head, status, scope),
-      );
-      if (record === null) return false;
+      const [{ body, head, status }, from] = [answerFor(entry), held.record];
+      const record = native.encodeResolved(records.format, key, request, from, body, head, status);
+      if (record === null || !driver.resolve) return false;
       // A route may keep its keys for longer than the store does.
-      const ttlMs = Math.max(target.ttlMs ?? this.#ttlMs, held.remainingMs ?? 0);
-      const call = {
-        key,
-        from: held.record,
-        record,
-        ttlMs,
-        receipt: this.#records.clock.newToken(),
-        timeoutMs,
-      };
-      const resolving = /** @type {Required<Driver>} */ (driver).resolve(call);
-      if (!(await this.#records.clock.withDeadline(resolving, timeoutMs))) continue;
-      if (names) wakeDuplicates(names);
+      const ttlMs = Math.max((request ?? this.#engine).ttlMs, held.remainingMs ?? 0);
+      const call = { key, from, record, ttlMs, receipt: clock.newToken(), timeoutMs };
+      if (!(await backend.inTime(driver.resolve(call)))) continue;
+      const { scope, key: own, name } = request ?? entry;
+      if (scope !== undefined && own !== undefined) wakeDuplicates({ scope, key: own, name });
       return true;
     }
     return false;
@@ -93,15 +94,12 @@ class Operations {
    * @returns {AsyncGenerator<Array<{ row: Row, entry: Entry, isSure: boolean }>>}
    */
   async *#pagesOf(scope) {
-    const records = this.#records;
-    const isWanted = scope === undefined ? undefined : mayBeOfScope(scope);
-    const wantedHash = scope === undefined ? undefined : native.scopeHash(scope);
-    for await (const rows of records.pages(isWanted)) {
+    const isWanted = (/** @type {string} */ id) =>
+      scope === undefined || native.mayBeOfScope(id, scope);
+    for await (const rows of this.#engine.backend.pages(isWanted)) {
       yield rows.flatMap((row) => {
-        const { entry, scopeHash } = describe(records, targetOfId(records, row.key), row);
-        const isSure = scope === undefined || entry.scope === scope || scopeHash === wantedHash;
-        const mayBe = scopeHash === undefined && isHash(row.key);
-        return isSure || mayBe ? { row, entry, isSure } : [];
+        const [entry, isOfScope] = this.#describe({ id: row.key }, row, scope);
+        return isOfScope === false ? [] : { row, entry, isSure: isOfScope === true };
       });
     }
   }
@@ -135,7 +133,7 @@ class Operations {
       await Promise.all(ours.map(erase));
     }
     // No listing shows a record that has expired, and it holds the tenant's data until it is swept.
-    await this.#records.cleanup();
+    await sweep(this.#engine.backend);
     return { forgotten, inFlight: inFlight.size, unknown };
   }
 
@@ -147,7 +145,7 @@ class Operations {
       );
       if (wasForgotten) return 'forgotten';
       if (wasForgotten === undefined) break;
-      const held = await this.#records.readRow(id).catch(asUnreadable);
+      const held = await this.#engine.reserver.read(id).catch(asUnreadable);
       if (!held) return 'absent';
       if (held.state === 'in_flight') break;
     }

@@ -1,12 +1,13 @@
 'use strict';
 
 const native = require('../base/native');
+const { isUnreadable } = require('../base/format');
 const { PAGE_ROWS } = require('../drivers/listing');
 
 /** @import { ResealResult } from '../../index' */
 /** @import { Op, Replace, Row } from '../drivers/contract' */
 /** @import { Format, Sealer } from '../base/format' */
-/** @import { Records } from './records' */
+/** @import { Engine } from './engine' */
 
 /** @type {ResealResult} */
 const UNSUPPORTED = { migrated: 0, skipped: 0, reason: 'store-does-not-support-reseal' };
@@ -25,7 +26,7 @@ function replacement(format, { key, record }) {
     const to = native.reseal(format, key, record);
     return to === null ? undefined : { key, from: record, to };
   } catch (error) {
-    if (Object(error).code !== 'IDEMPOTENCY_RECORD_UNREADABLE') throw error;
+    if (!isUnreadable(error)) throw error;
     return undefined;
   }
 }
@@ -38,18 +39,18 @@ function count(result, replaced) {
   for (const done of replaced) result[done ? 'migrated' : 'skipped']++;
 }
 
-/** @param {Records} records */
-async function reseal(records) {
-  const { format, timeoutMs } = records;
-  const replace = records.driver.listing?.replace;
+/** @param {Engine} engine */
+async function reseal({ backend, records }) {
+  const [{ format }, { timeoutMs }] = [records, backend];
+  const replace = backend.driver.listing?.replace;
   if (!replace) return { ...UNSUPPORTED };
   if (!records.hasSecret) return { ...NO_SECRET };
   /** @type {ResealResult} */
   const result = { migrated: 0, skipped: 0, reason: null };
-  for await (const rows of records.pages()) {
+  for await (const rows of backend.pages()) {
     const calls = rows.map((row) => replacement(format, row));
     const replacing = calls.map((call) => call && replace({ ...call, timeoutMs }));
-    count(result, await records.clock.withDeadline(Promise.all(replacing), timeoutMs));
+    count(result, await backend.inTime(Promise.all(replacing)));
   }
   return result;
 }

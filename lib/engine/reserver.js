@@ -1,6 +1,5 @@
 'use strict';
 
-const native = require('../base/native');
 const { timedOut } = require('../base/clock');
 const { failure } = require('../base/errors');
 const { hadNoEffect } = require('../drivers/contract');
@@ -8,10 +7,24 @@ const { Breaker } = require('./breaker');
 const { GiveBacks } = require('./give-backs');
 
 /** @import { Finding } from '../../native/binding' */
-/** @import { Held, Reserved } from '../drivers/contract' */
+/** @import { Reserved } from '../drivers/contract' */
+/** @import { Backend } from './backend' */
 /** @import { Request } from './engine' */
-/** @import { Records, Reservation } from './records' */
-/** @import { Writes } from './writes' */
+/** @import { Records } from './records' */
+/** @import { RetryQueue } from './retry-queue' */
+/** @import { Sweeper } from './sweeper' */
+
+/**
+ * @typedef {object} Reservation
+ * @property {'reserved'} verdict
+ * @property {Request} request
+ * @property {string} rowKey Empty on the memory store, which is called with the scope and key.
+ * @property {string | number} token A number only on the memory store, where that is cheaper.
+ * @property {boolean} recovered
+ * @property {string | undefined} replaced The token of the owner that it took over from.
+ * @property {number} startedAt As `Date.now()` gives it, or 0 if that is not known.
+ * @property {number} leaseEndsAt On this process's monotonic clock. Never later than in the store.
+ */
 
 /**
  * One call of `reserve`. It outlives its deadline for as long as the driver holds it.
@@ -31,76 +44,83 @@ const TAKEOVER_ATTEMPTS = 4;
 const inFlight = () => ({ verdict: 'in_flight' });
 
 /**
- * A value with no metadata crosses from the core as its JSON alone.
- * @param {string | Finding} found
- * @returns {Finding}
+ * @param {Request} request
+ * @param {string} rowKey
+ * @param {string | number} token
+ * @returns {Reservation}
  */
-const asFinding = (found) =>
-  typeof found === 'string' ? { verdict: 'value', json: found } : found;
+const reservationOf = (request, rowKey, token, startedAt = 0, leaseEndsAt = 0) => ({
+  verdict: 'reserved',
+  request,
+  rowKey,
+  token,
+  recovered: false,
+  replaced: undefined,
+  startedAt,
+  leaseEndsAt,
+});
 
 /** Reserves keys through a driver, and sees that one whose caller has left is freed again. */
 class Reserver {
   /** Calls that the driver has not answered, those past their deadline included. */
-  #pending = 0;
-  #clock;
-  #records;
-  #writes;
+  pending = 0;
+  #retries;
+  #sweeper;
   #breaker;
+  #giveBacks;
   #owesWarning;
 
-  /**
-   * @param {Records} records
-   * @param {Writes} writes
-   */
-  constructor(records, writes) {
-    this.#clock = records.clock;
-    this.#records = records;
-    this.#writes = writes;
-    this.#owesWarning = Boolean(records.driver.expectsSecret);
-    this.#breaker = new Breaker(records);
-    this.giveBacks = new GiveBacks(records.driver, records, () => this.#breaker.noteReply());
+  /** @param {{ backend: Backend, records: Records, retries: RetryQueue, sweeper: Sweeper }} parts */
+  constructor({ backend, records, retries, sweeper }) {
+    this.backend = backend;
+    this.records = records;
+    this.#retries = retries;
+    this.#sweeper = sweeper;
+    this.#owesWarning = Boolean(backend.driver.expectsSecret);
+    this.#breaker = new Breaker(backend);
+    this.#giveBacks = new GiveBacks(backend, retries, () => this.#breaker.noteReply());
   }
 
-  get isIdle() {
-    return this.#pending === 0 && this.giveBacks.isIdle;
+  newToken() {
+    return this.backend.clock.newToken();
   }
 
   /**
    * @param {Request} request
-   * @param {string} key
-   * @param {number} leaseMs
-   * @returns {Promise<Reservation | Finding>}
+   * @returns {Reservation | Finding | Promise<Reservation | Finding>}
    */
-  reserve(request, key, leaseMs) {
-    this.giveBacks.checkRoom();
+  reserve(request, leaseMs = this.backend.leaseMs) {
+    const { clock, timeoutMs } = this.backend;
+    const key = this.records.rowKeyOf(request);
+    this.#giveBacks.checkRoom();
     this.#breaker.admit();
     /** @type {Attempt} */
     const attempt = {
       request,
       key,
       leaseMs,
-      startedAt: this.#clock.date(),
+      startedAt: clock.date(),
       token: undefined,
       replacing: undefined,
       callerGaveUp: false,
     };
-    this.#pending++;
+    this.pending++;
     return new Promise((resolve, reject) => {
-      const timer = this.#clock.setTimeout(() => {
+      const deadline = clock.setDeadline(() => {
         attempt.callerGaveUp = true;
         // It may have landed, and its reply may never come.
         this.#giveBackUnanswered(attempt);
         reject(timedOut());
-      }, this.#records.timeoutMs);
+      }, timeoutMs);
       this.#reserve(attempt).then(
         (found) => {
-          this.#pending--;
-          this.#clock.clearTimeout(timer);
+          this.pending--;
+          deadline.cancel();
           resolve(found);
         },
         (error) => {
-          this.#pending--;
-          this.#clock.clearTimeout(timer);
+          this.pending--;
+          deadline.cancel();
           reject(error);
         },
       );
@@ -112,14 +132,23 @@ class Reserver {
    * @param {string} key
    */
   async read(key) {
-    const { driver, timeoutMs } = this.#records;
+    const { driver, timeoutMs } = this.backend;
     this.#breaker.admit();
     const reading = driver.read({ key, timeoutMs });
     reading.then(
       () => this.#breaker.noteReply(),
       (error) => this.#breaker.noteFailure(error, true),
     );
-    return this.#clock.withDeadline(reading, timeoutMs);
+    return this.backend.inTime(reading);
+  }
+
+  /**
+   * Frees, in the background, a key whose handler never started.
+   * @param {Reservation} reservation
+   */
+  giveBack(reservation) {
+    const call = { ...this.records.ownerOf(reservation), restoring: reservation.replaced };
+    this.#giveBacks.add(call, reservation.request.ttlMs, true);
   }
 
   /**
@@ -128,67 +157,44 @@ class Reserver {
    */
   async #reserve(attempt) {
     const { request, key, leaseMs } = attempt;
-    const { ttlMs: retainMs } = request;
-    const { driver, timeoutMs } = this.#records;
-    // What this process still owes the key must land first: an answer, so that the key is not
-    // taken over, and a release, so that it is not taken for abandoned.
-    try {
-      const writing = this.#writes.hurryKey(key);
-      if (writing) await writing;
-      const freeing = this.giveBacks.beforeReserve(key);
-      if (freeing) await freeing;
-    } catch (error) {
-      this.#breaker.noteFailure(error, true);
-      throw error;
-    }
-    const own = this.#records.encodeReservation(request, key, attempt.startedAt);
+    const { records } = this;
+    const { clock, driver, timeoutMs } = this.backend;
+    // This process's writes to the key must land first: an answer, so that the key is not taken
+    // over, and a release, so that it is not taken for abandoned.
+    const before = this.#retries.hurryKey(key) ?? this.#giveBacks.tryShard(key);
+    if (before) await before.catch((error) => this.#fail(error, true));
+    const own = records.reservation(request, key, attempt.startedAt);
 
     let record = own;
     for (let tries = 0; tries < TAKEOVER_ATTEMPTS && !attempt.callerGaveUp; tries++) {
-      const token = (attempt.token = this.#records.newToken());
+      const token = (attempt.token = this.newToken());
       const { replacing } = attempt;
-      const leaseEndsAt = this.#clock.now() + leaseMs;
+      const leaseEndsAt = clock.now() + leaseMs;
       let held;
       try {
-        const call = { key, token, record, leaseMs, retainMs, replacing, timeoutMs };
+        const call = { key, token, record, leaseMs, retainMs: request.ttlMs, replacing, timeoutMs };
         held = await driver.reserve(call);
       } catch (error) {
-        this.#afterFailure(attempt, error);
-        throw error;
+        const leftNothing = hadNoEffect(error) || Boolean(driver.issuesTokens);
+        if (leftNothing) this.#giveBacks.cancel({ key, token });
+        else this.#giveBackUnanswered(attempt);
+        return this.#fail(error, leftNothing);
       }
       this.#breaker.noteReply();
       attempt.token = undefined;
       if (held.state === 'reserved') return this.#accept(attempt, held, token, leaseEndsAt);
-      if (attempt.callerGaveUp) this.giveBacks.cancel({ key, token });
+      if (attempt.callerGaveUp) this.#giveBacks.cancel({ key, token });
 
-      const found = this.#judge(attempt, held);
-      if (found.verdict === 'in_flight') found.leaseLeftMs ??= held.remainingMs;
-      if (held.state !== 'abandoned') return found;
-      if (this.#writes.hasUnsavedAnswer(key, held.token)) break;
+      // A reservation that this process has yet to save or free is not abandoned.
+      const owed = held.state === 'abandoned' && this.#retries.find({ key, token: held.token });
+      if (owed) owed.hurry();
+      const found = records.judge(request, key, held.record, held.state === 'abandoned' && !owed);
+      if (found.verdict === 'in_flight') found.leaseLeftMs ??= owed ? 1 : held.remainingMs;
+      if (held.state !== 'abandoned' || owed) return found;
       attempt.replacing = held.token;
-      record = this.#records.encodeTakeover(request, key, held.record) ?? own;
+      record = records.takeover(request, key, held.record) ?? own;
     }
     return inFlight();
-  }
-
-  /**
-   * @param {Attempt} attempt
-   * @param {Held} held
-   */
-  #judge({ request, key }, { state, record }) {
-    const records = this.#records;
-    const mode = records.modeOf(request);
-    const judge = (/** @type {string} */ boundTo) =>
-      native.judge(
-        records.format,
-        boundTo,
-        record,
-        state === 'abandoned',
-        request.fingerprint,
-        mode,
-        this.#clock.date(),
-      );
-    return asFinding(records.open(request, key, judge));
   }
 
   /**
@@ -201,44 +207,34 @@ class Reserver {
   #accept(attempt, reserved, sentToken, leaseEndsAt) {
     const { request, key, startedAt, replacing, callerGaveUp } = attempt;
     const { token = sentToken, recovered } = reserved;
-    const mayBeTakeover = recovered !== false && !this.#records.takesOver;
+    const reservation = reservationOf(request, key, token, startedAt, leaseEndsAt);
+    reservation.recovered = recovered === true;
+    reservation.replaced = replacing;
+    const mayBeTakeover = recovered !== false && !this.records.takesOver;
     if (callerGaveUp || mayBeTakeover) {
-      this.giveBacks.add({ key, token, restoring: replacing }, request.ttlMs, true);
+      this.giveBack(reservation);
       if (callerGaveUp) return inFlight();
       throw failure("the adapter's reserve() did not say that the key is new", 'ADAPTER_REPLY');
     }
-    if (this.#owesWarning && !this.#records.hasSecret)
+    if (this.#owesWarning && !this.records.hasSecret) {
       request.events.alert('idempotency.plaintext_fallback');
+    }
     this.#owesWarning = false;
-    return {
-      verdict: 'reserved',
-      request,
-      rowKey: key,
-      token,
-      recovered: recovered === true,
-      replaced: replacing,
-      startedAt,
-      leaseEndsAt,
-    };
+    return reservation;
   }
 
-  /**
-   * @param {Attempt} attempt
-   * @param {unknown} error
-   */
-  #afterFailure(attempt, error) {
-    const isOver = hadNoEffect(error) || Boolean(this.#records.driver.issuesTokens);
-    this.#breaker.noteFailure(error, isOver);
-    if (isOver) this.giveBacks.cancel({ key: attempt.key, token: String(attempt.token) });
-    else this.#giveBackUnanswered(attempt);
-    this.#records.sweepIfFull(error);
+  /** @type {(error: unknown, leftNothing: boolean) => never} */
+  #fail(error, leftNothing) {
+    this.#breaker.noteFailure(error, leftNothing);
+    this.#sweeper.sweepIfFull(error);
+    throw error;
   }
 
   /** @param {Attempt} attempt */
   #giveBackUnanswered({ request, key, token, replacing }) {
-    if (token === undefined || this.#records.driver.issuesTokens) return;
-    this.giveBacks.add({ key, token, restoring: replacing }, request.ttlMs, false);
+    if (token === undefined || this.backend.driver.issuesTokens) return;
+    this.#giveBacks.add({ key, token, restoring: replacing }, request.ttlMs, false);
   }
 }
 
-module.exports = { Reserver, asFinding };
+module.exports = { Reserver, reservationOf };

@@ -1,14 +1,12 @@
 'use strict';
 
 const native = require('../base/native');
-const { IdempotencyInFlightError, failure, inFlight } = require('../base/errors');
-const { ignore } = require('../base/events');
+const { IdempotencyInFlightError, inFlight } = require('../base/errors');
+const { ignore, warnOnce } = require('../base/events');
 const { redirectOf } = require('../base/thrown');
 const { Commit, errorAfter } = require('./commit');
-const { Context, RequestContext } = require('./context');
 const { Lease } = require('./lease');
 const { UNAVAILABLE } = require('./records');
-const { replaceRecord } = require('./replace');
 const { wakeDuplicates } = require('./waiting');
 
 const { Answer: Grade, Answerer, Choice, Handler, Settlement, Transaction } = native;
@@ -16,10 +14,16 @@ const { Answer: Grade, Answerer, Choice, Handler, Settlement, Transaction } = na
 /** @import * as Core from '../../native/binding' */
 /** @import { Conclusion } from './commit' */
 /** @import { Engine } from './engine' */
-/** @import { Answer, Reservation } from './records' */
+/** @import { Loss } from './lease' */
+/** @import { Answer } from './records' */
+/** @import { Reservation } from './reserver' */
 
 /** How long a response that has begun may hold its key in flight, whatever `maxRunMs` says. */
 const LONGEST_RESPONSE_MS = 15 * 60_000;
+
+const LATE_CHOICE =
+  'keep(), release() or abandon() was called after its key was settled, and had no effect. Call ' +
+  'it before the handler answers or returns. To let a finished key run again, use store.forget().';
 
 /**
  * The owner of one reserved key, from the start of its handler until it is saved or freed. Its
@@ -28,8 +32,6 @@ const LONGEST_RESPONSE_MS = 15 * 60_000;
 class Run {
   /** @type {'run'} */
   verdict = 'run';
-  /** @type {(() => void) | undefined} */
-  onLeaseLost = undefined;
   /** @type {((value: unknown, options: unknown) => Answer) | undefined} What `saveIn` stores. */
   answerOf = undefined;
 
@@ -49,12 +51,6 @@ class Run {
   #placeholder = undefined;
   /** @type {Commit | undefined} Set once the run has to do with a transaction. */
   #commit = undefined;
-  /** @type {'LAPSED' | 'FENCED' | undefined} Lapsed is out of time. Fenced is taken over. */
-  #loss = undefined;
-  /** @type {Lease | undefined} Only a run that has a handler renews its lease. */
-  #lease = undefined;
-  /** @type {AbortController | undefined} */
-  #controller = undefined;
   #engine;
 
   /**
@@ -64,6 +60,8 @@ class Run {
   constructor(engine, reservation) {
     this.#engine = engine;
     this.reservation = reservation;
+    /** @type {Lease} */
+    this.lease = new Lease(engine, reservation, this);
   }
 
   get request() {
@@ -73,11 +71,6 @@ class Run {
   /** Whether it took the key over from an owner that vanished. */
   get recovered() {
     return this.reservation.recovered;
-  }
-
-  /** What the handler is given. */
-  get context() {
-    return this.request.wantsResponse ? new RequestContext(this) : new Context(this);
   }
 
   get handler() {
@@ -98,33 +91,6 @@ class Run {
     return (this.#commit ??= new Commit(this.#engine, this));
   }
 
-  get leaseLeftMs() {
-    return Math.max(0, this.reservation.leaseEndsAt - this.#engine.clock.now());
-  }
-
-  get hasLapsed() {
-    return this.#loss !== undefined;
-  }
-
-  /** A lapse counts only if someone took over, or the handler watched its signal. */
-  get isLeaseLost() {
-    return this.#loss === 'FENCED' || (this.hasLapsed && this.#controller !== undefined);
-  }
-
-  /** Made on first use, since most handlers never ask. */
-  get signal() {
-    this.#controller ??= new AbortController();
-    // The renewal timer may not have had its turn, as after a pause of the whole process.
-    if (this.#lease?.isHeld && this.leaseLeftMs === 0) this.onLeaseLapsed();
-    if (this.hasLapsed) this.#abort();
-    return this.#controller.signal;
-  }
-
-  /** When the handler started, on this process's monotonic clock. */
-  get startedAt() {
-    return this.#lease?.startedAt ?? 0;
-  }
-
   /**
    * Call it just before the handler, with no `await` between: other handlers may block the loop.
    * If the lease is stale, another caller may have the key by now. It then gives a promise, and must
@@ -133,7 +99,9 @@ class Run {
    */
   start() {
     this.#countAsRunning();
-    return this.#isLeaseFresh() ? void this.#beginRenewing() : this.confirmLease();
+    if (!this.lease.isFresh) return this.confirmLease();
+    this.lease.start();
+    return void this.#announce();
   }
 
   /** From here on, `close()` waits for it. */
@@ -159,22 +127,10 @@ class Run {
 
   /** As `start`, for a caller that takes the token and does the rest by hand. */
   async handOver() {
-    if (!this.#isLeaseFresh()) await this.confirmLease();
+    if (!this.lease.isFresh) await this.confirmLease();
     this.#announce();
     this.request.trace?.end('run');
     return String(this.reservation.token);
-  }
-
-  #isLeaseFresh() {
-    const { driver, leaseMs } = this.#engine.records;
-    return this.leaseLeftMs > (driver.lacks?.renew ? 0 : leaseMs / 2);
-  }
-
-  #beginRenewing() {
-    const { leases, maxRunMs, records } = this.#engine;
-    this.#lease = new Lease(this, this.reservation.leaseEndsAt - records.leaseMs, maxRunMs);
-    leases.hold(this.#lease);
-    this.#announce();
   }
 
   #announce() {
@@ -185,11 +141,11 @@ class Run {
 
   /** Starts the lease anew for a handler that has yet to run. If it rejects, the run has ended. */
   async confirmLease() {
-    const { records } = this.#engine;
+    const { backend, reserver } = this.#engine;
     try {
-      if (!(await records.refresh(this.reservation))) throw inFlight(records.leaseMs);
+      if (!(await this.lease.refresh())) throw inFlight(backend.leaseMs);
     } catch (error) {
-      if (!(error instanceof IdempotencyInFlightError)) records.giveBack(this.reservation);
+      if (!(error instanceof IdempotencyInFlightError)) reserver.giveBack(this.reservation);
       const refusal = this.#engine.refuse(this.request, error);
       this.end(false);
       throw refusal;
@@ -203,23 +159,12 @@ class Run {
 
   /** @param {number} time */
   #renewUntil(time) {
-    if (this.#lease === undefined || this.#state === 'ended') return;
-    this.#lease.renewsUntil = Math.max(this.#lease.renewsUntil, time);
-    this.#lease.isPaused = false;
-    this.#engine.leases.hold(this.#lease);
-  }
-
-  /**
-   * Renews now, by so much that no renewal is due for `quietMs`. False if the key is not this run's.
-   * @param {number} quietMs
-   */
-  renewAhead(quietMs) {
-    return this.#engine.leases.renewAhead(/** @type {Lease} */ (this.#lease), quietMs);
+    if (this.#state !== 'ended') this.lease.renewUntil(time);
   }
 
   /** @param {Core.Choice} choice The handler's `keep()`, `release()` or `abandon()`. */
   choose(choice) {
-    if (this.#isSettled) return this.#engine.warnOfLateChoice();
+    if (this.#isSettled) return warnOnce(this.#engine, 'IDEMPOTENCY_ALREADY_SETTLED', LATE_CHOICE);
     this.#choice = choice;
     if (this.#isOutOfTime) this.onLeaseEnding();
   }
@@ -251,7 +196,7 @@ class Run {
       Transaction.None,
     );
     const writing = this.#carryOut(settlement, answer, answerer !== Answerer.Handler);
-    return writing instanceof Promise ? writing.then(nothing) : undefined;
+    return writing instanceof Promise ? writing.then(ignore) : undefined;
   }
 
   /**
@@ -279,8 +224,8 @@ class Run {
    */
   #carryOut(settlement, answer, mayYetAnswer) {
     if (settlement === Settlement.Wait || settlement === Settlement.WaitForLapse) {
-      const lease = this.#isOutOfTime || this.#placeholder ? undefined : this.#lease;
-      if (lease) lease.isPaused = settlement === Settlement.WaitForLapse;
+      const mayPause = !this.#isOutOfTime && !this.#placeholder;
+      if (mayPause) this.lease.isPaused = settlement === Settlement.WaitForLapse;
       return undefined;
     }
     if (settlement === Settlement.SaveUnavailable && mayYetAnswer) return this.#savePlaceholder();
@@ -294,7 +239,7 @@ class Run {
       case Settlement.Free:
         return this.release();
       case Settlement.AbandonNow:
-        return this.#expire();
+        return this.lease.expire().then(() => this.end(false));
       default:
         return this.end(settlement === Settlement.Fenced);
     }
@@ -311,22 +256,22 @@ class Run {
   #savePlaceholder() {
     if (this.#placeholder) return undefined;
     this.#reportIfFailure(UNAVAILABLE);
-    const { records } = this.#engine;
-    const call = records.prepareSave(this.reservation, UNAVAILABLE);
+    const { writer } = this.#engine;
+    const call = writer.prepare(this.reservation, UNAVAILABLE);
     // The lease must outlast the write. After it, a handler that goes on is past its time.
     this.#renewUntil(Infinity);
     const hasEnded = this.#handler !== Handler.Running;
-    const onEnd = (/** @type {boolean} */ isRefused) => {
-      this.#stopRenewing();
-      if (hasEnded) return this.end(isRefused);
-      if (this.#state === 'running') this.#loseLease(isRefused ? 'FENCED' : 'LAPSED');
+    const onEnd = (/** @type {boolean} */ isFenced) => {
+      this.lease.stop();
+      if (hasEnded) return this.end(isFenced);
+      if (this.#state === 'running') this.lease.lose(isFenced ? 'FENCED' : 'LAPSED');
       wakeDuplicates(this.request);
     };
     if (hasEnded) this.#moveTo('writing');
     this.#placeholder = new Promise((resolve) => {
-      records.write(this.reservation, call, (isRefused) => {
-        onEnd(isRefused);
-        resolve(isRefused ? undefined : call.record);
+      writer.savePrepared(this.reservation, call, (isFenced) => {
+        onEnd(isFenced);
+        resolve(isFenced ? undefined : call.record);
       });
     });
     return undefined;
@@ -338,19 +283,25 @@ class Run {
    */
   async #settlePlaceholder(settlement, answer) {
     if (settlement === Settlement.Save) {
-      await this.replace(/** @type {Promise<string | undefined>} */ (this.#placeholder), answer);
+      const replacing = Promise.resolve(this.#placeholder).then((record) =>
+        record ? this.replace(record, answer) : undefined,
+      );
+      await this.#engine.backend.inTime(replacing).catch(() => {
+        this.request.events.alert('idempotency.save_failed', this.request, 'TIMEOUT');
+      });
     }
     this.end(false);
   }
 
   /**
    * Puts `answer` in place of a record that this run has saved. It never rejects.
-   * @param {string | Promise<string | undefined>} record
+   * @param {string} record
    * @param {Answer} answer
    */
   async replace(record, answer) {
     this.#reportIfFailure(answer);
-    await replaceRecord(this.#engine.records, this.reservation, record, answer);
+    const { writer } = this.#engine;
+    await writer.replace(this.reservation, record, writer.prepare(this.reservation, answer));
     wakeDuplicates(this.request);
   }
 
@@ -375,16 +326,16 @@ class Run {
    */
   save(answer) {
     this.#hasSaved = true;
-    const written = this.#engine.records.save(this.reservation, answer, this.#startWrite('save'));
+    const written = this.#engine.writer.save(this.reservation, answer, this.#startWrite('save'));
     if (written instanceof Promise) this.#renewUntil(Infinity);
     return written;
   }
 
   release() {
-    this.#stopRenewing();
+    this.lease.stop();
     const restoring =
       this.#handler === Handler.NeverStarted ? this.reservation.replaced : undefined;
-    return this.#engine.records.release(this.reservation, this.#startWrite('release'), restoring);
+    return this.#engine.writer.release(this.reservation, this.#startWrite('release'), restoring);
   }
 
   /**
@@ -397,9 +348,9 @@ class Run {
     this.#moveTo('writing');
     const { trace } = this.request;
     const sentAt = trace ? this.#engine.clock.now() : 0;
-    return (/** @type {boolean} */ isRefused) => {
+    return (/** @type {boolean} */ isFenced) => {
       trace?.noteStoreCall(operation, this.#engine.clock.now() - sentAt);
-      this.end(isRefused && canBeFenced);
+      this.end(isFenced && canBeFenced);
     };
   }
 
@@ -408,22 +359,14 @@ class Run {
     if (this.#state === 'running') this.#moveTo('committing');
   }
 
-  /** Ends the lease now, so that a retry is told of this run without having to wait. */
-  async #expire() {
-    this.#stopRenewing();
-    await this.#lease?.renewal;
-    await this.#engine.records.renew(this.reservation, 0).catch(ignore);
-    this.end(false);
-  }
-
   /**
    * Stops renewing. A key that was neither saved nor freed becomes abandoned.
    * @param {boolean} isFenced
    */
   end(isFenced) {
-    this.#stopRenewing();
+    this.lease.stop();
     this.#moveTo('ended');
-    if (isFenced) this.#loseLease('FENCED');
+    if (isFenced) this.lease.lose('FENCED');
     this.request.trace?.end('run');
     wakeDuplicates(this.request);
   }
@@ -435,10 +378,6 @@ class Run {
     if (wasBusy && state !== 'committing') this.#engine.onHandlerEnd();
   }
 
-  #stopRenewing() {
-    if (this.#lease !== undefined) this.#engine.leases.drop(this.#lease);
-  }
-
   /** The lease cannot be renewed again. A save in a transaction protects the key by itself. */
   onLeaseEnding() {
     this.#isOutOfTime = true;
@@ -447,7 +386,7 @@ class Run {
 
   onLeaseLapsed() {
     // Its lease was meant to end. It can still save a late answer, until someone takes over.
-    if (this.#lease?.isPaused) return this.end(false);
+    if (this.lease.isPaused) return this.end(false);
     if (this.#state !== 'committing') this.#loseUnlessCommitted('LAPSED');
   }
 
@@ -458,32 +397,15 @@ class Run {
 
   /**
    * A handler may go on after its transaction has committed, and then needs no lease.
-   * @param {'LAPSED' | 'FENCED'} reason
+   * @param {Loss} reason
    */
   #loseUnlessCommitted(reason) {
-    if (!this.#commit?.hasSaves || this.#loss === reason) return this.#loseLease(reason);
+    if (!this.#commit?.hasSaves || this.lease.loss === reason) return this.lease.lose(reason);
     this.#commit.hasCommitted().then((hasCommitted) => {
-      if (hasCommitted) this.#stopRenewing();
-      else if (this.#state === 'running') this.#loseLease(reason);
+      if (hasCommitted) this.lease.stop();
+      else if (this.#state === 'running') this.lease.lose(reason);
     });
   }
-
-  /** @param {'LAPSED' | 'FENCED'} reason */
-  #loseLease(reason) {
-    const isNews = !this.hasLapsed;
-    if (this.#loss !== 'FENCED') this.#loss = reason;
-    if (!isNews) return;
-    this.request.events.alert('idempotency.lease_lost', this.request, reason);
-    this.onLeaseLost?.();
-    this.#abort();
-  }
-
-  #abort() {
-    const message = 'The lease on this idempotency key was lost';
-    this.#controller?.abort(failure(message, 'IDEMPOTENCY_LEASE_LOST'));
-  }
 }
-
-const nothing = () => undefined;
 
 module.exports = { Run };

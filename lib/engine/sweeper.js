@@ -2,20 +2,18 @@
 
 const { detached } = require('../base/tracing');
 
-/** @import { Clock, Timer } from '../base/clock' */
-/** @import { Driver } from '../drivers/contract' */
+/** @import { Timer } from '../base/clock' */
+/** @import { Backend } from './backend' */
 
 const SHORTEST_PAUSE_MS = 1000;
 const LONGEST_PAUSE_MS = 60_000;
 
 /**
  * Deletes expired records, one bounded step at a time, and counts them.
- * @param {Driver} driver
- * @param {Clock} clock
- * @param {number} [timeoutMs] For each step. Without it there is no deadline.
+ * @param {Pick<Backend, 'driver' | 'clock'> & { timeoutMs?: number }} backend
  * @param {boolean} [isBackground]
  */
-async function sweep(driver, clock, timeoutMs, isBackground) {
+async function sweep({ driver, clock, timeoutMs }, isBackground) {
   if (!driver.sweep) return (await driver.cleanup?.()) ?? 0;
   for (let total = 0; ; await clock.nextTurn()) {
     const step = driver.sweep({ timeoutMs });
@@ -30,48 +28,49 @@ class Sweeper {
   /** @type {Timer | undefined} */
   #timer;
   #isSweeping = false;
-  #isStopped = false;
   #lastStartedAt = -Infinity;
   #lastExpiry = 0;
   #pauseMs = LONGEST_PAUSE_MS;
-  #clock;
-  #sweep;
+  #isStopped;
+  #backend;
 
-  /**
-   * @param {Clock} clock
-   * @param {() => Promise<unknown>} sweep
-   */
-  constructor(clock, sweep) {
-    this.#clock = clock;
-    this.#sweep = detached(sweep);
+  /** @param {Backend} backend */
+  constructor(backend) {
+    this.#backend = backend;
+    this.#isStopped = !backend.driver.needsSweeping;
   }
 
   /** @param {number} ttlMs Of a record that is being saved. */
   expect(ttlMs) {
-    this.#lastExpiry = Math.max(this.#lastExpiry, this.#clock.now() + ttlMs + SHORTEST_PAUSE_MS);
+    if (this.#isStopped) return;
+    const { clock } = this.#backend;
+    this.#lastExpiry = Math.max(this.#lastExpiry, clock.now() + ttlMs + SHORTEST_PAUSE_MS);
     this.#pauseMs = Math.min(this.#pauseMs, Math.max(ttlMs, SHORTEST_PAUSE_MS));
-    this.#timer ??= this.#clock.setTimeout(this.#run, this.#pauseMs).unref();
+    this.#timer ??= clock.setTimeout(this.#run, this.#pauseMs).unref();
   }
 
-  /** For a store that is full, which cannot wait for the next round. */
-  sweepSoon() {
-    if (this.#clock.now() - this.#lastStartedAt >= SHORTEST_PAUSE_MS) this.#run();
+  /** @param {unknown} error Of a reserve or a write. A full store cannot wait for the next round. */
+  sweepIfFull(error) {
+    const { clock, driver } = this.#backend;
+    const isDue = clock.now() - this.#lastStartedAt >= SHORTEST_PAUSE_MS;
+    if (isDue && driver.isFull?.(error)) this.#run();
   }
 
-  #run = async () => {
+  #run = detached(async () => {
     if (this.#isStopped || this.#isSweeping) return;
+    const { clock } = this.#backend;
     this.#isSweeping = true;
-    this.#lastStartedAt = this.#clock.now();
+    this.#lastStartedAt = clock.now();
     // A failure ends the round, since the client may be closed. The next save starts another.
-    await this.#sweep().catch(() => (this.#lastExpiry = 0));
+    await sweep(this.#backend, true).catch(() => (this.#lastExpiry = 0));
     this.#isSweeping = false;
-    this.#clock.clearTimeout(this.#timer);
+    clock.clearTimeout(this.#timer);
     const goesOn = this.#lastStartedAt < this.#lastExpiry;
-    this.#timer = goesOn ? this.#clock.setTimeout(this.#run, this.#pauseMs).unref() : undefined;
-  };
+    this.#timer = goesOn ? clock.setTimeout(this.#run, this.#pauseMs).unref() : undefined;
+  });
 
   stop() {
-    this.#clock.clearTimeout(this.#timer);
+    this.#backend.clock.clearTimeout(this.#timer);
     this.#isStopped = true;
   }
 }

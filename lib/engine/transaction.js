@@ -1,11 +1,12 @@
 'use strict';
 
 const { Answer: Grade, Answerer, Handler: Ending, Transaction } = require('../base/native');
-const { doubled } = require('../base/deadline');
+const { backoff } = require('../base/backoff');
 const { inFlight } = require('../base/errors');
 const { ignore } = require('../base/events');
 const { shortLived } = require('../base/short-lived');
 const { endedByHandler } = require('./commit-errors');
+const { Context } = require('./context');
 
 /** @import { IdempotencyStore } from '../../index' */
 /** @import { Session, Sessions } from '../drivers/contract' */
@@ -45,14 +46,14 @@ class TransactionalRun {
     const run = this.#run;
     for (let confirming; (confirming = run.start());) await confirming;
     const session = await this.#open();
-    run.onLeaseLost = shortLived(() => void this.#cutOffOnceReplaced(session));
-    if (run.hasLapsed) run.onLeaseLost();
+    run.lease.onLost = shortLived(() => void this.#cutOffOnceReplaced(session));
+    if (run.lease.loss) run.lease.onLost();
     let value;
     try {
-      value = await handler(session.tx, run.context);
+      value = await handler(session.tx, new Context(run));
       if (session.refusal) throw session.refusal;
     } catch (error) {
-      if (session.wasCutOff) throw inFlight(this.#engine.records.leaseMs);
+      if (session.wasCutOff) throw inFlight(this.#engine.backend.leaseMs);
       // If it ran COMMIT itself its writes may stand, so the key must not be freed.
       if (await session.wasEndedByHandler()) run.useCommit().noteNoTransaction(endedByHandler);
       await session.rollBack();
@@ -60,7 +61,7 @@ class TransactionalRun {
       // An ORM may have wrapped the refusal, which is what says how to put it right.
       throw session.refusal ?? error;
     }
-    if (session.wasCutOff) throw inFlight(this.#engine.records.leaseMs);
+    if (session.wasCutOff) throw inFlight(this.#engine.backend.leaseMs);
     const answer = answerOf(value);
     await this.#commit(session, value, answer);
     if (answer.error) throw this.#engine.report(run.request, answer.error);
@@ -69,14 +70,14 @@ class TransactionalRun {
 
   async #open() {
     const run = this.#run;
-    const { leaseMs, timeoutMs } = this.#engine.records;
+    const { leaseMs, timeoutMs } = this.#engine.backend;
     const session = await this.#sessions
       .open({ timeoutMs, patienceMs: Math.max(timeoutMs, leaseMs) })
       .catch(async (error) => {
         await run.withdraw();
         throw this.#engine.refuse(run.request, error);
       });
-    if (run.leaseLeftMs > 0) return session;
+    if (run.lease.leftMs > 0) return session;
     // It waited so long for its connection that another caller may have run.
     await run.confirmLease().catch(async (error) => {
       await session.rollBack();
@@ -91,11 +92,11 @@ class TransactionalRun {
    * @param {Session} session
    */
   async #cutOffOnceReplaced(session) {
-    const { clock, records } = this.#engine;
+    const { backend, clock, records } = this.#engine;
     const owner = records.ownerOf(this.#run.reservation);
-    const pauseMs = Math.min(records.leaseMs / 3, LONGEST_LOOK_PAUSE_MS);
+    const pauseMs = Math.min(backend.leaseMs / 3, LONGEST_LOOK_PAUSE_MS);
     for (let unanswered = 0; session.isInHandler; await clock.sleep(pauseMs, true)) {
-      const timeoutMs = doubled(records.timeoutMs, unanswered++);
+      const timeoutMs = backoff(backend.timeoutMs, unanswered++);
       const look = this.#sessions.isOwner({ ...owner, timeoutMs });
       look.catch(ignore).then(() => unanswered--);
       const isOwner = await clock.withDeadline(look, timeoutMs, true).catch(() => true);

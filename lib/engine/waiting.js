@@ -1,11 +1,12 @@
 'use strict';
 
+const { backoff } = require('../base/backoff');
 const { shortLived } = require('../base/short-lived');
 
 /** @import { Clock } from '../base/clock' */
 /** @import { Finding } from '../../native/binding' */
 /** @import { Names, Request } from './engine' */
-/** @import { Reservation } from './records' */
+/** @import { Reservation } from './reserver' */
 /** @typedef {Reservation | Finding} Found */
 
 const FIRST_PAUSE_MS = 10;
@@ -15,6 +16,10 @@ const LONGEST_PAUSE_MS = 250;
 class Waiter {
   /** Whether the key may have changed since its last look began. */
   isWoken = false;
+  /** @type {Waiter | undefined} */
+  previous;
+  /** @type {Waiter | undefined} */
+  next;
   /** @type {(() => void) | undefined} */
   #interrupt;
 
@@ -31,7 +36,7 @@ class Waiter {
   interrupt = () => this.#interrupt?.();
 
   /**
-   * Gives whether it slept for all of `ms`.
+   * Resolves with true if it slept for all of `ms`.
    * @param {number} ms
    * @returns {Promise<boolean>}
    */
@@ -51,13 +56,18 @@ class Waiter {
  * only the first polls and is woken. The rest look when there is an answer, or at their deadline.
  */
 class Line {
-  /** @type {Set<Waiter>} In order of arrival. */
-  waiters = new Set();
+  /** @type {Waiter | undefined} A linked list: a Set takes ever longer to find its first member. */
+  first;
+  /** @type {Waiter | undefined} */
+  #last;
   hasWokenAll = false;
 
-  /** @returns {Waiter | undefined} */
-  get first() {
-    return this.waiters.values().next().value;
+  /** @param {Waiter} waiter */
+  join(waiter) {
+    waiter.previous = this.#last;
+    if (this.#last) this.#last.next = waiter;
+    this.first ??= waiter;
+    this.#last = waiter;
   }
 
   /**
@@ -65,12 +75,16 @@ class Line {
    * @param {Found | undefined} found Undefined if its look failed.
    */
   leave(waiter, found) {
-    const wasFirst = this.first === waiter;
-    this.waiters.delete(waiter);
+    const { previous, next } = waiter;
+    const wasFirst = !previous;
+    if (previous) previous.next = next;
+    else this.first = next;
+    if (next) next.previous = previous;
+    else this.#last = previous;
     const isTaken = found?.verdict === 'reserved' || found?.verdict === 'in_flight';
     if (!isTaken && (found || wasFirst) && !this.hasWokenAll) {
       this.hasWokenAll = true;
-      for (const other of this.waiters) other.wake();
+      for (let other = this.first; other; other = other.next) other.wake();
     } else if (wasFirst) {
       if (waiter.isWoken && found?.verdict === 'in_flight') this.first?.wake();
       else this.first?.interrupt();
@@ -119,14 +133,15 @@ async function waitInLine(clock, store, request, look) {
   const line = ofKey.get(store) ?? new Line();
   const waiter = new Waiter(clock);
   // It joins before it looks, so that a wake during the look is not missed.
-  line.waiters.add(waiter);
+  line.join(waiter);
   lines.set(name, ofKey.set(store, line));
   signal?.addEventListener('abort', waiter.interrupt);
   const giveUpAt = clock.now() + request.waitMs;
   /** @type {Found | undefined} */
   let found;
   try {
-    for (let pauseMs = FIRST_PAUSE_MS; ; pauseMs = Math.min(pauseMs * 2, LONGEST_PAUSE_MS)) {
+    for (let looks = 0; ; looks++) {
+      const pauseMs = backoff(FIRST_PAUSE_MS, looks, LONGEST_PAUSE_MS);
       waiter.isWoken = false;
       found = undefined;
       found = await look();
@@ -138,7 +153,7 @@ async function waitInLine(clock, store, request, look) {
   } finally {
     signal?.removeEventListener('abort', waiter.interrupt);
     line.leave(waiter, found);
-    if (line.waiters.size === 0) ofKey.delete(store);
+    if (!line.first) ofKey.delete(store);
     if (ofKey.size === 0) lines.delete(name);
   }
 }

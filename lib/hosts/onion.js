@@ -9,7 +9,7 @@ const { isSuccess } = require('../http/statuses');
 
 /** @import { Exchange } from '../http/exchange' */
 /** @typedef {(context: any, next: () => Promise<unknown>) => unknown} Layer */
-/** @typedef {{ isThrow: boolean, value: unknown }} Outcome */
+/** @typedef {{ isThrow: boolean, value: any }} Outcome */
 
 /** @type {import('../base/short-lived').Slot<object, Onion>} By the framework's context. */
 const onions = createSlot();

@@ -6,9 +6,11 @@
 const { PassThrough, Readable } = require('node:stream');
 const { ignore } = require('../base/events');
 const { shortLived } = require('../base/short-lived');
-const { clearTimeout, nextTurn, setTimeout } = require('../base/timers');
+const { nextTurn } = require('../base/timers');
 const { Body } = require('./body');
+const { SilenceTimer } = require('./silence');
 
+/** @import { ReadableStream as WebStream } from 'node:stream/web' */
 /** @import { Exchange } from '../http/exchange' */
 
 /**
@@ -28,8 +30,6 @@ const { Body } = require('./body');
 
 /** @typedef {Pick<Streamed, 'departure' | 'isHeeded'>} Leaving */
 
-/** How long a stream may go on once its client has left. It is then cancelled, and counts as lost. */
-const GRACE_MS = 2000;
 /** A stream that never waits would otherwise hold up the event loop. */
 const CHUNKS_PER_TURN = 1024;
 /** How far it reads ahead of a client that is there, so that a short answer is stored unread. */
@@ -43,8 +43,7 @@ class Relay {
   #hasAnswered = false;
   /** @type {number | undefined} */
   #sizeAtDeparture;
-  /** @type {NodeJS.Timeout | undefined} */
-  #grace;
+  #silence = new SilenceTimer(() => this.#giveUp());
   /** @type {ReadableStreamDefaultController | undefined} Unset once the stream is cancelled. */
   #output;
   #onPull = ignore;
@@ -79,7 +78,7 @@ class Relay {
         this.#output?.error(error);
       })
       .finally(() => {
-        clearTimeout(this.#grace);
+        this.#silence.stop();
         departure.removeEventListener('abort', onDeparture);
       });
   }
@@ -114,6 +113,7 @@ class Relay {
       if (Number(this.#output?.desiredSize) > 0) this.#passOn();
       const hasLeft = this.#sizeAtDeparture !== undefined;
       if (hasLeft && this.#isAnswered) return this.#stopReading();
+      if (hasLeft && bytes.length > 0) this.#silence.restart();
       const isFull = this.#aheadBytes >= AHEAD_BYTES || this.#ahead.length >= CHUNKS_PER_TURN;
       if (isFull && hasLeft) this.#passOn();
       if (isFull && !hasLeft) {
@@ -141,7 +141,7 @@ class Relay {
     if (this.#sizeAtDeparture !== undefined) return;
     this.#sizeAtDeparture = this.#body.size;
     if (this.#isAnswered) return this.#stopReading();
-    this.#grace = setTimeout(() => this.#giveUp(), GRACE_MS).unref();
+    this.#silence.restart();
     this.#onPull();
   }
 
@@ -205,7 +205,8 @@ function relayStream(source, exchange, streamed) {
     cancel: () => (source.destroy?.(), readable.destroy()),
   };
   // The framework may start to listen only after the source has failed.
-  return Readable.fromWeb(Object(relay(reader, exchange, streamed))).on('error', ignore);
+  const relayed = /** @type {WebStream} */ (relay(reader, exchange, streamed));
+  return Readable.fromWeb(relayed).on('error', ignore);
 }
 
 module.exports = { isStream, relay, relayStream };

@@ -5,7 +5,7 @@
 
 const native = require('../base/native');
 const { IN_FLIGHT_MESSAGE, IdempotencyError, misuse, translated } = require('../base/errors');
-const { warn } = require('../base/events');
+const { warn, warnOnce } = require('../base/events');
 const { keyText, scopeText } = require('../base/options');
 const { RequestContext } = require('../engine/context');
 const { andThen } = require('./and-then');
@@ -19,6 +19,7 @@ const { conflictBetween, covers, overruledOptions } = require('./settings');
 /** @import { Trace } from '../base/tracing' */
 /** @import { Engine, Outcome, Request as Attempt } from '../engine/engine' */
 /** @import { FoundBody } from './body' */
+/** @import { Form } from './header-changes' */
 /** @import { Settings } from './settings' */
 
 /**
@@ -49,6 +50,7 @@ const { conflictBetween, covers, overruledOptions } = require('./settings');
  * @property {number} status
  * @property {Record<string, string | number | string[]>} headers
  * @property {Buffer} body
+ * @property {Form} [form] The type that the first response's body had, unless it was JSON.
  * @property {string[]} [exposed] The headers that a page of another origin needs to read.
  */
 
@@ -71,8 +73,6 @@ const SCOPE_MISSING =
 const drop = (trace) => (trace?.end('dropped'), { action: 'drop' });
 
 class Guard {
-  /** @type {Set<string>} The warnings that it has raised. */
-  #warned = new Set();
   #engine;
 
   /**
@@ -124,9 +124,9 @@ class Guard {
   keeps = (status) => {
     try {
       return this.settings.storeResponse(status);
-    } catch (error) {
+    } catch (/** @type {any} */ error) {
       const message = '"storeResponse" threw, so the response is stored';
-      warn('IDEMPOTENCY_STORE_RESPONSE_THREW', message, Object(error).stack);
+      warn('IDEMPOTENCY_STORE_RESPONSE_THREW', message, error?.stack);
       return true;
     }
   };
@@ -226,9 +226,7 @@ class Guard {
    */
   #unscopedCaller(request) {
     if (this.settings.scope === false) return undefined;
-    if (!this.#warned.has(SCOPE_MISSING) && hasCredentials(request)) {
-      this.warnOnce('IDEMPOTENCY_SCOPE_MISSING', SCOPE_MISSING);
-    }
+    if (hasCredentials(request)) warnOnce(this, 'IDEMPOTENCY_SCOPE_MISSING', SCOPE_MISSING);
     return callerOf(request);
   }
 
@@ -266,19 +264,8 @@ class Guard {
       const message =
         `An earlier guard handles this request, so a later one's "${options.join('", "')}" had ` +
         'no effect. Mount only one of them on this route, or give them the same options.';
-      this.warnOnce('IDEMPOTENCY_OPTION_IGNORED', message);
+      warnOnce(this, 'IDEMPOTENCY_OPTION_IGNORED', message);
     }
-  }
-
-  /**
-   * @param {string} code
-   * @param {string} message
-   * @param {string} [topic] What counts as the same warning.
-   */
-  warnOnce(code, message, topic = message) {
-    if (this.#warned.has(topic)) return;
-    this.#warned.add(topic);
-    warn(code, message);
   }
 }
 
@@ -297,8 +284,8 @@ function checkedScope(given) {
   const scope = scopeText(given);
   try {
     if (scope !== '') native.checkScope(scope);
-  } catch (error) {
-    throw misuse(`The "scope" function gave a bad value. ${Object(error).message}`);
+  } catch (/** @type {any} */ error) {
+    throw misuse(`The "scope" function gave a bad value. ${error.message}`);
   }
   return scope;
 }

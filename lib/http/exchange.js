@@ -5,9 +5,11 @@
 
 const { Answer: Grade, Answerer, Handler } = require('../base/native');
 const { IdempotencyInFlightError } = require('../base/errors');
+const { warnOnce } = require('../base/events');
 const { shortLived } = require('../base/short-lived');
 const { cameOfAnswering, isAbort, redirectOf } = require('../base/thrown');
 const { errorAfter } = require('../engine/commit');
+const { RequestContext } = require('../engine/context');
 const { UNAVAILABLE } = require('../engine/records');
 const { withoutTimeoutHeaders } = require('./header-changes');
 const { answerToSaveIn, reconcile } = require('./saved-answer');
@@ -88,7 +90,7 @@ class Exchange {
     this.#request = request;
     this.#run = run;
     /** What the handler is given. */
-    this.context = run.context;
+    this.context = new RequestContext(run);
   }
 
   get maxBodyBytes() {
@@ -353,14 +355,14 @@ class Exchange {
     const [guard, run] = [this.#guard, this.#run];
     if (save) {
       const { isReplaced, warning } = await reconcile(answer, save.answer);
-      if (warning) guard.warnOnce('IDEMPOTENCY_ANSWER_DIFFERS', warning, 'saveIn');
+      if (warning) warnOnce(guard, 'IDEMPOTENCY_ANSWER_DIFFERS', warning, { topic: 'saveIn' });
       if (isReplaced) await run.replace(save.record, answer);
       return;
     }
     // Any other response tells of the failure by itself.
     const claimsSuccess = answer.status >= 200 && answer.status < 400;
     if (!error || !claimsSuccess || run.handler === Handler.Threw) return;
-    guard.warnOnce(error.code, `${error.message}.`);
+    warnOnce(guard, error.code, `${error.message}.`);
     if (!isMisuse) throw error;
   }
 }

@@ -3,8 +3,11 @@
 // A record holds what the handler did to the headers, not the headers themselves. So what earlier
 // middleware set for the first request, such as its id or its CORS origin, never reaches a retry.
 
+const native = require('../base/native');
+
 /** @import { OutgoingHttpHeader, OutgoingHttpHeaders } from 'node:http' */
 /** @import { HttpResponse } from './decision' */
+/** @typedef {NonNullable<import('../../native/binding').Finding['form']>} Form See `src/headers.rs`. */
 
 /**
  * The headers of a response, under the names of Node's methods.
@@ -101,7 +104,8 @@ function append(target, name, texts) {
 
 /**
  * Lists are copied, since they can be changed in place.
- * @param {{ getHeaders(): OutgoingHttpHeaders }} source
+ * @param {{ getHeaders(): Record<string, OutgoingHttpHeaders[string]> }} source
+ * @returns {OutgoingHttpHeaders}
  */
 function snapshot(source) {
   const headers = source.getHeaders();
@@ -112,4 +116,23 @@ function snapshot(source) {
   return headers;
 }
 
-module.exports = { applyHeaders, changedSince, changesToStore, snapshot, withoutTimeoutHeaders };
+const isJsonType = (/** @type {unknown} */ type) => /^[^;]*[/+]json\s*(;|$)/i.test(String(type));
+
+/** @type {(changes: object, form?: Form) => string} The head of a record. */
+const headOf = (changes, form) =>
+  form ? native.withForm(JSON.stringify(changes), form) : JSON.stringify(changes);
+
+/** @type {(response: HttpResponse, contentType: unknown) => Form | 'json'} */
+const formOf = ({ form, headers }, contentType) =>
+  form ?? (isJsonType(contentType) && !headers['content-encoding'] ? 'json' : 'bytes');
+
+module.exports = {
+  applyHeaders,
+  changedSince,
+  changesToStore,
+  formOf,
+  headOf,
+  isJsonType,
+  snapshot,
+  withoutTimeoutHeaders,
+};

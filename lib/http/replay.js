@@ -15,22 +15,22 @@ const { decoderOf } = require('./codings');
  * @returns {HttpResponse | Promise<HttpResponse>}
  */
 function replayOf(found, header, replayHeader) {
-  const { status, head, body } = /** @type {Required<Finding>} */ (found);
+  const { status, head, body, form } = /** @type {Required<Finding>} */ (found);
   /** @type {HttpResponse['headers']} */
   const headers = JSON.parse(head);
   if (replayHeader) headers[replayHeader] = 'true';
   const coding = String(headers['content-encoding']).toLowerCase();
   const decode = decoderOf(coding);
   if (!decode || native.acceptsCoding(header('accept-encoding') ?? '', coding)) {
-    return { status, headers, body };
+    return { status, headers, body, form };
   }
   return decode(body).then(
     (decoded) => {
       delete headers['content-encoding'];
-      return { status, headers, body: decoded };
+      return { status, headers, body: decoded, form };
     },
     // The handler's own bytes were not what it said. The retry gets what the first client got.
-    () => ({ status, headers, body }),
+    () => ({ status, headers, body, form }),
   );
 }
 

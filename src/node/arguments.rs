@@ -1,12 +1,12 @@
 //! Reading arguments, with one call into V8 for each short string.
 
-use napi::bindgen_prelude::{FromNapiValue, Uint8ArraySlice, Unknown, Utf16String};
+use napi::bindgen_prelude::{FromNapiValue, Object, Uint8ArraySlice, Unknown, Utf16String};
 use napi::{JsValue, ValueType, sys};
 
 use super::Text;
 use crate::error::{Error, Result};
-use crate::key;
-use crate::record::{Facts, Kind, Record};
+use crate::key::{self, Names};
+use crate::record::{Kind, Record};
 use crate::replay::Request;
 
 /// Room for a key of the greatest length, one unit more to tell a longer one, and V8's NUL.
@@ -74,8 +74,14 @@ pub fn request(fingerprint: Option<&str>, mode: u32, now: f64) -> Request<'_> {
     }
 }
 
-pub fn facts(started_at: Option<f64>, note: Option<&str>) -> Facts<'_> {
-    Facts::new(started_at.map_or(0, whole), note)
+/// The member `name` of a request. Reading one costs a call into V8, so most calls never do.
+pub fn member(request: Option<&Object>, name: &str) -> Option<String> {
+    request?.get::<Text>(name).ok()?.map(|Text(text)| text)
+}
+
+pub fn names(request: Option<&Object>) -> Option<Names> {
+    let [scope, key, name] = ["scope", "key", "name"].map(|name| member(request, name));
+    Some(Names { scope: scope?, key: key?, name })
 }
 
 /// An answer's content: a value's JSON, a response's bytes, or nothing if the answer is lost.

@@ -12,6 +12,7 @@ use napi_derive::napi;
 use super::arguments::{self, Body, whole};
 use super::{Finding, Result, Text, finding};
 use crate::error::Error;
+use crate::record::Note;
 use crate::store::memory::{Found, Memory, sweep_in_background};
 use crate::store::{self, Lease, Reply};
 
@@ -99,7 +100,8 @@ pub fn memory_acquire(
     mode: u32,
     fingerprint: Option<Text>,
     started_at: f64,
-    note: Option<Text>,
+    route: Option<Text>,
+    metadata: Option<Text>,
     name: Option<String>,
 ) -> Result<Option<Either<Text, Finding>>> {
     let key = arguments::storage_key(scope, key, name.as_deref())?;
@@ -107,7 +109,8 @@ pub fn memory_acquire(
     let lease =
         Lease { token: digits.format(token), retain_ms: whole(retain_ms), recovered: false };
     let request = arguments::request(fingerprint.as_deref(), mode, started_at);
-    let facts = arguments::facts(Some(started_at), note.as_deref());
+    let note = Note::new(route.as_deref(), metadata.as_deref());
+    let facts = note.facts(whole(started_at));
     let found = with_store(id, now, |store, now| {
         store.acquire(&key, lease, whole(lease_ms), request, facts, now)
     });
@@ -128,12 +131,14 @@ pub fn memory_complete(
     head: Option<Text>,
     status: u16,
     started_at: f64,
-    note: Option<Text>,
+    route: Option<Text>,
+    metadata: Option<Text>,
     name: Option<String>,
 ) -> Result<u32> {
     let key = arguments::storage_key(scope, key, name.as_deref())?;
     let record = body.record(fingerprint.as_deref(), head.as_deref(), status);
-    let record = record.with_facts(arguments::facts(Some(started_at), note.as_deref()));
+    let note = Note::new(route.as_deref(), metadata.as_deref());
+    let record = record.with_facts(note.facts(whole(started_at)));
     with_store(id, now, |store, now| {
         Ok(store.complete(&key, itoa::Buffer::new().format(token), record, whole(ttl_ms), now)
             as u32)

@@ -5,6 +5,7 @@
 
 mod arguments;
 mod codec;
+mod entries;
 mod fingerprint;
 mod memory;
 mod request;
@@ -39,6 +40,8 @@ pub struct Finding {
     pub head: Option<String>,
     pub status: Option<u16>,
     pub body: Option<Buffer>,
+    #[napi(ts_type = "'text' | 'bytes' | 'stream' | 'none' | 'raw'")]
+    pub form: Option<&'static str>,
     /// These two are for a key in flight.
     pub lease_left_ms: Option<i64>,
     pub age_ms: Option<i64>,
@@ -53,6 +56,7 @@ fn finding(verdict: Verdict, lease_left_ms: Option<u64>) -> Either<Text, Finding
         }
         Verdict::Response { status, headers, body } => Finding {
             status: Some(status),
+            form: crate::headers::form_of(&headers),
             head: Some(headers),
             body: Some(body.into()),
             ..only("response")

@@ -3,7 +3,7 @@
 use napi::bindgen_prelude::Unknown;
 use napi_derive::napi;
 
-use super::{Result, arguments};
+use super::{Result, Text, arguments};
 use crate::{headers, key};
 
 #[napi(catch_unwind)]
@@ -29,4 +29,12 @@ pub fn key_hash(scope: Unknown, key: Unknown, name: Option<String>) -> Result<St
 #[napi(catch_unwind)]
 pub fn accepts_coding(accept_encoding: String, coding: String) -> bool {
     headers::accepts(&accept_encoding, &coding)
+}
+
+#[napi(catch_unwind)]
+pub fn with_form(
+    head: Text,
+    #[napi(ts_arg_type = "'text' | 'bytes' | 'stream' | 'none' | 'raw'")] form: Text,
+) -> Text {
+    Text(headers::with_form(&head, &form))
 }

@@ -26,7 +26,8 @@ static KEYED: LazyLock<Codec> = LazyLock::new(|| codec(false));
 static SEALED: LazyLock<Codec> = LazyLock::new(|| codec(true));
 
 fn records() -> [Record<'static>; 4] {
-    let facts = Facts::new(1_700_000_000_000, Some("POST /pay\n{\"order\":7}"));
+    let (route, metadata) = ("POST /pay", r#"{"order":7}"#);
+    let facts = Facts { started_at: 1_700_000_000_000, route, metadata, ..Facts::default() };
     [
         Record::marker(Kind::Pending, "4f2d\n77aa\nnone").with_facts(facts),
         Record::marker(Kind::Unavailable, "4f2d"),

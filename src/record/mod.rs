@@ -2,8 +2,10 @@
 
 mod cells;
 mod codec;
+mod entry;
 mod facts;
 pub mod foreign;
+mod format;
 mod head;
 mod tenant;
 #[cfg(test)]
@@ -17,7 +19,9 @@ use crate::error::{Error, Result};
 use crate::headers;
 pub use cells::Cells;
 pub use codec::{Codec, Protection};
-pub use facts::Facts;
+pub use entry::Entry;
+pub use facts::{Facts, Note};
+pub use format::Format;
 
 const MALFORMED: Error = Error::Unreadable("it is not in the shape that its store promises");
 

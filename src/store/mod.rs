@@ -122,7 +122,7 @@ pub enum Held {
 
 impl Held {
     /// `remaining_ms` is the time until the record expires.
-    fn new(record: String, lease: Option<Lease>, remaining_ms: u64) -> Self {
+    pub fn new(record: String, lease: Option<Lease>, remaining_ms: u64) -> Self {
         match lease {
             None => Self::Completed { record, remaining_ms },
             Some(lease) if lease.has_lapsed(remaining_ms) => {

@@ -120,6 +120,16 @@ const SCALING = {
     printTable('Request bodies that the middleware reads itself', head, rows);
   },
 
+  async waiters() {
+    const options = { waitMs: 60_000 };
+    const counts = [10_000, 100_000];
+    const figures = await alternate(counts, (count) =>
+      trial('memory', { trial: 'waiters', contender, options, count }),
+    );
+    const rows = figures.map(({ contender: count, micros }) => [count, micros]);
+    printTable('Duplicates that wait for one key', ['Waiters', 'CPU µs each'], rows);
+  },
+
   async soak() {
     const settings = {
       trial: 'soak',

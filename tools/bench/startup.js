@@ -5,7 +5,8 @@
 const STEPS = {
   "require('oncekey')": () => require('../..'),
   'and a store': () => require('../..').createIdempotencyStore(),
-  'and a guard on it': () => require('../..').httpIdempotency(require('../..').createIdempotencyStore()),
+  'and a guard on it': () =>
+    require('../..').httpIdempotency(require('../..').createIdempotencyStore()),
   "require('tenant-idempotency')": () => require('tenant-idempotency'),
   "require('express')": () => require('express'),
 };

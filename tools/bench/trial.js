@@ -120,6 +120,15 @@ const TRIALS = {
 
   instrumentation: (execute) => require('./instrumentation').instrumentation(execute),
 
+  async waiters(execute, { count }) {
+    const waitOn = (key) => Array.from({ length: count }, () => execute(key, () => sleep(10)));
+    await Promise.all(waitOn('warm-up'));
+    const before = process.cpuUsage();
+    await Promise.all(waitOn('measured'));
+    const { user, system } = process.cpuUsage(before);
+    return { micros: (user + system) / count };
+  },
+
   async soak(execute, { minutes, callers }) {
     const sizeOf = (file) => fs.statSync(file, { throwIfNoEntry: false })?.size ?? 0;
     const samples = [];

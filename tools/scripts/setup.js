@@ -48,7 +48,8 @@ async function buildForTests() {
   await run('node __test__/support/last-release.js');
 }
 
-const installServers = () => run(`node -e "require('../../scripts/__test__/support/executables').programs()"`);
+const installServers = () =>
+  run(`node -e "require('../../scripts/__test__/support/executables').programs()"`);
 
 withRust(() =>
   process.argv.includes('--tests')

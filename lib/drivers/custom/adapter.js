@@ -8,14 +8,7 @@ const { PAGE_ROWS, pagesByRead } = require('../listing');
 
 /** @import { AdapterInspection, OperableAdapter } from '../../../index' */
 /** @import { Layout } from '../../base/format' */
-/** @import { Driver, Reserve } from '../contract' */
-
-/**
- * The engine's call, by the expiry that was made for it. A subclass passes that on to `super.reserve`,
- * which then uses the engine's token, so that the key can be given back if the reply is lost.
- * @type {WeakMap<Date, Reserve>}
- */
-const callsByExpiry = new WeakMap();
+/** @import { Driver } from '../contract' */
 
 /** @param {AdapterInspection} found */
 const recordOf = (found) =>
@@ -38,8 +31,9 @@ class CustomDriver {
   /**
    * @param {OperableAdapter} adapter
    * @param {Driver} [inherited] The driver of the built-in adapter that this one extends.
+   * @param {boolean} [lacksSureReplace] True if it may store in a way that its `resolve` does not know.
    */
-  constructor(adapter, inherited) {
+  constructor(adapter, inherited, lacksSureReplace) {
     this.#adapter = /** @type {Required<OperableAdapter>} */ (adapter);
     const { table = 'adapter', naming: otherNaming } = inherited?.layout ?? {};
     /** @type {Layout} */
@@ -50,9 +44,12 @@ class CustomDriver {
     this.close = inherited?.close?.bind(inherited);
     this.needsSweeping = inherited?.needsSweeping;
     this.isFull = (/** @type {any} */ error) => Boolean(inherited?.isFull?.(error?.cause));
-    this.isValueRefused = (/** @type {any} */ error) =>
-      Boolean(inherited?.isValueRefused?.(error?.cause));
-    this.lacks = { renew: !adapter.renew, recovery: !(adapter.inspect && adapter.forget) };
+    this.mayHoldLegacyRecords = inherited?.mayHoldLegacyRecords;
+    this.renewers = inherited?.renewers;
+    this.onEvent = inherited?.onEvent;
+    this.ttlMs = inherited?.ttlMs;
+    const recovery = !(adapter.inspect && adapter.forget);
+    this.lacks = { renew: !adapter.renew, recovery, sureReplace: lacksSureReplace };
     const pages = pagesByRead(
       () => this.#keyPages(),
       (call) => this.read(call).catch(asUnreadable),
@@ -84,17 +81,16 @@ class CustomDriver {
   };
 
   /** @type {Driver['reserve']} */
-  async reserve(call) {
-    const { key, record, leaseMs, retainMs, replacing } = call;
-    const expiresAt = dateIn(leaseMs);
-    if (!this.issuesTokens) callsByExpiry.set(expiresAt, call);
+  async reserve({ key, record: note, leaseMs, retainMs, replacing, token, timeoutMs }) {
+    // A subclass passes these on to `super.reserve`, so that a lost reply can be given back.
+    const recovery = { note, retainMs, replacing, ...(!this.issuesTokens && { token, timeoutMs }) };
     let found;
     try {
       found = await (this.lacks.recovery
-        ? this.#adapter.reserve(key, expiresAt)
-        : this.#adapter.reserve(key, expiresAt, { note: record, retainMs, replacing }));
-    } catch (error) {
-      throw hadNoEffect(Object(error).cause) ? noEffect(error) : error;
+        ? this.#adapter.reserve(key, dateIn(leaseMs))
+        : this.#adapter.reserve(key, dateIn(leaseMs), recovery));
+    } catch (/** @type {any} */ error) {
+      throw hadNoEffect(error?.cause) ? noEffect(error) : error;
     }
     switch (found?.outcome) {
       case 'reserved': {
@@ -104,8 +100,8 @@ class CustomDriver {
       }
       case 'in_flight': {
         const held = { record: found.note ?? BLANK_RESERVATION };
-        const token = found.lapsedToken;
-        return token ? { state: 'abandoned', token, ...held } : { state: 'in_flight', ...held };
+        if (!found.lapsedToken) return { state: 'in_flight', ...held };
+        return { state: 'abandoned', token: found.lapsedToken, ...held };
       }
       case 'completed':
         return { state: 'completed', record: fromEntry(found) };
@@ -150,4 +146,4 @@ class CustomDriver {
   }
 }
 
-module.exports = { CustomDriver, callsByExpiry };
+module.exports = { CustomDriver };

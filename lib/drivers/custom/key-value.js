@@ -26,6 +26,8 @@ class KeyValueDriver extends MessageDriver {
   kind = 'custom';
   /** @type {Layout} */
   layout = { table: 'store', naming: 'bare' };
+  /** A `set` that failed may have landed, and the next one would overwrite it. */
+  lacks = { sureReplace: true };
   #store;
   #locks;
 
@@ -35,6 +37,7 @@ class KeyValueDriver extends MessageDriver {
     this.#store = store;
     this.#locks = locksOfStore.get(store) ?? new MemoryDriver({});
     locksOfStore.set(store, this.#locks);
+    this.renewers = this.#locks.renewers;
   }
 
   /** @type {MessageDriver['send']} */
@@ -60,6 +63,17 @@ class KeyValueDriver extends MessageDriver {
     if (!this.#locks.sendNow('renew', { key, token, leaseMs: SAVING_LEASE_MS })) return false;
     await this.#store.set(key, toKeyValue(record), ttlMs);
     this.#unlock(call);
+    return true;
+  }
+
+  /**
+   * Only a run replaces a record here, and only its own, so no other write comes between the two.
+   * @type {Required<Driver>['resolve']}
+   */
+  async resolve({ key, from, record, ttlMs }) {
+    const found = await this.#store.get(key);
+    if (!found || fromKeyValue(found) !== fromKeyValue(toKeyValue(from))) return false;
+    await this.#store.set(key, toKeyValue(record), ttlMs);
     return true;
   }
 

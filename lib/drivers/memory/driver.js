@@ -1,5 +1,6 @@
 'use strict';
 
+const { randomInt } = require('node:crypto');
 const native = require('../../base/native');
 const { systemClock } = require('../../base/clock');
 const { MessageDriver } = require('../contract');
@@ -17,17 +18,23 @@ const DEFAULT_MAX_BYTES = 2 ** 30;
 const FENCED = 0;
 const EVICTED = 2;
 
+// From a random start, so that a token of another process or store owns nothing here.
+let lastToken = randomInt(2 ** 47);
+
 /** @implements {Driver} */
 class MemoryDriver extends MessageDriver {
   kind = 'memory';
   /** @type {Layout} */
   layout = { table: '', naming: 'joined' };
+  /** @type {Required<Driver>['renewers']} */
+  renewers = new Set();
   listing = {
     pages: pagesByRead(
       () => this.#keyPages(),
       (call) => this.read(call),
     ),
   };
+  #clock;
 
   /**
    * @param {MemoryAdapterOptions & MemoryStoreOptions & { isShared?: boolean }} options
@@ -38,7 +45,7 @@ class MemoryDriver extends MessageDriver {
     clock = systemClock,
   ) {
     super();
-    this.now = clock.now;
+    this.#clock = clock;
     const [id, keeper] = native.openMemory(maxBytes, maxEntries);
     this.id = id;
     // The records are freed when this is collected.
@@ -47,6 +54,18 @@ class MemoryDriver extends MessageDriver {
     this.onEvent = onEvent;
     /** Whether it may serve more than one store. */
     this.isShared = isShared;
+  }
+
+  /** The time for a call. The leases that are overdue by then have been renewed. */
+  now() {
+    const now = Math.floor(this.#clock.now());
+    for (const renew of this.renewers) renew(now);
+    return now;
+  }
+
+  /** A number costs less to pass to the core than a string. */
+  newToken() {
+    return ++lastToken;
   }
 
   /**

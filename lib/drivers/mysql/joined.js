@@ -1,6 +1,7 @@
 'use strict';
 
-const { overdueAfter, withDeadline } = require('../../base/deadline');
+const { overdueAfter } = require('../../base/backoff');
+const { withDeadline } = require('../../base/clock');
 const { storeUnavailable } = require('../../base/errors');
 const { ignore } = require('../../base/events');
 const { shortLived } = require('../../base/short-lived');

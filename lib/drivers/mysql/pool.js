@@ -1,6 +1,6 @@
 'use strict';
 
-const { withDeadline } = require('../../base/deadline');
+const { withDeadline } = require('../../base/clock');
 const { SharedPool } = require('../sql/shared-pool');
 const { isReadOnly, isRejection, isValueRefused } = require('./errors');
 const { Mysql2PoolView } = require('./pool-view');

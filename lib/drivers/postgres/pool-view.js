@@ -1,6 +1,6 @@
 'use strict';
 
-const { doubled } = require('../../base/deadline');
+const { backoff } = require('../../base/backoff');
 const { isRestarting } = require('./errors');
 
 /** @import { PoolView } from '../sql/shared-pool' */
@@ -97,7 +97,7 @@ class PgPoolView {
     const pool = this.#pool;
     const willConnect = pool.idleCount === 0 && pool.totalCount < this.size;
     if (!willConnect || pool.options.connectionTimeoutMillis) return action();
-    const connectionTimeoutMillis = Math.max(doubled(timeoutMs, 1), SHORTEST_CONNECT_TIMEOUT_MS);
+    const connectionTimeoutMillis = Math.max(backoff(timeoutMs, 1), SHORTEST_CONNECT_TIMEOUT_MS);
     return withPoolOptions(pool, { connectionTimeoutMillis }, action);
   }
 }

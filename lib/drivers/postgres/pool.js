@@ -1,6 +1,7 @@
 'use strict';
 
-const { overdueAfter, timedOut, withDeadline } = require('../../base/deadline');
+const { overdueAfter } = require('../../base/backoff');
+const { timedOut, withDeadline } = require('../../base/clock');
 const { ignore } = require('../../base/events');
 const { clearTimeout, setTimeout } = require('../../base/timers');
 const { noEffect } = require('../contract');

@@ -3,7 +3,7 @@
 const { failure, misuse } = require('../../base/errors');
 const { ignore } = require('../../base/events');
 const { LONGEST_TIMER_MS } = require('../../base/options');
-const { withDeadline } = require('../../base/deadline');
+const { withDeadline } = require('../../base/clock');
 const { isStatementError } = require('./errors');
 const { JoinedTransaction } = require('./joined');
 const { BEGIN, READ_MARK } = require('./sql');

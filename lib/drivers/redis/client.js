@@ -156,10 +156,10 @@ const clientOf = (client) => (typeof client.evalSha === 'function' ? nodeRedis :
 
 /**
  * A client's error without what ioredis attaches: the command, with a whole batch's keys and results.
- * @param {unknown} error
+ * @param {{ message: string, code?: any }} error
  */
 function withoutCommand(error) {
-  const { message, code = /^[A-Z]+(?= )/.exec(message)?.[0] } = Object(error);
+  const { message, code = /^[A-Z]+(?= )/.exec(message)?.[0] } = error ?? {};
   return failure(message, code);
 }
 

@@ -1,7 +1,8 @@
 'use strict';
 
 const { performance } = require('node:perf_hooks');
-const { overdueAfter, withDeadline } = require('../../base/deadline');
+const { overdueAfter } = require('../../base/backoff');
+const { withDeadline } = require('../../base/clock');
 const { ignore } = require('../../base/events');
 const { clearInterval, clearTimeout, setInterval, setTimeout } = require('../../base/timers');
 const { systemClock } = require('../../base/clock');
@@ -83,7 +84,7 @@ class Connection {
     const timer = setTimeout(onOverdue, overdueAfter(timeoutMs)).unref();
     try {
       return await this.#evaluate(this.#client, keys, args);
-    } catch (error) {
+    } catch (/** @type {any} */ error) {
       throw withoutCommand(error);
     } finally {
       clearTimeout(timer);

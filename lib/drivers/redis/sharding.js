@@ -2,7 +2,7 @@
 
 const { randomBytes } = require('node:crypto');
 const { performance } = require('node:perf_hooks');
-const { withDeadline } = require('../../base/deadline');
+const { withDeadline } = require('../../base/clock');
 const { ignore } = require('../../base/events');
 
 /** @import { Client } from './client' */

@@ -80,7 +80,7 @@ const ALREADY_ENDED =
  * @returns {(text: string, values: string[]) => Promise<any>} Gives the client's own kind of result.
  */
 function senderOf(tx, drivers) {
-  const client = Object.values(CLIENTS).find(({ matches }) => matches(Object(tx)));
+  const client = Object.values(CLIENTS).find(({ matches }) => matches(tx ?? {}));
   if (client) return async (text, values) => client.send(tx, text, values);
   throw misuse(
     `saveIn(tx, value) needs the transaction of ${drivers}, Kysely, Drizzle, Knex, Prisma, ` +

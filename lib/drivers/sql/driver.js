@@ -40,7 +40,6 @@ class SqlDriver {
   constructor(table, { table: name, hashKeys }) {
     this.#table = table;
     this.#policy = lockPolicy(table.errors.isConflict);
-    this.isValueRefused = table.errors.isValueRefused;
     /** @type {Layout} */
     this.layout = {
       // One table has several spellings, and a seal must hold under each.
@@ -209,7 +208,9 @@ class SqlDriver {
     const timeoutMs = allMs / 4;
     return this.#untilUnlocked(() => this.#table.replace({ ...call, timeoutMs }), timeoutMs).catch(
       (error) =>
-        this.#policy.isLocked(error) || this.isValueRefused(error) ? false : Promise.reject(error),
+        this.#policy.isLocked(error) || this.#table.errors.isValueRefused(error)
+          ? false
+          : Promise.reject(error),
     );
   }
 

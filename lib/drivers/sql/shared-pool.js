@@ -1,7 +1,7 @@
 'use strict';
 
 const { performance } = require('node:perf_hooks');
-const { doubled, overdueAfter } = require('../../base/deadline');
+const { backoff, overdueAfter } = require('../../base/backoff');
 const { ignore } = require('../../base/events');
 const { clearTimeout, setTimeout } = require('../../base/timers');
 const { noEffect } = require('../contract');
@@ -125,7 +125,7 @@ class SharedPool {
    */
   async limit(timeoutMs, run, isTimeout) {
     const doublings = this.#doublings;
-    const limitMs = Math.ceil(doubled(timeoutMs, doublings));
+    const limitMs = Math.ceil(backoff(timeoutMs, doublings));
     const startedAt = performance.now();
     const timer = setTimeout(this.#pingIdle, overdueAfter(timeoutMs), limitMs).unref();
     try {

@@ -117,8 +117,7 @@ class HandleDriver extends TableDriver {
 
   /** Not every handle says so (`node:sqlite` before 22.16), but SQLite refuses a nested BEGIN. */
   #isInTransaction() {
-    const { inTransaction, isTransaction } = Object(this.#db);
-    const flag = inTransaction ?? isTransaction;
+    const flag = Reflect.get(this.#db, 'inTransaction') ?? Reflect.get(this.#db, 'isTransaction');
     if (typeof flag === 'boolean') return flag;
     try {
       this.#statement('BEGIN').run();

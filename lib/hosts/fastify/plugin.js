@@ -42,7 +42,7 @@ const preHandlerOf = (guard) => (request, reply, done) => {
       return void reply.send();
     }
     if (decision.action === 'run') {
-      Object(request).idempotency = decision.exchange.context;
+      request.idempotency = decision.exchange.context;
       exchanges.set(request, decision.exchange);
     }
     if (decision.action !== 'drop') done();
@@ -68,7 +68,7 @@ const preHandlerOf = (guard) => (request, reply, done) => {
  * @param {RouteRecord} route
  */
 function arm(request, route) {
-  const guardOf = Object(request.server)[GUARD_OF];
+  const guardOf = Reflect.get(request.server, GUARD_OF);
   if (!guardOf) {
     throw misuse(
       'This route has "config.idempotency", but oncekey/fastify is registered inside another ' +
@@ -111,8 +111,8 @@ function install(instance, guardOf) {
   instance.decorate(GUARD_OF, guardOf);
   // The routes that it sees have their options checked at start.
   instance.addHook('onRoute', function ({ config }) {
-    const optIn = Object(config).idempotency;
-    if (isOptIn(optIn)) Object(this)[GUARD_OF](optIn);
+    const optIn = config?.idempotency;
+    if (isOptIn(optIn)) Reflect.get(this, GUARD_OF)(optIn);
   });
   // On the app itself, so that no route that opts in is missed.
   let app = instance;

@@ -20,7 +20,7 @@ function requirePlugin(app) {
   /** @type {string | undefined} */
   let route;
   app.addHook('onRoute', ({ config, method, url }) => {
-    if (isOptIn(Object(config).idempotency)) route ??= `${method} ${url}`;
+    if (isOptIn(config?.idempotency)) route ??= `${method} ${url}`;
   });
   app.addHook('onReady', async () => {
     if (!route || MARK in app) return;
@@ -34,7 +34,7 @@ function requirePlugin(app) {
 function watchNewApps() {
   if (MARK in initializations) return;
   Object.assign(initializations, { [MARK]: true });
-  initializations.subscribe((message) => requirePlugin(Object(message).fastify));
+  initializations.subscribe((/** @type {any} */ { fastify }) => requirePlugin(fastify));
 }
 
 const markAsRegistered = (/** @type {object} */ app) => Object.assign(app, { [MARK]: true });

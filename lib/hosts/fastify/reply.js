@@ -5,11 +5,13 @@
 
 const { Readable } = require('node:stream');
 const { createSlot } = require('../../base/short-lived');
-const { formOf, headOf, isJsonType } = require('../../http/forms');
 const {
   applyHeaders,
   changedSince,
   changesToStore,
+  formOf,
+  headOf,
+  isJsonType,
   snapshot,
 } = require('../../http/header-changes');
 const { PLAIN_ROUTE, isBodiless } = require('../../http/saved-answer');
@@ -42,8 +44,8 @@ function onSend(_request, reply, payload, done) {
   if (!(replaced instanceof Promise)) return void (reply.sent || done(null, replaced));
   // With no guard it would have left by now, and Fastify sends again a reply that has not.
   Object.defineProperty(reply, 'sent', { value: true, configurable: true });
-  const [status, headers] = [reply.statusCode, snapshot(Object(reply))];
-  const letGo = () => (delete Object(reply).sent, restoreHead(reply, status, headers));
+  const [status, headers] = [reply.statusCode, snapshot(reply)];
+  const letGo = () => (Reflect.deleteProperty(reply, 'sent'), restoreHead(reply, status, headers));
   replaced
     .then(
       (result) => (letGo(), done(null, result)),
@@ -61,7 +63,7 @@ function onSend(_request, reply, payload, done) {
  */
 function restoreHead(reply, status, headers) {
   reply.raw.statusCode = status;
-  for (const name in changedSince(snapshot(Object(reply)), headers)) {
+  for (const name in changedSince(snapshot(reply), headers)) {
     reply.removeHeader(name);
     if (name in headers) reply.header(name, headers[name]);
   }
@@ -108,13 +110,13 @@ function answerWith(reply, responseOf) {
     const response = responseOf();
     const { status, body } = response;
     if (type === undefined) reply.removeHeader('content-type');
-    if (formOf(response) === 'raw') return respondPast(reply, response);
+    if (response.form === 'raw') return respondPast(reply, response);
     const headers = {
       getHeader: reply.getHeader.bind(reply),
       setHeader: reply.header.bind(reply),
       removeHeader: reply.removeHeader.bind(reply),
     };
-    applyHeaders(Object(headers), response);
+    applyHeaders(headers, response);
     const form = formOf(response, reply.code(status).getHeader('content-type'));
     if (form === 'stream') return Readable.from([body], { objectMode: false });
     if (body.length === 0 && form !== 'text') return null;
@@ -194,7 +196,7 @@ function settle(reply, payload, exchange, changesWith) {
  */
 function watchReply(reply, exchange, isFiltered, senderOf) {
   const { request } = reply;
-  const headers = () => snapshot(Object(reply));
+  const headers = () => snapshot(reply);
   const before = headers();
   const changesWith = (given = {}) => changesToStore(Object.assign(headers(), given), before);
   const raw = watchRawWrites(request.raw, reply.raw, exchange, before, guessSender);

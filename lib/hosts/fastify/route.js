@@ -34,7 +34,7 @@ function findRoute(request) {
     );
   }
   const symbol = symbols.get(constructor);
-  return symbol && Object(request)[symbol];
+  return symbol && Reflect.get(request, symbol);
 }
 
 /** @param {FastifyRequest} request */

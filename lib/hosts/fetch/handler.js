@@ -17,11 +17,11 @@ const ended = new WeakSet();
 
 /**
  * @param {Exchange} exchange
- * @param {Request} request
+ * @param {Request & { idempotency?: unknown }} request
  * @param {() => unknown} handle
  */
 async function run(exchange, request, handle) {
-  Object(request).idempotency = exchange.context;
+  request.idempotency = exchange.context;
   const leaving = watchLeaving(request);
   exchange.attach(
     () => WEB_ROUTE,
@@ -61,7 +61,7 @@ const guardHandler = (guard, handler) =>
    */
   async function guarded(request, ...rest) {
     const described = requestOf(request);
-    if (ended.has(Object(described.context))) described.context = undefined;
+    if (ended.has(/** @type {object} */ (described.context))) described.context = undefined;
     const decision = await decide(guard, request, described);
     const handle = () => handler.call(this, request, ...rest);
     switch (decision.action) {

@@ -38,7 +38,8 @@ for (const name of ['arrayBuffer', 'blob', 'bytes', 'formData', 'json', 'text'])
     configurable: true,
     /** @this {Request} */
     async value() {
-      return Object(cloneOf(this))[name]();
+      const clone = cloneOf(this);
+      return Reflect.get(clone, name).call(clone);
     },
   };
 }
@@ -104,7 +105,7 @@ async function decide(guard, request, described) {
   try {
     return await guard.decide(described);
   } finally {
-    for (const name in CLONE_READERS) delete Object(request)[name];
+    for (const name in CLONE_READERS) Reflect.deleteProperty(request, name);
   }
 }
 

@@ -4,8 +4,7 @@
 
 const { ignore } = require('../../base/events');
 const { clearImmediate, setImmediate } = require('../../base/timers');
-const { headOf, isJsonType } = require('../../http/forms');
-const { applyHeaders } = require('../../http/header-changes');
+const { applyHeaders, headOf, isJsonType } = require('../../http/header-changes');
 const { isBodiless } = require('../../http/saved-answer');
 const { relay } = require('../streams');
 
@@ -31,7 +30,7 @@ function responseOf(response, request, headers = new Headers()) {
   };
   // Whatever allows the origin may do so after the guard has returned.
   applyHeaders(store, response, request.headers.has('origin'));
-  return new Response(body.length === 0 || isBodiless(status) ? null : Object(body), {
+  return new Response(body.length === 0 || isBodiless(status) ? null : body, {
     status,
     headers,
   });
@@ -106,7 +105,7 @@ async function settleResponse(exchange, response, changesIn, leaving) {
     const mayBeCut = read.length === 0 ? type !== null : isHeeded?.() && !isJsonType(type);
     const isLost = mayBeCut && departure.aborted;
     await exchange.answerWith(status, headOf(changes), isLost ? undefined : read);
-    return new Response(Object(read), init);
+    return new Response(read, init);
   }
   const [head, length] = [headOf(changes, 'stream'), headers.get('content-length')];
   return new Response(relay(read, exchange, { status, head, length, ...leaving() }), init);

@@ -1,7 +1,7 @@
 'use strict';
 
 const { shortLived } = require('../../base/short-lived');
-const { isJsonType } = require('../../http/forms');
+const { isJsonType } = require('../../http/header-changes');
 const { decide, requestOf } = require('../fetch/request');
 const { responseOf, unsent } = require('../fetch/response');
 const { HonoRun, headersOf, laterHandlers, replaceResponse } = require('./run');

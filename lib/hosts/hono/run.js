@@ -39,7 +39,7 @@ function replaceResponse(c, response) {
  */
 function laterHandlers({ req }) {
   const [symbol] = Object.getOwnPropertySymbols(Object.getPrototypeOf(req));
-  const matches = symbol && Object(req)[symbol]?.[0];
+  const matches = symbol && Reflect.get(req, symbol)?.[0];
   return Array.isArray(matches) ? matches.slice(req.routeIndex + 1).map(([entry]) => entry) : [];
 }
 
@@ -71,7 +71,7 @@ class HonoRun {
     this.#before = Object.fromEntries(headersOf(c));
     this.#onion = new Onion(c, (value) => statusOf(value, c));
     const leaving = (this.#leaving = watchLeaving(c.req.raw));
-    c.set('idempotency', Object(exchange.context));
+    c.set('idempotency', exchange.context);
     const route = () => ({
       ...WEB_ROUTE,
       status: c.newResponse(null).status,
@@ -115,8 +115,8 @@ class HonoRun {
     try {
       // An error is usually turned into a response before it gets here.
       await next();
-    } catch (error) {
-      if (onion.pending > 0) throw (this.#awaitLateEnd(Object(error).status ?? 500), error);
+    } catch (/** @type {any} */ error) {
+      if (onion.pending > 0) throw (this.#awaitLateEnd(error?.status ?? 500), error);
       onion.report(exchange, { isThrow: true, value: error }, 0);
       throw await exchange.fail(error);
     }
@@ -132,7 +132,11 @@ class HonoRun {
     } else if (exchange.overtaking) {
       // An error on the context may be the timeout's.
       await this.#endLate({ isThrow: false, value: finalized && this.#lateResponse() });
-    } else if (isTimeout(onion.isOpaque ? status : onion.entered === 0 && Object(error).status)) {
+    } else if (
+      isTimeout(
+        onion.isOpaque ? status : onion.entered === 0 && error && Reflect.get(error, 'status'),
+      )
+    ) {
       exchange.onOutOfSight();
       exchange.begin(status, 'other');
     } else if (!finalized) {

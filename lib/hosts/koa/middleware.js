@@ -20,7 +20,7 @@ function describe(ctx) {
   const { body } = request;
   request.body = shortLived((maxBytes) => {
     // A validator may have changed the parsed body, but not the text that the parser kept.
-    const sent = ctx.req.readableEnded && chunkOf(Object(ctx.request).rawBody);
+    const sent = ctx.req.readableEnded && chunkOf(Reflect.get(ctx.request, 'rawBody'));
     return sent ? { sent: [sent], isKept: true } : body(maxBytes);
   });
   request.holders = shortLived(() => [ctx.state, ctx, ctx.request, ctx.req]);
@@ -63,7 +63,7 @@ function followRoute({ matched, method }, guard) {
 
 /**
  * @param {Guard} guard
- * @returns {Middleware}
+ * @returns {Middleware<any, any>}
  */
 function middlewareOf(guard) {
   const apps = new WeakSet();

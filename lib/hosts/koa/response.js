@@ -4,8 +4,7 @@
 // it finds after `next()`, and a replay is a value again, for outer middleware to treat as before.
 
 const { Readable } = require('node:stream');
-const { formOf, headOf } = require('../../http/forms');
-const { applyHeaders } = require('../../http/header-changes');
+const { applyHeaders, formOf, headOf } = require('../../http/header-changes');
 const { isBodiless } = require('../../http/saved-answer');
 const { respond } = require('../node/replay');
 const { isStream } = require('../streams');
@@ -14,7 +13,7 @@ const { isStream } = require('../streams');
 /** @import { Context } from 'koa' */
 /** @import { HttpResponse } from '../../http/decision' */
 /** @import { Exchange } from '../../http/exchange' */
-/** @import { Form } from '../../http/forms' */
+/** @import { Form } from '../../http/header-changes' */
 
 /**
  * The value of a JSON text, if Koa would make the same text of it again.
@@ -39,7 +38,7 @@ function valueOf(bytes) {
 function replay(ctx, response) {
   const { res } = ctx;
   const { status, body } = response;
-  if (formOf(response) === 'raw') {
+  if (response.form === 'raw') {
     ctx.respond = false;
     return respond(res, response);
   }

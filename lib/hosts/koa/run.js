@@ -4,8 +4,7 @@ const { ignore } = require('../../base/events');
 const { shortLived } = require('../../base/short-lived');
 const { setImmediate } = require('../../base/timers');
 const { UNAVAILABLE } = require('../../engine/records');
-const { headOf } = require('../../http/forms');
-const { changesToStore, snapshot } = require('../../http/header-changes');
+const { changesToStore, headOf, snapshot } = require('../../http/header-changes');
 const { PLAIN_ROUTE } = require('../../http/saved-answer');
 const { guessSender, isSuccess, isTimeout } = require('../../http/statuses');
 const { departureOf } = require('../node/request');
@@ -60,7 +59,7 @@ class KoaRun {
       () => ctx.status,
       () => successIn(ctx),
     );
-    ctx.state.idempotency = Object(exchange.context);
+    ctx.state.idempotency = exchange.context;
     ctx.onerror = shortLived((error) => this.#onError(onerror, error));
     const route = () => ({
       ...PLAIN_ROUTE,
@@ -90,7 +89,7 @@ class KoaRun {
     } catch (error) {
       Object.assign(outcome, { isThrow: true, value: error });
     }
-    const status = outcome.isThrow ? (Object(outcome.value).status ?? 500) : this.#ctx.status;
+    const status = outcome.isThrow ? (outcome.value?.status ?? 500) : this.#ctx.status;
     if (onion.pending > 0) {
       exchange.begin(status, 'other');
       onion.onIdle = shortLived((last) => void this.#endLate(last));

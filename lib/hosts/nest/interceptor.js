@@ -134,7 +134,8 @@ function answerLate(result, exchange, loan) {
  * What a handler that takes `@Res()` is given for `response`.
  * @param {unknown} response
  */
-const lentResponseOf = (response) => visits.get(Object(response))?.loan?.response ?? response;
+const lentResponseOf = (response) =>
+  (typeof response === 'object' && response && visits.get(response)?.loan?.response) || response;
 
 class IdempotencyInterceptor {
   #routes;

@@ -3,7 +3,6 @@
 // Nest's response is taken where its platform sends it, after every interceptor and filter. So a
 // replay takes the place of whatever Nest goes on to send.
 
-const { shortLived } = require('../../base/short-lived');
 const { guessSender } = require('../../http/statuses');
 const fastifyReply = require('../fastify/reply');
 const fastifyRequest = require('../fastify/request');
@@ -53,7 +52,7 @@ function divertWrites(res, answer) {
   function restore() {
     for (const [at, name] of WRITERS.entries()) {
       if (own[at]) Object.defineProperty(res, name, own[at]);
-      else delete Object(res)[name];
+      else Reflect.deleteProperty(res, name);
     }
   }
 
@@ -73,7 +72,7 @@ function divertWrites(res, answer) {
 
   function install() {
     for (const name of WRITERS)
-      Object(res)[name] = shortLived((/** @type {unknown[]} */ ...args) => divert(name, args));
+      Reflect.set(res, name, (/** @type {unknown[]} */ ...args) => divert(name, args));
   }
 
   install();
@@ -93,7 +92,7 @@ const EXPRESS = {
     call.onStarted(true);
     // Nest sends the head of those for the handler, while it runs.
     if (sendsEvents) calls.current = undefined;
-    const response = Object(call.res);
+    const response = /** @type {import('express').Response} */ (call.res);
     return {
       response,
       onSilentReturn: () => call.onResolved(),

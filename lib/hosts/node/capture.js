@@ -69,7 +69,7 @@ class Capture {
 
   /**
    * @param {IncomingMessage} req
-   * @param {ServerResponse} res
+   * @param {ServerResponse & { sendFile?: Function }} res
    * @param {Head} head
    * @param {Exchange} exchange
    * @param {Watcher} watcher
@@ -107,7 +107,7 @@ class Capture {
       recording.stream();
     });
     if (sendFile) {
-      Object(res).sendFile = shortLived((/** @type {any[]} */ ...args) => {
+      res.sendFile = shortLived((/** @type {any[]} */ ...args) => {
         recording.streamFile();
         return sendFile.apply(res, args);
       });

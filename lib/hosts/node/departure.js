@@ -1,24 +1,19 @@
 'use strict';
 
-const { performance } = require('node:perf_hooks');
-const { clearTimeout, setImmediate, setTimeout } = require('../../base/timers');
+const { setImmediate } = require('../../base/timers');
 
 /** @import { IncomingMessage, ServerResponse } from 'node:http' */
 /** @import { Http2Stream } from 'node:http2' */
 
-/** How long a begun response may stay silent, once its client has left, before it counts as lost. */
-const SILENCE_MS = 2000;
-/** How long a handler may write on. The lease is held meanwhile, and a heartbeat never ends. */
-const WRITE_ON_MS = 15 * 60_000;
 /** After this many writes `write` gives false, so that a loop lets the event loop turn. */
 const WRITES_PER_TURN = 1024;
 const NGHTTP2_INTERNAL_ERROR = 2;
 
 /**
- * @param {IncomingMessage} req
+ * @param {IncomingMessage & { stream?: Http2Stream }} req
  * @returns {Http2Stream | undefined}
  */
-const http2StreamOf = (req) => (req.httpVersionMajor === 2 ? Object(req).stream : undefined);
+const http2StreamOf = (req) => (req.httpVersionMajor === 2 ? req.stream : undefined);
 
 /**
  * Whether nothing more can reach the client. This is true a little before `res` emits `close`, and
@@ -70,24 +65,17 @@ class Departure {
   #writes = 0;
   /** @type {Array<() => void>} */
   #callbacks = [];
-  /** @type {NodeJS.Timeout | undefined} */
-  #silence;
-  /** @type {number | undefined} */
-  #waitsUntil;
   #owesDrain;
   #res;
-  #onSilence;
 
   /**
    * Made while `res` emits `close`. `drain` comes on a later turn, when every listener has heard.
    * @param {ServerResponse} res
    * @param {boolean} owesDrain Whether the last write gave false.
-   * @param {() => void} onSilence
    */
-  constructor(res, owesDrain, onSilence) {
+  constructor(res, owesDrain) {
     this.#res = res;
     this.#owesDrain = owesDrain;
-    this.#onSilence = onSilence;
     this.#awaitTurn();
   }
 
@@ -103,18 +91,9 @@ class Departure {
     return hasRoom;
   }
 
-  /** Starts the wait for silence, or starts it anew. */
-  expectMore() {
-    const now = performance.now();
-    if (now > (this.#waitsUntil ??= now + WRITE_ON_MS)) return;
-    clearTimeout(this.#silence);
-    this.#silence = setTimeout(this.#onSilence, SILENCE_MS).unref();
-  }
-
   /** The answer is settled, so nothing is gained by keeping the handler going. */
   end() {
     this.#isOver = true;
-    clearTimeout(this.#silence);
   }
 
   #awaitTurn() {

@@ -172,7 +172,7 @@ class HandlerCall {
     const isItsOwn = Object.hasOwn(standIn, name);
     // Node's other methods, such as `destroy`, belong to the real response.
     const target = isItsOwn || !(name in res.constructor.prototype) ? standIn : res;
-    const result = Reflect.apply(isItsOwn ? Object(standIn)[name] : method, target, args);
+    const result = Reflect.apply(isItsOwn ? Reflect.get(standIn, name) : method, target, args);
     return result === target ? this.res : result;
   }
 

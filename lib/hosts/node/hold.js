@@ -182,7 +182,7 @@ class StreamHold extends Hold {
    */
   #putOff(name, standIn) {
     const stream = this.#stream;
-    const method = Object(stream)[name];
+    const method = Reflect.get(stream, name);
     this.#shadows.add(name, (/** @type {any[]} */ ...args) => {
       if (this.#isGone) return method.apply(stream, args);
       this.calls.push(() => method.apply(stream, args));
@@ -282,7 +282,8 @@ function holdOutput(req, res) {
  * @param {ServerResponse} res
  */
 const isOnSocket = ({ socket }, res) =>
-  socket instanceof Socket && (res.socket ? res.socket === socket : Boolean(Object(socket).server));
+  socket instanceof Socket &&
+  (res.socket ? res.socket === socket : Boolean(Reflect.get(socket, 'server')));
 
 /** @type {(req: IncomingMessage, res: ServerResponse) => boolean} */
 const hasWire = (req, res) => http2StreamOf(req) !== undefined || isOnSocket(req, res);

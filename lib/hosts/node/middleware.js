@@ -54,13 +54,14 @@ function fail(res, next, thrown) {
   // `next()` with nothing, or with 'route', would run a handler.
   const error = Object(thrown) === thrown ? thrown : new Error(String(thrown));
   // So would a bare server's `() => handler(req, res)`.
-  const ignoresErrors = next.length === 0 && typeof Object(res.req).next !== 'function';
+  const ignoresErrors =
+    next.length === 0 && typeof Reflect.get(res.req ?? {}, 'next') !== 'function';
   proceed(res, () => (ignoresErrors ? Promise.reject(error) : next(error)));
 }
 
 /**
  * @param {Guard} guard
- * @returns {(req: Request, res: ServerResponse, next: Next) => Promise<void>}
+ * @returns {(req: any, res: any, next: Next) => Promise<void>} The public types ask less than Node's.
  */
 function middlewareOf(guard) {
   const follow = followerOf(idempotency);
@@ -71,7 +72,7 @@ function middlewareOf(guard) {
     req.idempotency = exchange.context;
     const senderOf = (/** @type {number} */ status) => {
       // An error handler may give connect-timeout's error any status.
-      if (Object(req).timedout) return 'other';
+      if (req.timedout) return 'other';
       return isStarting ? 'handler' : guessSender(status);
     };
     const calls = watchResponse(req, res, exchange, senderOf);

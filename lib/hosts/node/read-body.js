@@ -15,7 +15,7 @@ const { http2StreamOf } = require('./departure');
 function askForBody(req, res) {
   if (!/100-continue/i.test(req.headers.expect ?? '') || req.httpVersion === '1.0') return;
   const hasAsked =
-    Object(res)._sent100 ||
+    Reflect.get(res, '_sent100') ||
     http2StreamOf(req)?.sentInfoHeaders?.some((headers) => headers[':status'] === 100);
   if (hasAsked || res.headersSent) return;
   res.writeContinue();
@@ -49,7 +49,7 @@ function keepReadable(req) {
  * way to say that its end has arrived, short of emitting it.
  * @param {IncomingMessage} req
  */
-const isComplete = (req) => req.complete ?? Object(req)._readableState?.ended;
+const isComplete = (req) => req.complete ?? Reflect.get(req, '_readableState')?.ended;
 
 /**
  * Reads the whole body and puts it back for later parsers. That works only before `end` fires,

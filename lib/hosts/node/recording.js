@@ -2,6 +2,7 @@
 
 const { isSuccess } = require('../../http/statuses');
 const { Body } = require('../body');
+const { SilenceTimer } = require('../silence');
 const { Departure, isDisconnected, onRefusedPipeline, wasCutByServer } = require('./departure');
 
 /** @import { IncomingMessage, ServerResponse } from 'node:http' */
@@ -25,6 +26,8 @@ class Recording {
   /** The size of the body when the client left, if the handler had begun to send it by then. */
   #sizeAtDeparture = -1;
   #isFlushed = false;
+  /** @type {SilenceTimer | undefined} */
+  #silence;
   #body;
   #req;
   #res;
@@ -139,7 +142,8 @@ class Recording {
     const { isBegun } = this.head;
     // A stream is unpiped now, so the rest will not come.
     if (this.#streamStatus || (isBegun && wasCutByServer(this.#req))) return this.giveUp();
-    this.departure = new Departure(this.#res, owesDrain, () => this.giveUp());
+    this.departure = new Departure(this.#res, owesDrain);
+    this.#silence = new SilenceTimer(() => this.giveUp());
     if (isBegun) {
       this.#sizeAtDeparture = this.#body.size;
       this.#expectMore();
@@ -148,7 +152,7 @@ class Recording {
   }
 
   #expectMore() {
-    if (!this.isSettled) this.departure?.expectMore();
+    if (!this.isSettled) this.#silence?.restart();
   }
 
   /** The answer is lost. Its status still decides whether the key is freed. */
@@ -159,6 +163,7 @@ class Recording {
   stop() {
     this.isSettled = true;
     this.departure?.end();
+    this.#silence?.stop();
   }
 
   /** @param {number} status Of a response whose head never left. A success is the handler's. */

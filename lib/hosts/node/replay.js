@@ -32,7 +32,7 @@ function sendResponse(res, response) {
 function protectFileName(res) {
   const { writeHead } = res;
   res.writeHead = shortLived((/** @type {any[]} */ ...args) => {
-    Object(res)._contentLength = null;
+    Reflect.set(res, '_contentLength', null);
     return Reflect.apply(writeHead, res, args);
   });
 }

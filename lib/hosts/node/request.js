@@ -139,7 +139,7 @@ function departureOf(req, res) {
 
 /**
  * @param {Request} req
- * @param {ServerResponse} res
+ * @param {ServerResponse & { locals?: any }} res
  * @param {any} [holder] A framework's own request, if parsers and authentication fill in that.
  * @returns {HttpRequest}
  */
@@ -154,7 +154,7 @@ const requestOf = (req, res, holder = req) => ({
   hasBody: () => hasBody(req),
   body: (maxBytes) => findBody(req, res, maxBytes, holder),
   bodyGiven: (given) => bodyGiven(req, given, holder),
-  holders: () => [holder, req, Object(res).locals],
+  holders: () => [holder, req, res.locals],
   host: () => String(req.headers.host ?? req.headers[':authority'] ?? ''),
   subject: holder,
   context: holder.idempotency,

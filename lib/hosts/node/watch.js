@@ -1,6 +1,6 @@
 'use strict';
 
-const { headOf } = require('../../http/forms');
+const { headOf } = require('../../http/header-changes');
 const { guessSender } = require('../../http/statuses');
 const { watchSignal } = require('../signal');
 const { Capture } = require('./capture');
