@@ -2,6 +2,7 @@
 
 // One seed: real engines serve a few keys through faults, and are then left in peace to settle them.
 
+const { setTimeout: sleep } = require('node:timers/promises');
 const { setFlagsFromString } = require('node:v8');
 const { runInNewContext } = require('node:vm');
 const { storeOn } = require('../../lib/api/store');
@@ -24,8 +25,6 @@ const TTL_MS = 40_000;
 /** A collection takes longer than a seed, so only some seeds check the heap. */
 const SEEDS_PER_COLLECTION = 25;
 
-// The optimiser keeps what it is compiling alive, at moments that no seed decides.
-setFlagsFromString('--max-optimized-bytecode-size=0');
 setFlagsFromString('--expose-gc');
 const collectGarbage = runInNewContext('gc');
 
@@ -207,12 +206,18 @@ class Scenario {
         history.object(`${process.name} still holds a call`);
     }
     if (this.database.size > 0) history.object('The store still has a record');
-    if (!this.#checksHeap) return;
-    // A WeakRef holds its target until the end of the turn.
-    await new Promise(setImmediate);
-    collectGarbage();
-    const kept = this.#calls.find(({ process, metadata }) => !process.isDead && metadata.deref());
-    if (kept) history.object(`${kept.process.name} still has a request in memory`);
+    if (this.#checksHeap) await this.#checkHeap();
+  }
+
+  /** V8 holds on to what its compiler is at work on, so a request gets some time to go. */
+  async #checkHeap() {
+    const isKept = ({ process, metadata }) => !process.isDead && metadata.deref();
+    for (let pauseMs = 0; pauseMs < 100; pauseMs += 10) {
+      await sleep(pauseMs);
+      collectGarbage();
+      if (!this.#calls.some(isKept)) return;
+    }
+    this.history.object('A request is still in memory');
   }
 
   async play() {

@@ -54,8 +54,9 @@ class Breaker {
    *   other counts as unanswered until its give-back gets a reply.
    */
   noteFailure(error, leftNothing) {
-    this.#lastFailure = error;
     if (leftNothing && this.#unanswered > 0) this.#unanswered--;
+    // Its stack keeps a request in memory.
+    this.#lastFailure = this.#unanswered > 0 ? error : undefined;
   }
 }
 

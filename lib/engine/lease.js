@@ -11,7 +11,7 @@ const { ignore } = require('../base/events');
 
 /** One run's hold on its key: renewing it, and telling the handler when it is lost. */
 class Lease {
-  /** Its index among the held leases, or -1. */
+  /** Its place in the `Bag` of held leases. */
   index = -1;
   /** When the handler started, on this process's monotonic clock. */
   startedAt = 0;

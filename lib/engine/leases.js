@@ -1,5 +1,6 @@
 'use strict';
 
+const { Bag } = require('../base/bag');
 const { detached } = require('../base/tracing');
 
 /** @import { Timer } from '../base/clock' */
@@ -13,8 +14,8 @@ const LEFT_AT_RENEWAL = 2 / 3;
 
 /** The one timer that tends the leases of a store's running handlers. */
 class Leases {
-  /** @type {Lease[]} An array, since adding to a Set would cost a tenth of a call to memory. */
-  #held = [];
+  /** @type {Bag<Lease>} */
+  #held = new Bag();
   /** @type {Timer | undefined} */
   #timer;
   #nextTickAt = 0;
@@ -29,20 +30,13 @@ class Leases {
 
   /** @param {Lease} lease */
   hold(lease) {
-    if (lease.isHeld) return;
-    lease.index = this.#held.push(lease) - 1;
+    this.#held.add(lease);
     if (!this.#timer) this.#startTimer();
   }
 
   /** @param {Lease} lease */
   drop(lease) {
-    if (!lease.isHeld) return;
-    const last = /** @type {Lease} */ (this.#held.pop());
-    if (last !== lease) {
-      this.#held[lease.index] = last;
-      last.index = lease.index;
-    }
-    lease.index = -1;
+    this.#held.delete(lease);
   }
 
   /**
@@ -59,7 +53,7 @@ class Leases {
 
   /** The timer would otherwise keep a closed store in memory until its next tick. */
   stopIfIdle() {
-    if (this.#held.length === 0) this.#stopTimer();
+    if (this.#held.members.length === 0) this.#stopTimer();
   }
 
   #startTimer() {
@@ -81,9 +75,9 @@ class Leases {
 
   #tick = detached(() => {
     this.#stopTimer();
-    if (this.#held.length > 0) this.#startTimer();
+    if (this.#held.members.length > 0) this.#startTimer();
     const now = this.#backend.clock.now();
-    for (const lease of [...this.#held]) if (lease.isHeld) lease.tend(now);
+    for (const lease of [...this.#held.members]) if (lease.isHeld) lease.tend(now);
   });
 }
 

@@ -48,6 +48,8 @@ const asFinding = (found) =>
 
 /** Has the core make one store's records, and say what the ones that it finds mean. */
 class Records extends Sealer {
+  /** The latest reservation that held nothing of its key, and what it was made of. */
+  #last = { record: '', startedAt: 0, fingerprint: '', scope: '', spellsKey: false };
   #backend;
 
   /**
@@ -81,9 +83,25 @@ class Records extends Sealer {
 
   /** @type {(request: Request, rowKey: string, startedAt: number) => string} */
   reservation(request, rowKey, startedAt) {
-    const { fingerprint, route } = request;
-    const facts = /** @type {const} */ ([fingerprint, startedAt, route, metadataOf(request)]);
-    return native.encodeReservation(this.format, rowKey, request, ...facts);
+    const { scope, key, name, fingerprint = '', route } = request;
+    const metadata = metadataOf(request);
+    const encode = () =>
+      native.encodeReservation(
+        this.format,
+        rowKey,
+        request,
+        fingerprint,
+        startedAt,
+        route,
+        metadata,
+      );
+    if (route || metadata || name || this.hasSecret) return encode();
+    // Under load most are equal to the last, and encoding is a fifth of a replay.
+    const [last, spellsKey] = [this.#last, rowKey.endsWith(key)];
+    const isSame = last.startedAt === startedAt && last.fingerprint === fingerprint;
+    if (isSame && last.scope === scope && last.spellsKey === spellsKey) return last.record;
+    this.#last = { record: encode(), startedAt, fingerprint, scope, spellsKey };
+    return this.#last.record;
   }
 
   /** @type {(request: Request, rowKey: string, abandoned: string) => string | null} */

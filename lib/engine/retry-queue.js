@@ -1,6 +1,7 @@
 'use strict';
 
 const { probePause } = require('../base/backoff');
+const { Bag } = require('../base/bag');
 const { detached } = require('../base/tracing');
 const { Retry } = require('./retry');
 
@@ -17,8 +18,8 @@ const nameOf = (/** @type {Owner} */ { key, token }) => `${token}\n${key}`;
 /** Every write that a store has yet to take: saves, releases, give-backs and refused answers. */
 class RetryQueue {
   isClosed = false;
-  /** @type {Set<Retry>} */
-  #all = new Set();
+  /** @type {Bag<Retry>} */
+  #all = new Bag();
   /** @type {Map<string, Retry>} All but those on their first attempt, by token and row key. */
   #byOwner = new Map();
   /** @type {Map<string, Backlog>} Those that must land before their key is reserved, by row key. */
@@ -43,13 +44,12 @@ class RetryQueue {
   }
 
   get unsaved() {
-    return [...this.#all].filter(({ write }) => write.kind === 'save').length;
+    return this.#all.members.filter(({ write }) => write.kind === 'save').length;
   }
 
   /** Whether there is nothing that closing should wait for. */
   get isIdle() {
-    for (const retry of this.#all) if (retry.isAwaited) return false;
-    return true;
+    return !this.#all.members.some((retry) => retry.isAwaited);
   }
 
   /**
@@ -107,7 +107,7 @@ class RetryQueue {
   /** Saves and releases go on, but keep no process alive. The rest get no further attempt. */
   close() {
     this.isClosed = true;
-    for (const retry of this.#all) {
+    for (const retry of [...this.#all.members]) {
       if (retry.isOptional && !retry.caller) retry.end(undefined);
       else retry.letProcessEnd();
     }

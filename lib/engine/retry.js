@@ -33,6 +33,8 @@ const MOST_DOUBLINGS = 4;
 
 /** The attempts at one write. */
 class Retry {
+  /** Its place in the queue's `Bag`. */
+  index = -1;
   /** Whether the store has yet to answer it. */
   isUnanswered = true;
   #attempts = 0;
