@@ -19,6 +19,7 @@ const { values } = parseArgs({ options: { ...options, help: { type: 'boolean' } 
 
 function printTrace({ plan, trace }) {
   console.log(plan);
+  console.log('Each line starts with its millisecond. p1 is a process, p1.0 a token, ::7a a key.');
   for (const [time, line] of trace.toSorted(([one], [other]) => one - other)) {
     console.log(`${String(time).padStart(6)}  ${line}`);
   }

@@ -73,7 +73,10 @@ class Link extends MessageDriver {
         } catch (error) {
           return fail(world.now + this.#latency(), error);
         }
-        world.log(world.now, () => `   store: ${process.name} ${describe()} gives ${shown(reply)}`);
+        world.log(
+          world.now,
+          () => `   store: ${process.name} ${describe()}, sent at ${sentAt}, gives ${shown(reply)}`,
+        );
         if (this.#strikes('lostReply')) return fail(Math.max(brokenAt, world.now + 1), reset());
         process.at(world.now + this.#latency(), () => resolve(reply));
       });

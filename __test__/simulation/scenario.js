@@ -108,8 +108,8 @@ class Scenario {
     this.#everyServer.push((this.#servers[slot] = server));
   }
 
-  #kill({ process }) {
-    process.log(() => 'ends');
+  #kill({ process }, how) {
+    process.log(() => how);
     process.isDead = true;
     // What it did before it stood still has happened, though the world has yet to get there.
     this.world.at(process.now, () => this.database.rollBackAllOf(process));
@@ -128,8 +128,8 @@ class Scenario {
       return (link.downUntil = process.now + forMs);
     }
     this.#start(slot);
-    if (fault === 'crash') return this.#kill(server);
-    process.at(process.now, () => store.close().then(() => this.#kill(server)));
+    if (fault === 'crash') return this.#kill(server, 'crashes');
+    process.at(process.now, () => store.close().then(() => this.#kill(server, 'has closed')));
   }
 
   /** One call of `execute`. Gives its error's code, if it fails. */
@@ -181,6 +181,7 @@ class Scenario {
   async #checkSettled() {
     const { world, plan, history } = this;
     const outcomes = new Map();
+    world.log(world.now, () => 'Faults are over. Each key is called once more.');
     for (const key of this.keys) {
       const server = this.#servers[0];
       const call = () => this.#call(server, key, 'returns at once');

@@ -23,6 +23,8 @@ class Save {
   #trials = 0;
   /** @type {Complete | undefined} The save as result-unavailable, once that has been sent. */
   #placeholder;
+  /** @type {unknown} */
+  #refusal;
   #writer;
   #reservation;
   #call;
@@ -44,22 +46,18 @@ class Save {
    */
   async attempt(timeoutMs) {
     const call = this.#attempts++ === 0 ? this.#call : { ...this.#call, timeoutMs };
-    let refusal;
     try {
       if (await this.#writer.backend.driver.complete(call)) return true;
       if (!this.#placeholder) return await this.#afterFence(call);
     } catch (error) {
       if (!(await this.#isForAnswer(error, timeoutMs))) throw error;
-      refusal = error;
+      this.#refusal = error;
     }
-    return this.#savePlaceholder(call, refusal);
+    return this.#savePlaceholder(call);
   }
 
-  /**
-   * @param {Complete} call That of the answer.
-   * @param {unknown} refusal Undefined if the placeholder may have landed in an earlier attempt.
-   */
-  async #savePlaceholder(call, refusal) {
+  /** @param {Complete} call That of the answer. */
+  async #savePlaceholder(call) {
     const { backend, records } = this.#writer;
     const { driver } = backend;
     this.#placeholder ??= records.saveOf(this.#reservation, UNAVAILABLE);
@@ -71,7 +69,7 @@ class Save {
       if (await asking) return true;
       if (!(await this.#afterFence(placeholder))) return false;
     }
-    await this.#writer.replace(this.#reservation, placeholder.record, call, refusal);
+    await this.#writer.replace(this.#reservation, placeholder.record, call, this.#refusal);
     return true;
   }
 

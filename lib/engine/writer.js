@@ -84,6 +84,9 @@ class Writer {
    */
   async replace(reservation, from, { key, record, ttlMs, receipt }, refusal) {
     const { driver, leaseMs } = this.backend;
+    // There `resolve` might get past a check that `complete` makes on purpose.
+    if (refusal && driver.lacks?.sureReplace)
+      return void this.#reportIfUnsaved(reservation, refusal);
     /** @type {Write} */
     const write = {
       kind: refusal ? 'refused' : 'save',
