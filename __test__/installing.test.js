@@ -48,6 +48,10 @@ test.each(['cjs.cjs', 'esm.mjs', 'worker.cjs'])('%s runs the main job, and ends'
 });
 
 describe('npx oncekey', () => {
+  test("passes, with the vault, the release workflow's check of each platform", async () => {
+    expect(await node(['command-and-vault.cjs'], bare)).toBe('ok');
+  });
+
   const oncekey = (module, ...args) =>
     outcomeOf('npx', ['--no', '--', 'oncekey', '--store', module, ...args], bare);
 

@@ -140,8 +140,8 @@ export class RedisAdapter extends BuiltInAdapter {
 }
 
 /**
- * A `pg` Pool, which the app may share. Anything with `query` will do for all but
- * `store.transaction`. A lone `Client` warns, since a ROLLBACK on it would undo records.
+ * The app's `pg` Pool, whose settings oncekey's own connections take. Anything with `query` will do
+ * for all but `store.transaction`, though keys then wait while a transaction is open on it.
  */
 export interface PostgresLikeClient {
   query(
@@ -155,6 +155,8 @@ export interface PostgresAdapterOptions {
   table?: string;
   /** Stores a SHA3-512 hash in place of the key. Changing it forgets every key. Default: false. */
   hashKeys?: boolean;
+  /** The most connections that oncekey opens beside those of the pool. Default: 4. */
+  maxConnections?: number;
 }
 
 export class PostgresAdapter extends BuiltInAdapter {
@@ -173,6 +175,8 @@ export interface MysqlAdapterOptions {
   table?: string;
   /** Stores a SHA3-512 hash in place of the key. Changing it forgets every key. Default: false. */
   hashKeys?: boolean;
+  /** The most connections that oncekey opens beside those of the pool. Default: 4. */
+  maxConnections?: number;
 }
 
 /** For MySQL 8 and MariaDB 10.6, or later. */

@@ -9,23 +9,43 @@ on:
 permissions:
   contents: read
 
+# Each of these can change a binary, or fail a build that passed before.
+env:
+  RUSTUP_TOOLCHAIN: 1.95.0
+  ZIG_VERSION: 0.17.1
+  CARGO_ZIGBUILD_VERSION: 0.24.1
+
 jobs:
   check:
-    name: Tests on Node ${{ matrix.node }}
+    name: Tests, with Bun and Deno
     runs-on: ubuntu-24.04
-    strategy:
-      fail-fast: false
-      matrix:
-        node: [20, 22, 24]
     steps:
       - uses: actions/checkout@v5
         with:
           fetch-depth: 0 # The upgrade tests build the last release from history.
       - uses: actions/setup-node@v5
         with:
-          node-version: ${{ matrix.node }}
+          node-version: 20
+      - uses: mamba-org/setup-micromamba@v2
+      - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile default
       # It installs each database server that the tests start.
       - run: bash .ci/run
+
+  versions:
+    name: The core suite on Node ${{ matrix.node }}
+    runs-on: ubuntu-24.04
+    strategy:
+      fail-fast: false
+      matrix:
+        node: [20, 22, 24, 26]
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-node@v5
+        with:
+          node-version: 20
+      - uses: mamba-org/setup-micromamba@v2
+      - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal
+      - run: npm run test:versions -- ${{ matrix.node }}
 
   build:
     name: Build ${{ matrix.target }}
@@ -50,11 +70,11 @@ jobs:
         shell: bash
     steps:
       - uses: actions/checkout@v5
-      - run: rustup target add "$TARGET"
+      - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --target "$TARGET"
       - if: runner.os == 'Linux'
         run: |
           python3 -m venv "$RUNNER_TEMP/zig"
-          "$RUNNER_TEMP/zig/bin/pip" install ziglang cargo-zigbuild
+          "$RUNNER_TEMP/zig/bin/pip" install "ziglang==$ZIG_VERSION" "cargo-zigbuild==$CARGO_ZIGBUILD_VERSION"
           PATH="$RUNNER_TEMP/zig/bin:$PATH" tools/scripts/cross-build.sh "$TARGET" "$NAME"
       - if: runner.os != 'Linux'
         uses: actions/setup-node@v5
@@ -63,7 +83,7 @@ jobs:
       - if: runner.os != 'Linux'
         run: |
           npm ci --ignore-scripts
-          npm run build -- --target "$TARGET"
+          npm run build -- --target "$TARGET" -- --locked
       - uses: actions/upload-artifact@v6
         with:
           name: binary-${{ matrix.name }}
@@ -103,7 +123,7 @@ jobs:
       fail-fast: false
       matrix:
         os: [ubuntu-24.04, ubuntu-24.04-arm, macos-15-intel, macos-15, windows-2022]
-        node: [20, 22, 24]
+        node: [20, 22, 24, 26]
     defaults:
       run:
         shell: bash
@@ -120,7 +140,7 @@ jobs:
       - run: |
           echo '{}' > package.json
           npm install --ignore-scripts ./oncekey.tgz
-          for file in cjs.cjs esm.mjs worker.cjs; do node "$file"; done
+          for file in cjs.cjs esm.mjs worker.cjs command-and-vault.cjs; do node "$file"; done
       - name: The same on musl
         if: runner.os == 'Linux'
         env:
@@ -129,7 +149,7 @@ jobs:
 
   publish:
     if: github.ref_type == 'tag'
-    needs: [check, consume]
+    needs: [check, versions, consume]
     runs-on: ubuntu-24.04
     permissions:
       contents: read

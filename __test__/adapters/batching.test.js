@@ -120,14 +120,18 @@ describe('Postgres', () => {
 });
 
 test.each([
-  ['ioredis', 'evalsha'],
-  ['postgres', 'query'],
-])('on %s the calls of one turn share one %s to reserve and one to save', async (kind, method) => {
-  const { store, client } = await open(kind);
-  const sent = jest.spyOn(client, method);
-  const owners = await Promise.all(KEYS.map((key) => store.reserve({ key })));
-  expect(sent).toHaveBeenCalledTimes(1);
-  const saves = KEYS.map((key, at) => store.complete({ key }, owners[at].token, at));
-  expect(await Promise.all(saves)).not.toContain(false);
-  expect(sent).toHaveBeenCalledTimes(2);
-});
+  ['ioredis', () => jest.spyOn(require('ioredis').prototype, 'sendCommand')],
+  ['postgres', () => jest.spyOn(require('pg').Client.prototype, 'query')],
+])(
+  'on %s the calls of one turn share one command to reserve and one to save',
+  async (kind, spy) => {
+    const { store } = await open(kind, { storeTimeoutMs: 50_000 });
+    await Promise.all(KEYS.map((key) => store.execute({ key: `warm-${key}` }, () => 1)));
+    const sent = spy();
+    const owners = await Promise.all(KEYS.map((key) => store.reserve({ key })));
+    expect(sent).toHaveBeenCalledTimes(1);
+    const saves = KEYS.map((key, at) => store.complete({ key }, owners[at].token, at));
+    expect(await Promise.all(saves)).not.toContain(false);
+    expect(sent).toHaveBeenCalledTimes(2);
+  },
+);

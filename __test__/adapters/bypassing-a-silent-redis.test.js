@@ -3,21 +3,22 @@
 const { RedisAdapter } = require('../..');
 const { HOST, ports } = require('../support/servers');
 const { defer, never, newPlace, open, refused, until, untilState } = require('../support');
-const { openRelayed, relayTo } = require('../support/remote');
+const { relayTo } = require('../support/remote');
 
 const ref = { key: 'order-1' };
 const succeeds = (promise) => promise.then(() => true).catch(() => false);
 
 describe('a forget that arrives late', () => {
   test.each(['read', 'forget'])('spares a newer answer, if held up at its %s', async (verb) => {
-    const { store, client, direct } = await openRelayed('ioredis', { storeTimeoutMs: 500 });
+    const { store: direct, client, place } = await open('ioredis');
     await direct.execute(ref, () => 'first');
-    const evalsha = client.evalsha.bind(client);
     let deliver;
-    jest.spyOn(client, 'evalsha').mockImplementation((...args) => {
-      if (deliver || !args.includes(verb)) return evalsha(...args);
-      return new Promise((resolve) => (deliver = () => evalsha(...args).then(resolve)));
-    });
+    function evaluate(...args) {
+      if (deliver || !args.includes(verb)) return client.eval(...args);
+      return new Promise((resolve) => (deliver = () => client.eval(...args).then(resolve)));
+    }
+    const adapter = new RedisAdapter({ eval: evaluate }, { keyPrefix: `${place.name}:` });
+    const { store } = await open(place, { adapter, storeTimeoutMs: 500 });
     await refused(store.forget(ref), 'STORE_UNAVAILABLE');
     expect(await direct.forget(ref)).toBe(true);
     await direct.execute(ref, () => 'second');
@@ -30,7 +31,7 @@ describe('a forget that arrives late', () => {
 test.each([
   ['has only replayed', (store) => store.execute(ref, never)],
   ['has only freed a key', (store) => store.execute({ key: 'failing' }, never).catch(() => {})],
-])('node-redis gets a standby when it %s', async (_name, use) => {
+])('node-redis gets a new connection when it %s', async (_name, use) => {
   const { store: direct, place } = await open('node-redis');
   await direct.execute(ref, () => 1);
   const relay = await relayTo(place.port);
@@ -58,7 +59,7 @@ describe.each(['redis', 'redis4'])('on a Cluster of %s', (library) => {
     return { store, relays };
   }
 
-  test("a standby that is late on one node still answers the other nodes' calls", async () => {
+  test("a connection that is late on one node still answers the other nodes' calls", async () => {
     const { store, relays } = await openCluster();
     relays[2].silenceEstablished();
     await untilState(store, { key: '{a}' }, 'absent');
@@ -70,7 +71,7 @@ describe.each(['redis', 'redis4'])('on a Cluster of %s', (library) => {
     while (!isOver) expect(await store.inspect({ key: '{b}' })).toEqual({ state: 'absent' });
   });
 
-  test('a standby that meets a silent node leaves no socket open', async () => {
+  test('a connection that meets a silent node leaves no socket open', async () => {
     const { store, relays } = await openCluster();
     relays[2].silence();
     await refused(store.inspect({ key: '{a}' }), 'STORE_UNAVAILABLE');

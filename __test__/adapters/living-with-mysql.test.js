@@ -11,7 +11,7 @@ const { SECRET, defer, never, newPlace, open, refused, tempDir, times } = requir
 const { warnings } = require('../support');
 const { listed } = require('../support/operations');
 const { holdTransaction, keysOf, openOnPool, runAll } = require('../support/remote');
-const { startHandlers, valuesOf } = require('../support/remote');
+const { RENEWED, startHandlers, untilRenewedPastLease, valuesOf } = require('../support/remote');
 
 /** Takes keys through every transition, alone and in batches. */
 async function expectWholeLife(store) {
@@ -102,26 +102,17 @@ describe('on mysql', () => {
     });
   });
 
-  test('a transaction that the app left open in the pool takes no key with it', async () => {
-    const { store, pool } = await openOnPool(await newPlace('mysql'), { connectionLimit: 1 });
-    await pool.query('BEGIN');
-    await expect(store.execute({ key: 'k' }, never)).rejects.toMatchObject({
-      reason: 'TRANSACTION_LEFT_OPEN',
-    });
-    await store.execute({ key: 'k' }, () => 1);
-    await pool.query('ROLLBACK');
-    expect((await store.execute({ key: 'k' }, never)).value).toBe(1);
-  });
-
   test('a save in a transaction that goes back to the pool open does not count', async () => {
-    const { store, pool } = await openOnPool(await newPlace('mysql'), { connectionLimit: 2 });
+    const { store, pool } = await openOnPool(await newPlace('mysql'), {}, { storeTimeoutMs: 1000 });
     const forgetful = async ({ saveIn }) => {
       const tx = await pool.getConnection();
       await tx.beginTransaction();
       await saveIn(tx, 1).finally(() => tx.release());
     };
-    await refused(store.execute({ key: 'k' }, forgetful), 'NOT_COMMITTED');
-    expect(await store.execute({ key: 'k' }, () => 2)).toMatchObject({ value: 2, recovered: true });
+    await expect(store.execute({ key: 'k' }, forgetful)).rejects.toMatchObject({
+      reason: 'TRANSACTION_OPEN',
+    });
+    await refused(store.execute({ key: 'k' }, never), 'IN_FLIGHT');
   });
 
   test('a callback pool works, and so does its connection in saveIn', async () => {
@@ -138,6 +129,46 @@ describe('on mysql', () => {
       saveIn(tx.connection, 1).then(() => tx.commit()),
     );
     expect((await store.execute({ key: 'k' }, never)).value).toBe(1);
+  });
+
+  test('text comes back whole through a pool whose character set is latin1', async () => {
+    const { store } = await openOnPool(await newPlace('mysql'), { charset: 'latin1_swedish_ci' });
+    await store.execute({ key: 'José' }, () => 'José 😀');
+    expect((await store.execute({ key: 'José' }, never)).value).toBe('José 😀');
+  });
+
+  // MySQL has no such setting.
+  (process.env.ONCEKEY_MYSQL_SERVER ? test.skip : test)(
+    'under innodb_snapshot_isolation, a renewal inside the transaction fails nothing',
+    async () => {
+      const { store, client, place } = await open('mysql', RENEWED);
+      await store.execute({ key: 'k' }, async ({ saveIn }) => {
+        const tx = await client.getConnection();
+        await tx.query('SET SESSION innodb_snapshot_isolation = ON');
+        await tx.query('START TRANSACTION WITH CONSISTENT SNAPSHOT');
+        await untilRenewedPastLease((await open(place)).store, { key: 'k' });
+        await saveIn(tx, 1);
+        await tx.commit().finally(() => tx.release());
+      });
+      expect((await store.execute({ key: 'k' }, never)).value).toBe(1);
+    },
+  );
+
+  test('where SET TRANSACTION is ignored, as by Vitess, saveIn is refused and all else works', async () => {
+    const { store, pool } = await openOnPool(await newPlace('mysql'));
+    const sent = [];
+    pool.pool.on('connection', (connection) => {
+      const query = connection.query.bind(connection);
+      connection.query = (options, ...rest) => {
+        sent.push(options.sql);
+        return query(/^SET TRANSACTION/.test(options.sql) ? { sql: 'DO 1' } : options, ...rest);
+      };
+    });
+    await expectWholeLife(store);
+    const saving = store.execute({ key: 'k' }, ({ saveIn }) => saveIn({ query: never }, 1));
+    await expect(saving).rejects.toThrow('Vitess');
+    // RDS Proxy would pin a connection for each.
+    expect(sent.filter((sql) => /\/\*M?!/.test(sql))).toEqual([]);
   });
 
   test('what it cannot use is refused by name', async () => {

@@ -3,88 +3,12 @@
 const { openOrm } = require('../support/orms');
 const { defer, never, newPlace, open, refused, sleep, times, until } = require('../support');
 const { untilState } = require('../support');
-const { RENEWED, holdTransaction, keysOf, openOnPool, openRelayed } = require('../support/remote');
+const { RENEWED, holdTransaction, keysOf, openOnPool } = require('../support/remote');
 const { relayTo, runAll, startHandlers, untilRenewedPastLease } = require('../support/remote');
-const { useUp, valuesOf } = require('../support/remote');
+const { valuesOf } = require('../support/remote');
 
-/** A pool of one, whose user the server allows no spare connection. */
-async function openAtLimit(storeTimeoutMs = 20_000) {
-  const { place, client } = await open('mysql');
-  const user = place.name.slice(0, 20);
-  await client.query(`CREATE USER ${user} WITH MAX_USER_CONNECTIONS 1`);
-  await client.query(`GRANT ALL ON ${place.name} TO ${user}`);
-  return { ...(await openOnPool(place, { connectionLimit: 1, user }, { storeTimeoutMs })), client };
-}
-
-describe('sharing a mysql pool', () => {
-  test.each([1, 10])(
-    'handlers that use up a pool of %d keep their leases',
-    async (connectionLimit) => {
-      const { store: other, place, client } = await open('mysql');
-      const { store, pool } = await openOnPool(place, { connectionLimit }, RENEWED);
-      await client.query(`CREATE TABLE ${place.name}_busy (id INT PRIMARY KEY) SELECT 1 AS id`);
-      const lock = `SELECT * FROM ${place.name}_busy FOR UPDATE`;
-      const [unlock, keys] = [await holdTransaction(place, lock), keysOf(connectionLimit + 2)];
-      const { finish } = await startHandlers(store, keys, () => pool.query(lock));
-      await Promise.all(keys.map((key) => untilRenewedPastLease(other, { key })));
-      const size = () => pool.pool._allConnections.length;
-      expect(size()).toBeLessThanOrEqual(connectionLimit + 1);
-      await unlock();
-      expect(valuesOf(await finish())).toEqual(keys);
-      await until(() => size() <= connectionLimit);
-    },
-  );
-
-  test('keys run while every connection is checked out, and pool.end() ends the spare', async () => {
-    const place = await newPlace('mysql');
-    const { store, pool } = await openOnPool(place, { connectionLimit: 2 });
-    const opened = [];
-    pool.on('connection', (connection) => opened.push(connection));
-    await useUp(pool);
-    expect(valuesOf(await runAll(store, keysOf(40)))).toEqual(keysOf(40));
-    await pool.end();
-    await until(() => opened.every(({ stream }) => stream.destroyed));
-    expect([opened.length, pool.pool.config.connectionLimit]).toEqual([3, 2]);
-  });
-
-  test('pool.end() does not wait for ever behind a statement on a silent connection', async () => {
-    const { store, relay, client } = await openRelayed('mysql', { storeTimeoutMs: 500 });
-    let ending;
-    relay.before(/SELECT/, () => (relay.silence(), (ending = Promise.allSettled([client.end()]))));
-    await refused(store.inspect({ key: 'k' }), 'STORE_UNAVAILABLE');
-    expect(await ending).toHaveLength(1);
-  });
-
-  test('at the connection limit, calls wait their turn in the pool', async () => {
-    const { store, pool } = await openAtLimit();
-    const giveBack = await useUp(pool);
-    pool.on('enqueue', () => setImmediate(giveBack));
-    expect(valuesOf(await runAll(store, ['k']))).toEqual(['k']);
-  });
-
-  test('at the connection limit, saveIn on the only connection commits', async () => {
-    const { store, pool } = await openAtLimit();
-    const { value } = await store.execute({ key: 'k' }, async ({ saveIn }) => {
-      const tx = await pool.getConnection();
-      await tx.beginTransaction();
-      await saveIn(tx, 1);
-      await tx.commit().finally(() => tx.release());
-    });
-    expect([value, (await store.execute({ key: 'k' }, never)).value]).toEqual([1, 1]);
-  });
-
-  test('at the connection limit, a saveIn that cannot find its row says that the store is away', async () => {
-    const { store, pool, place, client } = await openAtLimit(1500);
-    const paying = store.execute({ key: 'k' }, async ({ saveIn }) => {
-      await client.query(`DELETE FROM ${place.name}`);
-      const tx = await pool.getConnection();
-      await tx.beginTransaction();
-      await saveIn(tx, 1).finally(() => tx.rollback().finally(() => tx.release()));
-    });
-    await refused(paying, 'STORE_UNAVAILABLE');
-  });
-
-  test('3,000 sequential keys, a third of which fail, meet no deadlock and no new connection', async () => {
+describe('on mysql', () => {
+  test('3,000 sequential keys, a third of which fail, meet no deadlock and few connections', async () => {
     const place = await newPlace('mysql');
     const relay = await relayTo(place.port);
     const patient = { storeTimeoutMs: 30_000, waitMs: 30_000 };
@@ -110,7 +34,7 @@ describe('sharing a mysql pool', () => {
     };
     await Promise.all(stores.flatMap(work));
     expect(runs).toEqual(times(3000, (at) => (at % 3 === 0 ? 2 : 1)));
-    expect(relay.connections).toBeLessThanOrEqual(15);
+    expect(relay.connections).toBeLessThanOrEqual(8);
   });
 });
 

@@ -111,7 +111,8 @@ describe.each(HOST_SETUPS)('on %s with %s', (host, _speed, createStore) => {
     const first = post();
     await once(first.request, 'response');
     stream.destroy(new Error('The disk failed'));
-    await first.catch(() => {});
+    // Koa 2 leaves that client waiting.
+    first.catch(() => {});
     expect([(await settledAnswer(post)).status, post.runs()]).toEqual([410, 1]);
   });
 

@@ -8,6 +8,7 @@ const { redirect } = require('next/navigation');
 const { gate, never, sleep, until, untilState, warnings } = require('../support');
 const { SPEEDS } = require('../support/http');
 const { EVERY_HOST, serveSurrounded } = require('../support/surroundings');
+const { testFrom } = require('../support/versions');
 
 const KEY = { key: 'key-1' };
 const SHORT_LEASE = { inFlightTtlMs: 300, maxRunMs: 60_000 };
@@ -244,7 +245,7 @@ describe.each(SETUPS)('on %s with %s', (host, _speed, createStore) => {
     });
 
     if (/Hono|fetch|Fastify/.test(host)) {
-      test.each([
+      (/Fastify/.test(host) ? testFrom('fastify', '5.8') : test).each([
         ['throws', never],
         ['answers 502', () => ({ status: 502, json: {} })],
       ])("and a handler that has its request's signal %s: the key is abandoned", async (_, end) => {

@@ -6,6 +6,7 @@ const { createIdempotencyStore } = require('../..');
 const { idempotency } = require('oncekey/fastify');
 const { defer, gate, open, sleep, until, untilState, warnings } = require('../support');
 const { SPEEDS, outcomes, send } = require('../support/http');
+const { testFrom } = require('../support/versions');
 
 const GUARDED = { config: { idempotency: true } };
 
@@ -228,7 +229,7 @@ describe.each(SPEEDS)('with %s', (_speed, createStore) => {
     await until(async () => (await post()).status === 200);
   });
 
-  test('handlerTimeout abandons the key', async () => {
+  testFrom('fastify', '5.8')('handlerTimeout abandons the key', async () => {
     const [store, finish] = [createStore({ inFlightTtlMs: 200 }), gate()];
     const handler = jest.fn(() => finish.then(() => Promise.reject(new Error('declined'))));
     const post = await listen(
@@ -241,23 +242,27 @@ describe.each(SPEEDS)('with %s', (_speed, createStore) => {
     await untilState(store, { key: 'key-1' }, 'abandoned');
   });
 
-  test('inject() with a FormData reaches request.file()', async () => {
-    const app = guarded().register(require('@fastify/multipart'));
-    app.post('/pay', GUARDED, async (request) => String(await (await request.file()).toBuffer()));
-    async function inject(text) {
-      const payload = new FormData();
-      payload.append('file', new Blob([text]), 'a.txt');
-      const headers = { 'idempotency-key': 'k' };
-      const { statusCode, body } = await app.inject({
-        method: 'POST',
-        url: '/pay',
-        headers,
-        payload,
-      });
-      return statusCode === 200 ? body : statusCode;
-    }
-    expect([await inject('a'), await inject('a'), await inject('b')]).toEqual(['a', 'a', 422]);
-  });
+  // Before that, it sent no header that announces the body.
+  testFrom('light-my-request', '6.6')(
+    'inject() with a FormData reaches request.file()',
+    async () => {
+      const app = guarded().register(require('@fastify/multipart'));
+      app.post('/pay', GUARDED, async (request) => String(await (await request.file()).toBuffer()));
+      async function inject(text) {
+        const payload = new FormData();
+        payload.append('file', new Blob([text]), 'a.txt');
+        const headers = { 'idempotency-key': 'k' };
+        const { statusCode, body } = await app.inject({
+          method: 'POST',
+          url: '/pay',
+          headers,
+          payload,
+        });
+        return statusCode === 200 ? body : statusCode;
+      }
+      expect([await inject('a'), await inject('a'), await inject('b')]).toEqual(['a', 'a', 422]);
+    },
+  );
 
   test('inject() is guarded too', async () => {
     const app = guarded().post('/pay', GUARDED, paid);

@@ -8,6 +8,7 @@ const compose = require('koa-compose');
 const { idempotency } = require('oncekey/koa');
 const { gate, never, sleep, tempDir, until } = require('../support');
 const { SPEEDS, outcomes, serve } = require('../support/http');
+const { testFrom } = require('../support/versions');
 
 describe.each(SPEEDS)('with %s', (_speed, createStore) => {
   const guard = () => idempotency(createStore(), { scope: false });
@@ -23,21 +24,26 @@ describe.each(SPEEDS)('with %s', (_speed, createStore) => {
     expect([await post(), await post()]).toMatchObject([{ text }, { text, isReplay: true }]);
   });
 
+  async function expectReplayed(_how, handler, text) {
+    const post = await listen(guard(), handler);
+    const answer = { status: 201, text };
+    expect([await post(), await post()]).toMatchObject([answer, { ...answer, isReplay: true }]);
+  }
+
   test.each([
     ['a status alone', (ctx) => (ctx.status = 201), 'Created'],
-    ['a Response', (ctx) => (ctx.body = new Response('a', { status: 201 })), 'a'],
-    ['a Blob', (ctx) => ((ctx.body = new Blob(['a'])), (ctx.status = 201)), 'a'],
-    ['a web stream', (ctx) => ((ctx.body = new Blob(['a']).stream()), (ctx.status = 201)), 'a'],
     [
       'the raw response',
       (ctx) => ((ctx.respond = false), void setTimeout(() => ctx.res.writeHead(201).end('a'), 5)),
       'a',
     ],
-  ])('an answer by %s is replayed', async (_how, handler, text) => {
-    const post = await listen(guard(), handler);
-    const answer = { status: 201, text };
-    expect([await post(), await post()]).toMatchObject([answer, { ...answer, isReplay: true }]);
-  });
+  ])('an answer by %s is replayed', expectReplayed);
+
+  testFrom('koa', '3').each([
+    ['a Response', (ctx) => (ctx.body = new Response('a', { status: 201 })), 'a'],
+    ['a Blob', (ctx) => ((ctx.body = new Blob(['a'])), (ctx.status = 201)), 'a'],
+    ['a web stream', (ctx) => ((ctx.body = new Blob(['a']).stream()), (ctx.status = 201)), 'a'],
+  ])('an answer by %s is replayed', expectReplayed);
 
   test('a timeout inside a composed chain does not free the key', async () => {
     const finish = gate();

@@ -9,6 +9,7 @@ const { IdempotencyModule, Idempotent } = require('oncekey/nest');
 const { defer, gate, sleep, until } = require('../support');
 const { hostOf } = require('../support/serve-on');
 const { outcomes, send } = require('../support/http');
+const { testFrom } = require('../support/versions');
 
 const forRoot = () => IdempotencyModule.forRoot({ store: createIdempotencyStore(), scope: false });
 const paid = () => ({ paid: true });
@@ -174,20 +175,23 @@ describe.each(['Nest on Express', 'Nest on Fastify'])('%s', (host) => {
     ]);
   });
 
-  test('events are replayed, and a refusal is no stream of events', async () => {
-    const decorators = [nest.Sse('pay', { method: nest.RequestMethod.POST }), Idempotent()];
-    const post = await listen(
-      controllerOf({ pay: { decorators, handler: () => of({ data: 'a' }) } }),
-    );
-    const text = expect.stringContaining('data: a');
-    expect([await post(), await post(), await post({ json: {} })]).toMatchObject([
-      { text },
-      { text, isReplay: true },
-      { status: 422 },
-    ]);
-  });
+  testFrom('@nestjs/core', '11.1.4')(
+    'events are replayed, and a refusal is no stream of events',
+    async () => {
+      const decorators = [nest.Sse('pay', { method: nest.RequestMethod.POST }), Idempotent()];
+      const post = await listen(
+        controllerOf({ pay: { decorators, handler: () => of({ data: 'a' }) } }),
+      );
+      const text = expect.stringContaining('data: a');
+      expect([await post(), await post(), await post({ json: {} })]).toMatchObject([
+        { text },
+        { text, isReplay: true },
+        { status: 422 },
+      ]);
+    },
+  );
 
-  test('endless events stop when their client leaves', async () => {
+  testFrom('@nestjs/core', '11.1.4')('endless events stop when their client leaves', async () => {
     const stopped = jest.fn();
     const decorators = [nest.Sse('pay', { method: nest.RequestMethod.POST }), Idempotent()];
     const handler = () => interval(5).pipe(map(String), finalize(stopped));

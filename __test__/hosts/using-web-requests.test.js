@@ -5,10 +5,12 @@
 const zlib = require('node:zlib');
 const { getRequestListener } = require('@hono/node-server');
 const { RESPONSE_ALREADY_SENT } = require('@hono/node-server/utils/response');
+const { createSchema, createYoga } = require('graphql-yoga');
 const { Hono } = require('hono');
 const { every } = require('hono/combine');
 const { stream } = require('hono/streaming');
 const { timeout } = require('hono/timeout');
+const { createIdempotencyStore } = require('oncekey');
 const { withIdempotency } = require('oncekey/fetch');
 const { idempotency } = require('oncekey/hono');
 const { gate, sleep, until, untilState } = require('../support');
@@ -78,6 +80,7 @@ describe.each(SPEEDS)('with %s', (_speed, createStore) => {
         const handle = (request) => (client.abort(), make(request.signal.aborted ? 'half' : 'all'));
         const handler = withIdempotency(createStore(), handle, SHARED);
         await handler(new Request(requestOf(), { signal: client.signal }));
+        await until(async () => (await shown(handler))[0] !== 409);
         expect((await shown(handler))[0]).toBe(status);
       },
     );
@@ -253,3 +256,23 @@ describe.each(SPEEDS)('Hono on Node, with %s', (_speed, createStore) => {
     expect([(await post()).text, (await post()).status]).toEqual(['paid', 410]);
   });
 });
+
+test.each(['application/json', 'text/event-stream'])(
+  'Yoga, which has Fetch classes of its own, answers %s through withIdempotency',
+  async (accept) => {
+    const pay = jest.fn(() => 42);
+    const typeDefs = 'type Query { a: Int } type Mutation { pay: Int }';
+    const yoga = createYoga({
+      schema: createSchema({ typeDefs, resolvers: { Mutation: { pay } } }),
+    });
+    const handler = withIdempotency(createIdempotencyStore(), (it) => yoga.fetch(it), SHARED);
+    const post = await serve(getRequestListener(handler));
+    const request = { path: '/graphql', headers: { accept }, json: { query: 'mutation { pay }' } };
+    const answer = { status: 200, text: expect.stringContaining('{"pay":42}') };
+    expect([await post(request), await post(request), pay.mock.calls.length]).toMatchObject([
+      answer,
+      { ...answer, isReplay: true },
+      1,
+    ]);
+  },
+);

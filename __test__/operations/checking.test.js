@@ -1,6 +1,6 @@
 'use strict';
 
-const { SqliteAdapter } = require('../..');
+const { SqliteAdapter, RedisAdapter } = require('../..');
 const { startRedis } = require('../support/redis');
 const { HANDLES, defer, newPlace, open, tempDir } = require('../support');
 const { MapAdapter } = require('../support/map-adapter');
@@ -80,9 +80,8 @@ describe.each(['ioredis', 'node-redis'])('on %s', (kind) => {
   });
 
   test('a server that drops out at INFO is an error, not a refusal of INFO', async () => {
-    const opened = await open(kind);
-    await opened.store.inspect({ key: 'connected' });
-    opened.client.info = () => Promise.reject(new Error('Connection is closed.'));
+    const opened = await openRelayed(kind, { storeTimeoutMs: 2000 });
+    opened.relay.before(/\binfo\b/i, () => opened.relay.down());
     expect(await found(opened)).toEqual(['error STORE_UNREACHABLE']);
   });
 
@@ -132,4 +131,13 @@ test('on SQLite, a missing table is an error, and synchronous OFF a warning', as
   const opened = await open('better-sqlite3');
   opened.client.exec('PRAGMA synchronous = OFF');
   expect(await found(opened)).toEqual(['warning SYNCHRONOUS_COMMIT_OFF']);
+});
+
+test('a Redis whose INFO leaves a setting out is said not to have been checked', async () => {
+  const { client, place } = await open('ioredis');
+  const info = async () => (await client.info()).replace(/^aof_enabled.*$/m, '');
+  const adapter = new RedisAdapter({ eval: client.eval.bind(client), info });
+  const problems = await (await open(place, { adapter })).store.check();
+  const message = expect.stringContaining('aof_enabled');
+  expect(problems).toMatchObject([{ code: 'REDIS_NOT_CHECKED', message }]);
 });

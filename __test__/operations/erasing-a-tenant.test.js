@@ -1,9 +1,19 @@
 'use strict';
 
 const { PostgresAdapter } = require('../..');
-const { OTHER_SECRET, SECRET, never, open, refused, sleep, times } = require('../support');
+const {
+  OTHER_SECRET,
+  SECRET,
+  never,
+  open,
+  refused,
+  sleep,
+  times,
+  newPlace,
+} = require('../support');
 const { FORMS, listed, loseAnswer, openForm } = require('../support/operations');
 const { holdTransaction } = require('../support/remote');
+const { start } = require('../support/programs');
 
 const SCOPES = ['a', 'ab', 'a%', 'a_', 'a*', 'a[b]', 'a:', 'a::b', 'a%3A', 'A', '*', '%'];
 const only = (forgotten) => ({ forgotten, inFlight: 0, unknown: 0 });
@@ -123,4 +133,14 @@ test.each([undefined, null, '', {}])(
     await refused(store.forgetScope(scope), 'INVALID_ARGUMENT');
     expect((await store.execute({ key: 'k' }, never)).value).toBe(1);
   },
+);
+
+test.each(['memory', 'sqlite', 'ioredis', 'postgres', 'mysql'])(
+  "on %s, another tenant's 100 answers of 2 MB are passed in a small heap",
+  async (kind) => {
+    const place = await newPlace(kind, { seal: false });
+    const { report } = await start('erase-beside-large', { place }, { heapMib: 128 });
+    expect(report).toEqual({ listed: 130, forgotten: 30 });
+  },
+  120_000,
 );

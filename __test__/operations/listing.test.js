@@ -1,7 +1,7 @@
 'use strict';
 
 const express = require('express');
-const { MemoryAdapter, SqliteAdapter, httpIdempotency } = require('../..');
+const { MemoryAdapter, SqliteAdapter, httpIdempotency, RedisAdapter } = require('../..');
 const { OTHER_SECRET, SECRET, never, open, refused, tempDir, times } = require('../support');
 const { defer, gate } = require('../support');
 const { app, counter, serve } = require('../support/http');
@@ -212,15 +212,18 @@ test('a record that such a subclass cannot read does not end the listing or an e
 });
 
 test('the keys with which another process probes Redis are not listed', async () => {
-  const { store, place } = await open('ioredis');
+  const { store, client, place } = await open('ioredis');
   await store.execute({ key: 'k' }, () => 1);
-  const other = await open(place);
-  const [evaluate, probed, finish] = [other.client.eval.bind(other.client), gate(), gate()];
+  const [probed, finish] = [gate(), gate()];
   defer(finish.open);
-  other.client.eval = async (script, ...args) => {
+  async function evaluate(script, ...args) {
     if (script.startsWith("return redis.call('DEL'")) await (probed.open(), finish);
-    return evaluate(script, ...args);
-  };
+    return client.eval(script, ...args);
+  }
+  const slow = { eval: evaluate, scan: client.scan.bind(client) };
+  const other = await open(place, {
+    adapter: new RedisAdapter(slow, { keyPrefix: `${place.name}:` }),
+  });
   const probing = listed(other.store);
   await probed;
   expect(await listed(store)).toMatchObject([{ key: 'k' }]);

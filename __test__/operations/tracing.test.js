@@ -106,11 +106,30 @@ test('so has a transaction, a reservation by hand, and an abandoned run', async 
 
 test('an outage is an error on the span, with its reason', async () => {
   const { store, relay } = await openRelayed('postgres', { storeTimeoutMs: 300 });
-  const { spans } = instrumented();
+  const { spans, points } = instrumented();
   relay.silence();
   await refused(store.execute(ref, never), 'STORE_UNAVAILABLE');
   expect(spans().map(({ status, attributes }) => [status.code, attributes])).toMatchObject([
     [SpanStatusCode.ERROR, { 'idempotency.outcome': 'store_unavailable', 'error.type': 'TIMEOUT' }],
+  ]);
+  expect(await points('idempotency.store.duration')).toMatchObject([
+    { attributes: { 'idempotency.operation': 'reserve', 'error.type': 'TIMEOUT' } },
+  ]);
+});
+
+test('a save that had to be sent again has error.type, and a refused duplicate has none', async () => {
+  const [{ store, adapter }, { points }] = [await open('custom'), instrumented()];
+  const reset = Object.assign(new Error(), { code: 'ECONNRESET' });
+  jest.spyOn(adapter, 'complete').mockRejectedValueOnce(reset);
+  await store.execute(ref, () => 1);
+  await refused(store.execute({ ...ref, fingerprint: 2 }, never), 'KEY_MISMATCH');
+  const seen = (await points('idempotency.store.duration')).map(({ attributes }) => [
+    attributes['idempotency.operation'],
+    attributes['error.type'],
+  ]);
+  expect(seen).toEqual([
+    ['reserve', undefined],
+    ['save', 'ECONNRESET'],
   ]);
 });
 

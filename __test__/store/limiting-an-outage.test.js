@@ -67,17 +67,17 @@ test('however many keys fail on a dead shard, the other shard runs and replays',
 }, 180_000);
 
 test('the breaker keeps requests with a quoted key from a silent store', async () => {
-  const { store, relay, client } = await openRelayed('ioredis', { storeTimeoutMs: 300 });
+  const { store, relay } = await openRelayed('ioredis', { storeTimeoutMs: 300 });
   const send = await serve(app(httpIdempotency(store), never));
   relay.silence();
   // More than the breaker needs, since on a busy machine some calls time out unsent.
   for (const name of ['first', 'second', 'third']) {
     await reasonsOf(refsOf(name, 1000).map((it) => store.execute(it, never)));
   }
-  const sent = jest.spyOn(client, 'evalsha');
+  const sent = jest.spyOn(require('ioredis').prototype, 'sendCommand');
   const responses = await Promise.all(times(50, (at) => send({ key: `"quoted-${at}"` })));
   expect(new Set(responses.map(({ status }) => status))).toEqual(new Set([503]));
-  expect(sent.mock.calls.flat().filter((it) => /quoted/.test(it)).length).toBeLessThan(10);
+  expect(sent.mock.calls.filter(([{ args }]) => /quoted/.test(args)).length).toBeLessThan(10);
 });
 
 test("a subclassed adapter's reservations are given back when their replies are lost", async () => {
@@ -111,36 +111,35 @@ test("the breaker closes once a custom adapter's hung calls have failed", async 
   expect(await reasonsOf(calls)).toEqual(new Set([undefined]));
 });
 
-test('a DELETE that lands long after its forget spares a newer answer', async () => {
-  const { store, client, direct } = await openRelayed('postgres', { storeTimeoutMs: 500 });
-  await direct.execute(ref, () => 'first');
-  const query = client.query.bind(client);
-  let deliver;
-  jest.spyOn(client, 'query').mockImplementation((text, values) => {
-    if (deliver || !/DELETE/.test(text)) return query(text, values);
-    deliver = () => query(text, values);
+/** A store on Postgres whose first statement that matches `pattern` is held until `deliver` is called. */
+async function openHolding(pattern, options) {
+  const { store: direct, client, place } = await open('postgres');
+  const held = { direct, sent: [] };
+  function query(text, values) {
+    held.sent.push(text);
+    if (held.deliver || !pattern.test(text)) return client.query(text, values);
+    held.deliver = () => client.query(text, values);
     return new Promise(() => {});
-  });
+  }
+  const adapter = new PostgresAdapter({ query }, { table: place.name });
+  return Object.assign(held, { store: (await open(place, { adapter, ...options })).store });
+}
+
+test('a DELETE that lands long after its forget spares a newer answer', async () => {
+  const held = await openHolding(/DELETE/, { storeTimeoutMs: 500 });
+  const { store, direct } = held;
+  await direct.execute(ref, () => 'first');
   await refused(store.forget(ref), 'STORE_UNAVAILABLE');
   expect(await direct.forget(ref)).toBe(true);
   await direct.execute(ref, () => 'second');
-  await deliver();
+  await held.deliver();
   expect((await direct.execute(ref, never)).value).toBe('second');
 });
 
 test('an INSERT that lands long after its release is given back', async () => {
-  const options = { storeTimeoutMs: 200, onAbandoned: 'reject' };
-  const { store, client, direct } = await openRelayed('postgres', options);
-  const query = client.query.bind(client);
-  let [deliver, releases] = [undefined, 0];
-  jest.spyOn(client, 'query').mockImplementation((text, values) => {
-    if (/DELETE/.test(text) && values.flat().some((it) => `${it}`.includes(ref.key))) releases++;
-    if (deliver || !/INSERT/.test(text)) return query(text, values);
-    deliver = () => query(text, values);
-    return new Promise(() => {});
-  });
-  await refused(store.execute(ref, never), 'STORE_UNAVAILABLE');
-  await until(() => releases >= 3);
-  expect((await deliver()).rowCount).toBe(1);
-  await untilState(direct, ref, 'absent');
+  const held = await openHolding(/INSERT/, { storeTimeoutMs: 200, onAbandoned: 'reject' });
+  await refused(held.store.execute(ref, never), 'STORE_UNAVAILABLE');
+  await until(() => held.sent.filter((text) => /DELETE/.test(text)).length >= 3);
+  expect((await held.deliver()).rowCount).toBe(1);
+  await untilState(held.direct, ref, 'absent');
 });

@@ -48,4 +48,19 @@ function programs() {
   );
 }
 
-module.exports = { programs };
+/**
+ * The path of a program of conda-forge's, which is installed under target/ at the first call.
+ * It throws if that needs micromamba, and there is none.
+ */
+function condaProgram(spec, name) {
+  const prefix = path.join(__dirname, '../../target/conda', spec.replace(/\W/g, '-'));
+  const program = path.join(prefix, 'bin', name);
+  if (fs.existsSync(program)) return program;
+  console.error(`Installing ${spec} from conda-forge.`);
+  const args = ['create', '--yes', '--quiet', '--prefix', prefix, '--channel', 'conda-forge', spec];
+  spawnSync('micromamba', args, { stdio: ['ignore', 'ignore', 'inherit'] });
+  if (fs.existsSync(program)) return program;
+  throw new Error(`${spec} could not be installed. That needs micromamba on the PATH`);
+}
+
+module.exports = { condaProgram, programs };

@@ -12,10 +12,14 @@ const vm = require('node:vm');
 const { mysqlPool, postgresPool } = require('./backends');
 const { mysqlConnection } = require('./mysql');
 const { HOST } = require('./servers');
+const { versionOf } = require('./versions');
 
 /** Node's own `require`, which unlike Jest's can load an ES module. */
 const requireEsm = (name) =>
   vm.runInThisContext('process').getBuiltinModule('module').createRequire(__filename)(name);
+
+/** Version 3 is CommonJS too. */
+const postgresJs = (options) => (requireEsm('postgres').default ?? requireEsm('postgres'))(options);
 
 const ignore = () => {};
 const isMysql = ({ kind }) => kind === 'mysql';
@@ -88,7 +92,7 @@ const ORMS = {
 
   'postgres.js'(place, max) {
     // PgBouncer before 1.21 cannot follow named statements.
-    const db = requireEsm('postgres').default({
+    const db = postgresJs({
       ...connectionTo(place),
       max,
       prepare: false,
@@ -153,6 +157,20 @@ const ORMS = {
     return { ...onPool, transaction };
   },
 
+  'postgres.js in drizzle'(place, max) {
+    const { sql } = require('drizzle-orm');
+    const { db: client, close } = ORMS['postgres.js'](place, max);
+    const db = requireEsm('drizzle-orm/postgres-js').drizzle(client);
+    return {
+      db,
+      transaction: (work, isolationLevel) =>
+        db.transaction(work, isolationLevel && { isolationLevel }),
+      savepoint: (tx, work) => tx.transaction(work),
+      run: async (tx, text) => tx.execute(sql.raw(text)),
+      close,
+    };
+  },
+
   knex(place, max) {
     const db = require('knex')({
       client: isMysql(place) ? 'mysql2' : 'pg',
@@ -184,6 +202,28 @@ const ORMS = {
         : savepointBy(run),
       run,
       close: () => db.$disconnect(),
+    };
+  },
+
+  'prisma 8'(place, max) {
+    const builder = requireEsm('@prisma/orm-postgres/contract-builder');
+    const requiredCapabilities = [...builder.postgres15, ...builder.postgresDriver];
+    const pool = quietPool(place, max);
+    const db = requireEsm('@prisma/orm-postgres/runtime').default({
+      contract: builder.defineContract({ requiredCapabilities }),
+      pg: pool,
+    });
+    const statementOf = (text) => db.raw.sql(Object.assign([text], { raw: [text] }));
+    const run = async (tx, text) =>
+      (tx.runtime?.() ?? tx).execute(statementOf(text).affectedCount().build());
+    const LEVELS = { 'repeatable read': 'RepeatableRead', serializable: 'Serializable' };
+    return {
+      db,
+      transaction: (work, isolation) =>
+        db.transaction(async (tx) => work(tx), { isolationLevel: LEVELS[isolation] }),
+      savepoint: savepointBy(run),
+      run,
+      close: () => pool.end(),
     };
   },
 
@@ -232,9 +272,12 @@ const openOrm = async (name, place, max = 4, schema = undefined) => ORMS[name](p
 
 /** The clients that speak to a kind of place. */
 const ormsOn = (kind) =>
-  Object.keys(ORMS).filter((name) =>
-    isMysql({ kind }) ? !/^(pg|postgres)/.test(name) : name !== 'mysql2',
-  );
+  Object.keys(ORMS)
+    .filter((name) =>
+      isMysql({ kind }) ? !/^(pg|postgres|prisma 8)/.test(name) : name !== 'mysql2',
+    )
+    // It needs Node 22, so only `npm run test:versions` installs it.
+    .filter((name) => name !== 'prisma 8' || versionOf('@prisma/orm-postgres'));
 
 /** A `[name, kind]` for each client on each of these kinds of place. */
 const ormsWithKinds = (...kinds) =>

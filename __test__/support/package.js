@@ -18,7 +18,9 @@ async function pack(cwd) {
 async function install(tarball, cwd, neighbours = []) {
   fs.mkdirSync(cwd, { recursive: true });
   fs.writeFileSync(path.join(cwd, 'package.json'), '{}');
-  await run('npm', ['install', '--ignore-scripts', '--offline', '--no-audit', tarball], { cwd });
+  await run('npm', ['install', '--ignore-scripts', '--offline', '--legacy-peer-deps', tarball], {
+    cwd,
+  });
   for (const name of neighbours) {
     fs.symlinkSync(path.join(ROOT, 'node_modules', name), path.join(cwd, 'node_modules', name));
   }

@@ -35,7 +35,7 @@ const atReserve = (kind, relay, fault) =>
 /** A store on a Postgres or MySQL place, through a pool with options of its own. */
 async function openOnPool(place, poolOptions, options) {
   const { pool, Adapter } = sqlOf(place, poolOptions);
-  defer(() => pool.ending || pool.end());
+  defer(() => pool.end().catch(() => {}));
   const adapter = new Adapter(pool, { table: place.name });
   return { ...(await open(place, { adapter, ...options })), pool };
 }

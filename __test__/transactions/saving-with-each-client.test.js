@@ -18,6 +18,7 @@ const fail = () => Promise.reject(new Error('declined'));
 
 /** The SQLSTATE, wherever each client keeps it. */
 const stateOf = (error) =>
+  error.sqlState ??
   error.meta?.driverAdapterError?.cause.originalCode ??
   (error.original ?? error.cause ?? error).code;
 

@@ -3,7 +3,7 @@
 // The public adapter classes. Each checks its options and hands them to its driver. An app loads
 // only the drivers that it names.
 
-const { checkArgument, checkOptions, is, oneOf, rule, withMethods } = require('../base/options');
+const { checkArgument, checkOptions, is, oneOf, rule } = require('../base/options');
 const { MemoryDriver } = require('../drivers/memory/driver');
 const { BuiltInAdapter, builtInOf } = require('./built-in-adapter');
 
@@ -18,13 +18,7 @@ const SQL_TABLE = rule(
   (value) => typeof value === 'string' && /^[A-Za-z_]\w*(\.[A-Za-z_]\w*)?$/.test(value),
 );
 
-/** @param {unknown} pool */
-const corePoolOf = (pool) => require('../drivers/mysql/pool-view').corePoolOf(pool);
-
-const MYSQL_POOL = rule(
-  'a pool from createPool of mysql2 or mysql2/promise',
-  (it) => corePoolOf(it) !== undefined,
-);
+const SQL_RULES = { table: SQL_TABLE, hashKeys: is.boolean, maxConnections: is.count };
 
 const SQLITE_FILE = rule(
   'the path of a file (for memory, use MemoryAdapter)',
@@ -83,7 +77,6 @@ class RedisAdapter extends BuiltInAdapter {
    * @param {RedisAdapterOptions} [options]
    */
   constructor(client, options = {}) {
-    checkArgument('RedisAdapter: the client', client, withMethods('eval'));
     checkOptions('RedisAdapter', options, { keyPrefix: is.string, hashKeys: is.boolean });
     const { RedisDriver } = require('../drivers/redis/driver');
     super(new RedisDriver(client, options));
@@ -96,11 +89,9 @@ class PostgresAdapter extends BuiltInAdapter {
    * @param {PostgresAdapterOptions} [options]
    */
   constructor(pool, options = {}) {
-    checkArgument('PostgresAdapter: the pool', pool, withMethods('query'));
-    checkOptions('PostgresAdapter', options, { table: SQL_TABLE, hashKeys: is.boolean });
-    const { table = DEFAULT_SQL_TABLE, hashKeys = false } = options;
+    checkOptions('PostgresAdapter', options, SQL_RULES);
     const { PostgresDriver } = require('../drivers/postgres/driver');
-    super(new PostgresDriver(pool, { table, hashKeys }));
+    super(new PostgresDriver(pool, { ...options, table: options.table ?? DEFAULT_SQL_TABLE }));
   }
 
   static schemaSql(table = DEFAULT_SQL_TABLE) {
@@ -115,11 +106,9 @@ class MysqlAdapter extends BuiltInAdapter {
    * @param {MysqlAdapterOptions} [options]
    */
   constructor(pool, options = {}) {
-    checkArgument('MysqlAdapter: the pool', pool, MYSQL_POOL);
-    checkOptions('MysqlAdapter', options, { table: SQL_TABLE, hashKeys: is.boolean });
-    const { table = DEFAULT_SQL_TABLE, hashKeys = false } = options;
+    checkOptions('MysqlAdapter', options, SQL_RULES);
     const { MysqlDriver } = require('../drivers/mysql/driver');
-    super(new MysqlDriver(corePoolOf(pool), { table, hashKeys }));
+    super(new MysqlDriver(pool, { ...options, table: options.table ?? DEFAULT_SQL_TABLE }));
   }
 
   static schemaSql(table = DEFAULT_SQL_TABLE) {

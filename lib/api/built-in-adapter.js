@@ -7,19 +7,22 @@ const native = require('../base/native');
 const { systemClock } = require('../base/clock');
 const { misuse, resultUnavailable, translate } = require('../base/errors');
 const { BLANK_RESERVATION, Sealer } = require('../base/format');
+const { ignore } = require('../base/events');
 const { checkArgument, is } = require('../base/options');
 const { toEntry } = require('../base/plain-records');
 const { dateIn } = require('../drivers/contract');
 const { CustomDriver } = require('../drivers/custom/adapter');
 const { DEFAULT_PATIENCE_MS } = require('../drivers/retry');
+const { Backend } = require('../engine/backend');
 const { sweep } = require('../engine/sweeper');
 const { metadataJsonOf } = require('./values');
 
 /** @import { OperableAdapter, Secret, StorageAdapter } from '../../index' */
-/** @import { Driver, Held, Listing, Reserve } from '../drivers/contract' */
+/** @import { Driver, Held, Reserve } from '../drivers/contract' */
 /** @typedef {Required<OperableAdapter>} Methods */
 /** @typedef {{ driver: Driver, sealer: Sealer, methods: Record<string, unknown> }} BuiltIn */
 
+const LONGEST_CALL_MS = 5 * 60_000;
 const BUILT_IN = Symbol('oncekey.builtIn');
 const ADAPTER_METHODS = /** @type {const} */ ([
   ...['reserve', 'complete', 'release', 'renew'],
@@ -90,19 +93,30 @@ class Row {
   }
 }
 
-/** @type {<T>(adapter: object, storageKey: string, call: (row: Row) => Promise<T>) => Promise<T>} */
-const onRow = async (adapter, storageKey, call) => {
+/**
+ * A driver's connections keep no process alive, and these callers have no deadline that would.
+ * @template T
+ * @param {() => Promise<T>} call
+ */
+async function awaited(call) {
+  const keepAlive = systemClock.setTimeout(ignore, LONGEST_CALL_MS);
   try {
-    return await call(new Row(builtInOf(adapter), storageKey));
+    return await call();
   } catch (error) {
     throw translate(error);
+  } finally {
+    systemClock.clearTimeout(keepAlive);
   }
-};
+}
+
+/** @type {<T>(adapter: object, storageKey: string, call: (row: Row) => Promise<T>) => Promise<T>} */
+const onRow = (adapter, storageKey, call) =>
+  awaited(() => call(new Row(builtInOf(adapter), storageKey)));
 
 /** @param {BuiltIn} builtIn */
 async function* storageKeysOf({ driver, sealer }) {
-  const walk = { timeoutMs: DEFAULT_PATIENCE_MS, isWanted: () => true };
-  for await (const rows of /** @type {Listing} */ (driver.listing).pages(walk)) {
+  const limits = { leaseMs: 0, timeoutMs: DEFAULT_PATIENCE_MS };
+  for await (const rows of new Backend(driver, systemClock, limits).pages()) {
     yield* rows.flatMap(({ key }) => native.storageKeyOf(sealer.format, key) ?? []);
   }
 }
@@ -198,8 +212,7 @@ class BuiltInAdapter {
   }
 
   cleanup() {
-    const sweeping = sweep({ driver: builtInOf(this).driver, clock: systemClock });
-    return sweeping.catch((error) => Promise.reject(translate(error)));
+    return awaited(() => sweep({ driver: builtInOf(this).driver, clock: systemClock }));
   }
 }
 

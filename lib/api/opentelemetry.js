@@ -53,8 +53,9 @@ function instrument(options = {}) {
     const store = { 'idempotency.store': storeKind };
     const span = tracer.startSpan(NAME, { attributes: store });
     return {
-      onStoreCall(operation, ms) {
-        duration.record(ms / 1000, { ...store, 'idempotency.operation': operation });
+      onStoreCall(operation, ms, failure) {
+        const error = failure && { 'error.type': failure };
+        duration.record(ms / 1000, { ...store, 'idempotency.operation': operation, ...error });
       },
       onEnd(outcome, reason) {
         calls.add(1, { ...store, 'idempotency.outcome': outcome });

@@ -11,7 +11,7 @@ const { AsyncResource } = require('node:async_hooks');
 
 /**
  * @typedef {object} Observation
- * @property {(operation: string, ms: number) => void} onStoreCall
+ * @property {(operation: string, ms: number, failure: string | undefined) => void} onStoreCall
  * @property {(outcome: string, reason: string | undefined) => void} onEnd
  */
 
@@ -37,9 +37,10 @@ class Trace {
   /**
    * @param {'reserve' | 'save' | 'release'} operation
    * @param {number} ms
+   * @param {string} [failure] The reason, if the store failed.
    */
-  noteStoreCall(operation, ms) {
-    for (const it of this.#observations) quietly(() => it.onStoreCall(operation, ms));
+  noteStoreCall(operation, ms, failure) {
+    for (const it of this.#observations) quietly(() => it.onStoreCall(operation, ms, failure));
   }
 
   /**
@@ -85,7 +86,8 @@ function addObserver(observer) {
 }
 
 /** It only lends its context. Until it is destroyed, Jest reports it as an open handle. */
-const outsideAnyCall = new AsyncResource('oncekey', { requireManualDestroy: true }).emitDestroy();
+const outsideAnyCall = new AsyncResource('oncekey', { requireManualDestroy: true });
+outsideAnyCall.emitDestroy();
 
 /**
  * For work that serves many calls, such as a batch or a timer. It would otherwise run in the async

@@ -2,6 +2,7 @@
 
 const { performance } = require('node:perf_hooks');
 const { timedOut } = require('../base/clock');
+const { failure } = require('../base/errors');
 const { clearTimeout, setImmediate, setTimeout } = require('../base/timers');
 const { detached } = require('../base/tracing');
 const { noEffect } = require('./contract');
@@ -31,6 +32,7 @@ const { noEffect } = require('./contract');
 const MAX_CALLS = 256;
 const MAX_BATCH_BYTES = 1 << 20;
 const MAX_REPLY_BYTES = 4 << 20;
+const LARGEST_UNSKIPPED_BYTES = 32 << 10;
 const LARGE_RECORD_BYTES = 256 << 10;
 /** Of large records on their way at once. This much delays the small ones behind them very little. */
 const MAX_LARGE_BYTES = 8 << 20;
@@ -127,7 +129,9 @@ class Batcher {
 
   /** @param {Call[]} calls */
   #sendTogether(calls) {
-    this.#send(calls, Math.ceil(MAX_REPLY_BYTES / Math.max(calls.length, 4))).then(
+    const share = Math.ceil(MAX_REPLY_BYTES / Math.max(calls.length, 4));
+    const skips = calls.some(({ args }) => args.skipsLarge);
+    this.#send(calls, skips ? Math.min(share, LARGEST_UNSKIPPED_BYTES) : share).then(
       (replies) => {
         if (replies === ONE_BY_ONE) this.#sendInParts(calls, 1);
         else this.#deliver(calls, replies, 0);
@@ -164,9 +168,10 @@ class Batcher {
     const to = Math.min(from + REPLIES_PER_TURN, calls.length);
     for (let at = from; at < to; at++) {
       const [call, reply] = [calls[at], replies[at]];
-      if (reply instanceof SendAlone) this.#queueAlone({ ...call, bytes: reply.bytes });
-      else if (reply instanceof Error) call.reject(reply);
-      else call.resolve(reply);
+      if (reply instanceof Error) call.reject(reply);
+      else if (!(reply instanceof SendAlone)) call.resolve(reply);
+      else if (call.args.skipsLarge) call.reject(failure('the record is large', 'SKIPPED'));
+      else this.#queueAlone({ ...call, bytes: reply.bytes });
     }
     // Two turns on, since the next one sends what these callers are about to ask.
     if (to < calls.length) setImmediate(() => setImmediate(this.#deliver, calls, replies, to));

@@ -1,6 +1,6 @@
 'use strict';
 
-const { reasonOf } = require('../base/errors');
+const { misuse, reasonOf } = require('../base/errors');
 const { ignore } = require('../base/events');
 
 const OUT_OF_REACH = [
@@ -9,7 +9,7 @@ const OUT_OF_REACH = [
 ];
 /** The store is locked, overloaded or read-only, whatever it was sent. */
 const BUSY = [
-  /^(ROW_LOCKED|SQLITE_BUSY|(40|53)\w{3}|25006|55P03|57014)$/,
+  /^(ROW_LOCKED|TRANSACTION_OPEN|CONNECTION_LIMIT|CLOSED|SQLITE_BUSY|(40|53)\w{3}|25006|55P03|57014)$/,
   /^(READONLY|OOM|BUSY|TRYAGAIN|MASTERDOWN|NOREPLICAS|MISCONF)$/,
   /^ER_(LOCK_\w+|CON_COUNT_ERROR|OPTION_PREVENTS_STATEMENT|READ_ONLY_MODE|SERVER_SHUTDOWN)$/,
 ];
@@ -32,6 +32,30 @@ function isOutOfReach(error) {
 /** @param {unknown} error Of a write. Gives whether what was written may be to blame. */
 const isRefusal = (error) => !isOutOfReach(error) && !BUSY.some((it) => it.test(reasonOf(error)));
 
+/** @type {Record<string, (client: any) => unknown>} Each has enough methods to pass for a client. */
+const LOOK_ALIKES = {
+  'a TypeORM DataSource or manager': (it) => it.getRepository || it.startTransaction,
+  'a pg-promise db, whose $pool would do': (it) => it.oneOrNone,
+  'a Sequelize instance': (it) => it.getQueryInterface,
+  'a pool of the mysql package': (it) => it.acquireConnection && it.getConnection,
+  '@upstash/redis, whose server also speaks to ioredis': (it) => it.createScript,
+  "node-redis's legacy() client, or its cluster before 4.6": (it) =>
+    it.EVALSHA && typeof it.isOpen !== 'boolean',
+};
+
+/**
+ * @param {string} adapter
+ * @param {any} client
+ * @param {string} expected
+ * @param {(client: any) => unknown} isUsable
+ */
+function checkClient(adapter, client, expected, isUsable) {
+  const [known] = Object.entries(LOOK_ALIKES).find(([, matches]) => matches(client ?? {})) ?? [];
+  if (client && !known && isUsable(client)) return;
+  const given = known ?? (client ? `this ${client.constructor?.name ?? 'object'}` : client);
+  throw misuse(`${adapter}: the client must be ${expected}. It cannot use ${given}`);
+}
+
 /**
  * pg and node-redis emit `error` when a connection breaks, which ends a process that has no
  * listener. The calls that were under way fail by themselves.
@@ -41,4 +65,4 @@ function surviveErrorEvents(client) {
   if (client.listeners?.('error').includes(ignore) === false) client.on('error', ignore);
 }
 
-module.exports = { isOutOfReach, isRefusal, surviveErrorEvents };
+module.exports = { checkClient, isOutOfReach, isRefusal, surviveErrorEvents };

@@ -14,6 +14,7 @@ const { isUnreadable } = require('../base/format');
  * send the call after that. Without it the caller has no deadline.
  * @typedef {{ timeoutMs?: number }} Timed
  * @typedef {Timed & { key: string }} Keyed
+ * @typedef {Keyed & { skipsLarge?: boolean }} Read With that, it may reject with the code SKIPPED.
  * @typedef {Keyed & { token: string }} Owner
  * @typedef {Owner & { leaseMs: number }} Renew
  * @typedef {Keyed & { from: string, to: string }} Replace
@@ -60,7 +61,7 @@ const { isUnreadable } = require('../base/format');
  * @property {(call: Complete) => Promise<boolean>} complete
  * @property {(call: Release) => Promise<boolean>} release
  * @property {(call: Renew) => Promise<boolean>} renew
- * @property {(call: Keyed) => Promise<Held | null>} read
+ * @property {(call: Read) => Promise<Held | null>} read
  * @property {(call: Keyed) => Promise<boolean>} forget
  *
  * @property {(call: Timed) => Promise<{ removed: number, hasMore: boolean }>} [sweep] Deletes a
@@ -71,6 +72,7 @@ const { isUnreadable } = require('../base/format');
  * @property {(call: Resolve) => Promise<boolean>} [resolve]
  * @property {(call: Timed) => Promise<CheckProblem[]>} [check] Looks at the store's settings.
  * @property {Transactions} [transactions]
+ * @property {() => void} [keepConnected] Called every second while a lease is held.
  * @property {() => Promise<void>} [close]
  *
  * @property {(error: unknown) => boolean} [isFull] Whether a sweep might cure this failure.

@@ -1,59 +1,55 @@
 'use strict';
 
-// The two ways to walk a store in bounded pages.
+// Walks a store in bounded memory: its keys first, and then only the records that are wanted.
 
-/** @import { Held, Keyed, Listing, Row, Timed } from './contract' */
+const { asUnreadable } = require('./contract');
+
+/** @import { Held, Listing, Read, Timed } from './contract' */
+/** @typedef {(call: Timed) => AsyncIterable<string[]> | Iterable<string[]>} KeyPages */
 
 const PAGE_ROWS = 100;
-const PAGE_BYTES = 4 << 20;
+/** For a store that gives every record whole, however large. */
+const UNBATCHED_ROWS = 16;
 
 /**
- * Pages grow only while their records are small, or one would hold up live traffic.
- * @param {number} limit Of the last page.
- * @param {Row[]} rows
+ * @param {(call: Timed & { after: string, limit: number }) => Promise<string[]>} scan Gives live keys in order.
+ * @returns {KeyPages}
  */
-function nextLimit(limit, rows) {
-  const largest = Math.max(1, ...rows.map(({ record }) => record.length));
-  return Math.min(limit * 4, PAGE_ROWS, Math.ceil(PAGE_BYTES / largest));
-}
-
-/**
- * For a store that can give its rows in the order of their keys.
- * @param {(call: Timed & { after: string, limit: number }) => Promise<Row[]>} scan
- * @returns {Listing['pages']}
- */
-const pagesByScan = (scan) =>
-  async function* ({ timeoutMs, isWanted }) {
-    for (let [after, limit] = ['', 1]; ;) {
-      const rows = await scan({ after, limit, timeoutMs });
-      if (rows.length === 0) return;
-      yield rows.filter(({ key }) => isWanted(key));
-      after = rows[rows.length - 1].key;
-      limit = nextLimit(limit, rows);
+const keysInOrder = (scan) =>
+  async function* ({ timeoutMs }) {
+    for (let after = ''; ;) {
+      const keys = await scan({ after, limit: PAGE_ROWS, timeoutMs });
+      if (keys.length === 0) return;
+      after = keys[keys.length - 1];
+      yield keys;
     }
   };
 
 /**
- * For a store that gives only its keys, some at a time.
- * @param {() => AsyncIterable<string[]> | Iterable<string[]>} keyPages
- * @param {(call: Keyed) => Promise<Held | null | undefined>} read
+ * A large record gets a page to itself.
+ * @param {KeyPages} keyPages
+ * @param {(call: Read) => Promise<Held | null>} read
+ * @param {boolean} isBatched Whether `read` heeds `skipsLarge`.
  * @returns {Listing['pages']}
  */
-const pagesByRead = (keyPages, read) =>
+const pagesOf = (keyPages, read, isBatched) =>
   async function* ({ timeoutMs, isWanted }) {
-    const rowOf = async (/** @type {string} */ key) => {
-      const held = await read({ key, timeoutMs });
+    /** @type {string[]} */
+    const large = [];
+    const rowsOf = async (/** @type {string} */ key, skipsLarge = true) => {
+      const held = await read({ key, timeoutMs, skipsLarge }).catch((error) =>
+        error?.code === 'SKIPPED' ? void large.push(key) : asUnreadable(error),
+      );
       return held ? [{ key, ...held }] : [];
     };
-    let limit = 1;
-    for await (const page of keyPages()) {
+    for await (const page of keyPages({ timeoutMs })) {
       const keys = page.filter(isWanted);
       do {
-        const rows = (await Promise.all(keys.splice(0, limit).map(rowOf))).flat();
-        yield rows;
-        if (rows.length > 0) limit = nextLimit(limit, rows);
+        const some = keys.splice(0, isBatched ? PAGE_ROWS : UNBATCHED_ROWS);
+        yield (await Promise.all(some.map((key) => rowsOf(key)))).flat();
+        for (const key of large.splice(0)) yield await rowsOf(key, false);
       } while (keys.length > 0);
     }
   };
 
-module.exports = { PAGE_ROWS, pagesByRead, pagesByScan };
+module.exports = { PAGE_ROWS, keysInOrder, pagesOf };

@@ -67,6 +67,12 @@ function badScope({ wantsResponse }) {
   return wantsResponse ? misuse(message) : new InvalidIdempotencyKeyError(message);
 }
 
+/** @param {unknown} thrown A refusal, such as a mismatch, is no failure of the store. */
+function storeFailureIn(thrown) {
+  const error = thrown === undefined ? undefined : translate(thrown);
+  return error?.code === 'IDEMPOTENCY_STORE_UNAVAILABLE' ? reasonOf(error) : undefined;
+}
+
 /** @type {Record<string, EventType | undefined>} */
 const EVENT_OF_ERROR = {
   IDEMPOTENCY_IN_FLIGHT: 'idempotency.conflict',
@@ -204,13 +210,16 @@ class Engine {
    */
   #reserveTimed(request, trace) {
     const sentAt = this.clock.now();
-    const note = () => trace.noteStoreCall('reserve', this.clock.now() - sentAt);
-    let found;
+    const note = (/** @type {unknown} */ error = undefined) =>
+      trace.noteStoreCall('reserve', this.clock.now() - sentAt, storeFailureIn(error));
     try {
-      found = this.reserver.reserve(request);
-      return found instanceof Promise ? found.finally(note) : found;
-    } finally {
-      if (!(found instanceof Promise)) note();
+      const found = this.reserver.reserve(request);
+      if (found instanceof Promise) found.then(() => note(), note);
+      else note();
+      return found;
+    } catch (error) {
+      note(error);
+      throw error;
     }
   }
 

@@ -75,7 +75,9 @@ class Leases {
 
   #tick = detached(() => {
     this.#stopTimer();
-    if (this.#held.members.length > 0) this.#startTimer();
+    if (this.#held.members.length === 0) return;
+    this.#startTimer();
+    this.#backend.driver.keepConnected?.();
     const now = this.#backend.clock.now();
     for (const lease of [...this.#held.members]) if (lease.isHeld) lease.tend(now);
   });

@@ -2,6 +2,7 @@
 
 const native = require('../base/native');
 const { isUnreadable } = require('../base/format');
+const { asUnreadable } = require('../drivers/contract');
 const { PAGE_ROWS } = require('../drivers/listing');
 
 /** @import { ResealResult } from '../../index' */
@@ -64,17 +65,22 @@ function resealNow({ format, hasSecret }, sendNow) {
   if (!hasSecret) return { ...NO_SECRET };
   /** @type {ResealResult} */
   const result = { migrated: 0, skipped: 0, reason: null };
-  for (let after = ''; ;) {
-    /** @type {Row[]} */
-    const rows = sendNow('scan', { after, limit: PAGE_ROWS });
-    if (rows.length === 0) return result;
-    const calls = rows.map((row) => replacement(format, row));
-    count(
-      result,
-      calls.map((call) => call && sendNow('replace', call)),
-    );
-    after = rows[rows.length - 1].key;
+  /** @param {string} key */
+  const read = (key) => {
+    try {
+      return sendNow('read', { key });
+    } catch (error) {
+      return asUnreadable(error);
+    }
+  };
+  for (let keys = ['']; keys.length > 0;) {
+    keys = sendNow('scan', { after: keys.at(-1), limit: PAGE_ROWS });
+    for (const key of keys) {
+      const call = replacement(format, { key, record: '', ...read(key) });
+      count(result, [call && sendNow('replace', call)]);
+    }
   }
+  return result;
 }
 
 module.exports = { UNSUPPORTED, reseal, resealNow };

@@ -348,8 +348,8 @@ class Run {
     this.#moveTo('writing');
     const { trace } = this.request;
     const sentAt = trace ? this.#engine.clock.now() : 0;
-    return (/** @type {boolean} */ isFenced) => {
-      trace?.noteStoreCall(operation, this.#engine.clock.now() - sentAt);
+    return (/** @type {boolean} */ isFenced, /** @type {string | undefined} */ failure) => {
+      trace?.noteStoreCall(operation, this.#engine.clock.now() - sentAt, failure);
       this.end(isFenced && canBeFenced);
     };
   }

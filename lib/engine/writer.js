@@ -13,8 +13,8 @@ const { Save } = require('./save');
 /** @import { Sweeper } from './sweeper' */
 
 /**
- * Called when a write is over, retries and all.
- * @typedef {(isFenced: boolean) => void} OnEnd
+ * Called when a write is over, retries and all. `failure` is the reason of its first failed attempt.
+ * @typedef {(isFenced: boolean, failure?: string) => void} OnEnd
  */
 
 /** Saves and frees the keys of runs, however many attempts that takes. */
@@ -111,6 +111,8 @@ class Writer {
    * @param {OnEnd} onEnd
    */
   #send(kind, { request }, { key, token }, attempt, onEnd) {
+    /** @type {string | undefined} */
+    let failure;
     return this.#queue.send({
       kind,
       key,
@@ -118,10 +120,11 @@ class Writer {
       lifetimeMs: request.ttlMs,
       attempt,
       onFailure: (error, isFirst) => {
-        if (isFirst) request.events.emit('idempotency.store_failure', request, reasonOf(error));
+        failure ??= reasonOf(error);
+        if (isFirst) request.events.emit('idempotency.store_failure', request, failure);
         this.#sweeper.sweepIfFull(error);
       },
-      onEnd: (isOwner) => onEnd(isOwner === false),
+      onEnd: (isOwner) => onEnd(isOwner === false, failure),
     });
   }
 

@@ -82,7 +82,7 @@ pub enum Reply {
     Done(bool),
     Count(usize),
     Held(Option<Held>),
-    Page(Vec<Stored>),
+    Keys(Vec<String>),
     Swept {
         removed: usize,
         has_more: bool,
@@ -101,13 +101,6 @@ impl From<Error> for Reply {
     fn from(error: Error) -> Self {
         Self::Failed { code: error.code(), failure: error.to_string() }
     }
-}
-
-#[derive(Debug, Serialize)]
-pub struct Stored {
-    pub key: String,
-    #[serde(flatten)]
-    pub held: Held,
 }
 
 /// What a key holds.

@@ -25,6 +25,7 @@ const WORKLOADS = {
   SQLite: onStore('sqlite', 12_800),
   Redis: onStore('ioredis', 30_000),
   Postgres: onStore('postgres', 8000),
+  MariaDB: onStore('mysql', 8000),
   Express: onExpress,
 };
 

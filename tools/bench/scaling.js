@@ -15,7 +15,7 @@ async function printPlans({ port, name }) {
   const [keys, numbers] = [newKeys(64), Array(64).fill(1)];
   const calls = {
     insert: [keys, keys, keys, numbers, numbers],
-    read: [keys, 16384],
+    read: [keys, 4096, 16384],
     complete: [keys, keys, keys, keys, numbers],
     sweep: [1000, 1 << 24],
   };

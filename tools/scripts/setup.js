@@ -1,7 +1,7 @@
 'use strict';
 
 // Brings a clone up to date: the npm packages and the optimised binary. With --tests, also the
-// servers, cargo's tests and the last release. Steps that do not need each other run side by side.
+// servers, Bun, Deno, cargo's tests and the last release. Steps that do not need each other run side by side.
 
 const fs = require('node:fs');
 const path = require('node:path');
@@ -48,11 +48,12 @@ async function buildForTests() {
   await run('node __test__/support/last-release.js');
 }
 
-const installServers = () =>
-  run(`node -e "require('../../scripts/__test__/support/executables').programs()"`);
+const installServers = () => run(`node -e "require('./__test__/support/executables').programs()"`);
+
+const installRuntimes = () => run('node __test__/support/runtimes.js');
 
 withRust(() =>
   process.argv.includes('--tests')
-    ? together(setUpPackage(), buildForTests(), installServers())
+    ? together(setUpPackage(), buildForTests(), installServers(), installRuntimes())
     : setUpPackage(),
 );

@@ -39,6 +39,19 @@ const usePool = (pool, until) =>
     : pool.query('SELECT pg_sleep_until($1)', [new Date(until)])
   ).catch(() => {});
 
+/** What a careless route leaves on a connection of the pool. */
+const MESSES = {
+  postgres: [
+    'BEGIN',
+    'ROLLBACK',
+    'SET search_path = pg_catalog',
+    'BEGIN; SELECT 1 / 0',
+    'ROLLBACK',
+  ],
+  mysql: ['BEGIN', 'ROLLBACK', 'SET autocommit = 0', 'USE mysql', 'ROLLBACK'],
+};
+const messUp = (pool, at) => pool.query(MESSES[place.kind][at % 5]).catch(() => {});
+
 /** A stall excuses nothing, but it tells an overloaded machine from a fault in oncekey. */
 function noteStalls() {
   let last = Date.now();
@@ -80,6 +93,8 @@ function routesOn({ adapter, client }) {
   async function pay(job, context) {
     const answer = await charge(job, context);
     if (job.queriesUntil) await usePool(client, job.queriesUntil);
+    // The last release writes keys on those connections.
+    if (job.queriesUntil && !place.library) await messUp(client, job.request);
     return answer;
   }
 
@@ -92,7 +107,7 @@ function routesOn({ adapter, client }) {
     const { value } = await retry.transaction({ key: job.key }, async (tx, context) => {
       // The run starts here, however long its first query then takes.
       const at = Date.now();
-      const insert = `INSERT INTO ${place.name}_orders VALUES ($1, $2)`;
+      const insert = `INSERT INTO public.${place.name}_orders VALUES ($1, $2)`;
       await tx.query(insert, [job.key, job.run]).catch((error) => {
         throw Object.assign(error, { isPlanned: true });
       });

@@ -3,8 +3,8 @@
 const { failure } = require('../../base/errors');
 const { BLANK_RESERVATION } = require('../../base/format');
 const { fromEntry, toEntry } = require('../../base/plain-records');
-const { asUnreadable, dateIn, hadNoEffect, noEffect } = require('../contract');
-const { PAGE_ROWS, pagesByRead } = require('../listing');
+const { dateIn, hadNoEffect, noEffect } = require('../contract');
+const { PAGE_ROWS, pagesOf } = require('../listing');
 
 /** @import { AdapterInspection, OperableAdapter } from '../../../index' */
 /** @import { Layout } from '../../base/format' */
@@ -41,6 +41,7 @@ class CustomDriver {
     this.issuesTokens = inherited === undefined;
     this.kind = inherited?.kind ?? 'custom';
     this.check = inherited?.check?.bind(inherited);
+    this.keepConnected = inherited?.keepConnected?.bind(inherited);
     this.close = inherited?.close?.bind(inherited);
     this.needsSweeping = inherited?.needsSweeping;
     this.isFull = (/** @type {any} */ error) => Boolean(inherited?.isFull?.(error?.cause));
@@ -50,9 +51,10 @@ class CustomDriver {
     this.ttlMs = inherited?.ttlMs;
     const recovery = !(adapter.inspect && adapter.forget);
     this.lacks = { renew: !adapter.renew, recovery, sureReplace: lacksSureReplace };
-    const pages = pagesByRead(
+    const pages = pagesOf(
       () => this.#keyPages(),
-      (call) => this.read(call).catch(asUnreadable),
+      (call) => this.read(call),
+      false,
     );
     this.listing = typeof adapter.list === 'function' ? { pages } : undefined;
     this.resolve = typeof adapter.resolve === 'function' ? this.#resolve : undefined;

@@ -5,7 +5,7 @@ const native = require('../../base/native');
 const { systemClock } = require('../../base/clock');
 const { MessageDriver } = require('../contract');
 const { fromCore } = require('../core-reply');
-const { pagesByRead } = require('../listing');
+const { pagesOf } = require('../listing');
 
 /** @import { MemoryAdapterOptions, MemoryStoreOptions } from '../../../index' */
 /** @import { Clock } from '../../base/clock' */
@@ -29,9 +29,10 @@ class MemoryDriver extends MessageDriver {
   /** @type {Required<Driver>['renewers']} */
   renewers = new Set();
   listing = {
-    pages: pagesByRead(
+    pages: pagesOf(
       () => this.#keyPages(),
       (call) => this.read(call),
+      false,
     ),
   };
   #clock;

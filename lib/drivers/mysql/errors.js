@@ -24,6 +24,19 @@ const isReadOnly = hasNumber(1290, 1792, 1836);
 /** A shutdown, a kill or a failed commit, after which a write may or may not stand. */
 const isInterrupted = hasNumber(1053, 1180, 1317, 1927, 4031);
 
+/** The server has rolled back the whole transaction: a deadlock, or a row newer than its snapshot. */
+const ENDS_TRANSACTION = [1213, 1020];
+
+/** @type {(error: any, number: number) => boolean} Each ORM wraps the server's error in its own way. */
+const wraps = (error, number) =>
+  [error, error?.cause, error?.original].some((it) => it?.errno === number) ||
+  String(error?.message).includes(`\`${number}\``);
+
+const isInTransaction = (/** @type {unknown} */ error) => wraps(error, 1568);
+const endedTransaction = (/** @type {unknown} */ error) =>
+  ENDS_TRANSACTION.some((number) => wraps(error, number));
+
+const isAtLimit = hasNumber(1040, 1203, 1226);
 const isDenied = hasNumber(1044, 1142, 1143);
 const isTableMissing = hasNumber(1146);
 
@@ -37,20 +50,26 @@ const tooLarge = () =>
 
 const isValueRefused = (/** @type {any} */ error) => error?.code === 'ER_NET_PACKET_TOO_LARGE';
 
+/** @param {any} error */
+const leavesSound = (error) =>
+  isRejection(error) ? !isReadOnly(error) : isValueRefused(error) && !error.errno;
+
 /** Anything but the connection or the table as a whole: a trigger can raise any error. */
 const isRowFault = (/** @type {unknown} */ error) =>
   isValueRefused(error) ||
   (isRejection(error) && !isReadOnly(error) && !isDenied(error) && !isTableMissing(error));
 
 module.exports = {
+  endedTransaction,
+  isAtLimit,
   isConflict,
   isDenied,
-  isFromServer,
-  isInterrupted,
+  isInTransaction,
   isReadOnly,
   isRejection,
   isRowFault,
   isTableMissing,
   isValueRefused,
+  leavesSound,
   tooLarge,
 };

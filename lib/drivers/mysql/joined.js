@@ -2,27 +2,29 @@
 
 const { overdueAfter } = require('../../base/backoff');
 const { withDeadline } = require('../../base/clock');
-const { storeUnavailable } = require('../../base/errors');
+const { misuse, storeUnavailable } = require('../../base/errors');
 const { ignore } = require('../../base/events');
 const { shortLived } = require('../../base/short-lived');
 const { DEFAULT_PATIENCE_MS } = require('../retry');
 const { isAlreadyEnded, savepointsOf, senderOf } = require('../sql/clients');
 const { rowLocked, saveOnceUnlocked } = require('../sql/locks');
+const { endedTransaction, isInTransaction } = require('./errors');
+const { PROBE } = require('./sql');
 
 /** @import { Complete, Joined, SaveOutcome } from '../contract' */
 /** @import { MysqlTable } from './table' */
 
 // MySQL prepares neither SAVEPOINT nor START TRANSACTION, and Prisma prepares every statement.
 
-/** It changes nothing, and fails inside a transaction. */
-const PROBE = 'SET TRANSACTION READ WRITE';
 /** The last of these begins a transaction. None of them can commit anything. */
 const REPLACE = ['ROLLBACK AND NO CHAIN', 'SET TRANSACTION READ ONLY', 'ROLLBACK AND CHAIN'];
 
-/** @param {any} error Each client wraps the server's error in its own way. */
-const isInTransaction = (error) =>
-  [error, error?.cause, error?.original].some((it) => it?.errno === 1568) ||
-  /`1568`/.test(error?.message);
+/** A renewal changes the row after the transaction's snapshot, and MariaDB would call that a conflict. */
+const PAST_SNAPSHOT = 'SET STATEMENT innodb_snapshot_isolation = OFF FOR ';
+
+const NO_PROBE =
+  'saveIn() cannot be used on this server. It ignores SET TRANSACTION, as Vitess and PlanetScale ' +
+  'do, so a run that has lost its key could not be stopped from committing. Return the value instead';
 
 /**
  * The only cell of a result, however the client nests it. Undefined if there is no row.
@@ -48,10 +50,16 @@ class JoinedTransaction {
    * @param {MysqlTable} table
    */
   constructor(tx, table) {
+    if (!table.server.showsTransactions) throw misuse(NO_PROBE);
     const send = senderOf(tx, 'mysql2');
     this.#tx = tx;
     this.#send = shortLived((/** @type {string} */ sql) => send(sql, []));
     this.#table = table;
+  }
+
+  /** @param {string} sql A statement on the key's row. */
+  #sendOnRow(sql) {
+    return this.#send(this.#table.server.hasSnapshotIsolation ? PAST_SNAPSHOT + sql : sql);
   }
 
   /** The error of its statement would fill the client's log, so a save that goes well does not ask. */
@@ -74,12 +82,12 @@ class JoinedTransaction {
     let outcome;
     try {
       outcome = await saveOnceUnlocked(() => this.#lock(call, earlier), call.timeoutMs);
-      if (outcome === 'saved') await this.#send(this.#table.sql.completeMarked(call));
+      if (outcome === 'saved') await this.#sendOnRow(this.#table.joinedSql.completeMarked(call));
       return outcome;
     } catch (error) {
       // An error leaves a MySQL transaction free to commit with no record. A deadlock ends it, so that
       // what the handler writes next would commit at once.
-      await (outcome ? this.#replace() : this.doom());
+      await (outcome || endedTransaction(error) ? this.#replace() : this.doom());
       throw error;
     }
   }
@@ -93,11 +101,10 @@ class JoinedTransaction {
    */
   async #lock(call, earlier) {
     const table = this.#table;
-    const found = cellOf(await this.#send(table.sql.lock(call.key)));
+    const found = cellOf(await this.#sendOnRow(table.joinedSql.lock(call.key)));
     const token = found && Buffer.from(found, 'hex').toString();
     const isOwner = token === call.token;
-    if (isOwner) await this.#send(table.sql.mark(call));
-    // The store may have no connection until this transaction gives its own back.
+    if (isOwner) await this.#sendOnRow(table.joinedSql.mark(call));
     const { timeoutMs = DEFAULT_PATIENCE_MS } = call;
     // A lock outlasts its statement only in a transaction.
     const holdsLock =

@@ -2,100 +2,83 @@
 
 const { failure } = require('../../base/errors');
 const { noEffect } = require('../contract');
-const { isConflict, isRejection, tooLarge } = require('./errors');
+const { isConflict, isInTransaction, isRejection, tooLarge } = require('./errors');
+const { PROBE } = require('./sql');
 
-/** @typedef {Record<string, string>} Settings Session variables, and SQL for their values. */
-/** @typedef {{ maxBytes: number, isMariadb: boolean, corrections: Settings }} Habits */
+/**
+ * What a connection has learnt of its server.
+ * @typedef {object} Server
+ * @property {number} maxBytes The length of the longest statement that it takes.
+ * @property {boolean} isMariadb
+ * @property {string | null} database The one that a table with no database of its own is in.
+ * @property {boolean} hasSnapshotIsolation Whether it has MariaDB's `innodb_snapshot_isolation`.
+ * @property {boolean} showsTransactions Whether `PROBE` fails inside one. Vitess swallows it.
+ */
 
 const IN_TRANSACTION = 1;
-/** What the packet holds beside its statement, the hint included. */
-const PACKET_OVERHEAD = 64;
-const TAKES_HINT = /^(SELECT|INSERT|UPDATE|DELETE)/;
+/** What the packet holds beside its statement, with room for the prefix that `saveIn` adds. */
+const PACKET_OVERHEAD = 128;
 
-const SHOW_HABITS = `SHOW SESSION VARIABLES WHERE Variable_name IN
-  ('version', 'max_allowed_packet', 'autocommit', 'sql_safe_updates', 'tx_isolation', 'transaction_isolation')`;
+const SHOW_VARIABLES = `SHOW SESSION VARIABLES WHERE Variable_name IN
+  ('version', 'max_allowed_packet', 'tx_isolation', 'transaction_isolation', 'innodb_snapshot_isolation')`;
 
 /** Lists of text, whatever the pool's own options and character set are. */
 const AS_TEXT = {
   rowsAsArray: true,
   nestTables: false,
   namedPlaceholders: false,
-  typeCast: (/** @type {any} */ field) => field.string('utf8'),
+  typeCast: (/** @type {any} */ field) => field.buffer()?.toString() ?? null,
 };
 
-/** @type {WeakMap<object, Habits>} */
-const habitsOf = new WeakMap();
-
-/**
- * @param {Record<string, string>} variables
- * @returns {Habits}
- */
-function habitsFrom(variables) {
-  /** @type {Settings} */
-  const corrections = {};
-  for (const [name, value] of Object.entries(variables)) {
-    if (name === 'autocommit' && value === 'OFF') corrections[name] = '1';
-    if (name === 'sql_safe_updates' && value === 'ON') corrections[name] = '0';
-    // It would replay a save that is then rolled back.
-    if (value === 'READ-UNCOMMITTED') corrections[name] = `'READ-COMMITTED'`;
-  }
-  const maxBytes = Number(variables.max_allowed_packet) - PACKET_OVERHEAD;
-  return { maxBytes, isMariadb: /mariadb/i.test(variables.version), corrections };
-}
-
-/** One connection of the app's pool while it is checked out. It is given back as it was found. */
+/** One connection of our own. Each statement commits by itself, and barely waits for a lock. */
 class Session {
-  /** The length of the longest statement that the server takes. */
-  maxBytes = Infinity;
-  /** @type {string[]} */
-  #changed = [];
-  #isMariadb = false;
+  /** @type {Server} */
+  server = {
+    maxBytes: Infinity,
+    isMariadb: false,
+    database: null,
+    hasSnapshotIsolation: false,
+    showsTransactions: true,
+  };
+  #lockWaitSeconds = 0;
   #connection;
-  #hint;
+
+  /** @param {any} connection */
+  constructor(connection) {
+    this.#connection = connection;
+  }
+
+  /** Overrules what the server's defaults and the pool's hooks have set, where a key depends on it. */
+  async setUp() {
+    await this.read('SET SESSION autocommit = 1, sql_safe_updates = 0, sql_select_limit = 1000000');
+    const variables = Object.fromEntries(await this.read(SHOW_VARIABLES));
+    const isMariadb = /mariadb/i.test(variables.version);
+    // MySQL takes no less than a second.
+    await this.read(`SET SESSION innodb_lock_wait_timeout = ${isMariadb ? 0 : 1}`);
+    if (Object.values(variables).includes('READ-UNCOMMITTED')) {
+      // It would replay a save that is then rolled back.
+      await this.read('SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED');
+    }
+    await this.read('START TRANSACTION');
+    const showsTransactions = await this.read(PROBE).then(() => false, isInTransaction);
+    await this.read('ROLLBACK AND NO CHAIN NO RELEASE');
+    const [[database]] = await this.read('SELECT DATABASE()');
+    const maxBytes = Number(variables.max_allowed_packet) - PACKET_OVERHEAD;
+    const hasSnapshotIsolation = 'innodb_snapshot_isolation' in variables;
+    this.server = { maxBytes, isMariadb, database, hasSnapshotIsolation, showsTransactions };
+    return this;
+  }
 
   /**
-   * @param {any} connection
+   * On MySQL a wait for a locked table outlives its client, and these would use up `max_connections`.
+   * Gives a promise only if the limit is a new one.
    * @param {number} limitMs After this the connection is closed.
    */
-  constructor(connection, limitMs) {
-    this.#connection = connection;
-    // On MySQL a wait for a locked table outlives its client, and these would use up `max_connections`.
-    this.#hint = `/*+ SET_VAR(lock_wait_timeout=${Math.ceil(limitMs / 1000) + 1}) */`;
-  }
-
-  async open() {
-    let habits = habitsOf.get(this.#connection);
-    if (!habits) {
-      habits = habitsFrom(Object.fromEntries(await this.read(SHOW_HABITS)));
-      habitsOf.set(this.#connection, habits);
-    }
-    this.maxBytes = habits.maxBytes;
-    this.#isMariadb = habits.isMariadb;
-    await this.set(habits.corrections);
-    // A read would see that transaction's own save, or its old snapshot. The status that mysql2 has
-    // kept is stale after an error, and older versions keep none.
-    const mayBeOpen = (this.#connection.serverStatus ?? IN_TRANSACTION) & IN_TRANSACTION;
-    if (mayBeOpen) await this.write('DO 0');
-  }
-
-  /** @param {Settings} settings They hold until `restore`. */
-  async set(settings) {
-    const names = Object.keys(settings);
-    if (names.length === 0) return;
-    await this.#send(
-      `SET ${names.map((it) => `@oncekey_${it} = @@${it}, SESSION ${it} = ${settings[it]}`)}`,
-    );
-    this.#changed.push(...names);
-  }
-
-  async restore() {
-    const names = this.#changed.splice(0);
-    if (names.length > 0)
-      await this.#send(`SET ${names.map((it) => `SESSION ${it} = @oncekey_${it}`)}`);
-  }
-
-  get isChanged() {
-    return this.#changed.length > 0;
+  limitWaits(limitMs) {
+    const seconds = Math.min(Math.ceil(limitMs / 1000) + 1, 3600);
+    if (this.server.isMariadb || seconds === this.#lockWaitSeconds) return undefined;
+    this.#lockWaitSeconds = seconds;
+    return this.read(`SET SESSION lock_wait_timeout = ${seconds}`);
   }
 
   /**
@@ -117,9 +100,8 @@ class Session {
     );
     if (!(serverStatus & IN_TRANSACTION)) return affectedRows;
     // The connection is then closed, which rolls this write back.
-    throw noEffect(
-      failure('the pool gave a connection with a transaction left open', 'TRANSACTION_LEFT_OPEN'),
-    );
+    const message = "a hook of the pool left a transaction open on oncekey's connection";
+    throw noEffect(failure(message, 'TRANSACTION_OPEN'));
   }
 
   /**
@@ -128,8 +110,8 @@ class Session {
    * @param {() => string} sqlOf
    */
   async writeUnlessLocked(sqlOf) {
-    if (!this.#isMariadb) return undefined;
-    return this.write(`SET STATEMENT innodb_lock_wait_timeout = 0 FOR ${sqlOf()}`).catch((error) =>
+    if (!this.server.isMariadb) return undefined;
+    return this.write(sqlOf()).catch((error) =>
       isConflict(error) ? undefined : Promise.reject(error),
     );
   }
@@ -141,7 +123,7 @@ class Session {
   #send(sql) {
     return new Promise((resolve, reject) => {
       // The server would close the connection, and the client may then see no more than that.
-      if (sql.length > this.maxBytes) throw tooLarge();
+      if (sql.length > this.server.maxBytes) throw tooLarge();
       /** @type {(error: any, result: unknown) => void} */
       const settle = (error, result) => {
         if (!error) return resolve(result);
@@ -149,8 +131,7 @@ class Session {
         delete error.sql;
         reject(error);
       };
-      const hinted = this.#isMariadb ? sql : sql.replace(TAKES_HINT, `$& ${this.#hint}`);
-      this.#connection.query({ sql: hinted, ...AS_TEXT }, settle);
+      this.#connection.query({ sql, ...AS_TEXT }, settle);
     });
   }
 }

@@ -9,10 +9,8 @@ const { createHash } = require('node:crypto');
 /** @import { Complete, Owner, Release, Renew, Replace, Reserve, Resolve } from '../contract' */
 
 const NOW = `(TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) DIV 1000)`;
-/** MariaDB runs only the first comment, and MySQL only the second. */
-const FOR_SHARE = '/*M! LOCK IN SHARE MODE */ /*!80001 FOR SHARE */';
-/** No wait on MariaDB, and one second on MySQL, which takes no less. */
-const SHORTEST_LOCK_WAIT = { innodb_lock_wait_timeout: '1 /*M! - 1 */' };
+/** It changes nothing, and fails inside a transaction. */
+const PROBE = 'SET TRANSACTION READ WRITE';
 
 const hex = (/** @type {string} */ text) => `X'${Buffer.from(text).toString('hex')}'`;
 const blob = (/** @type {string} */ text) =>
@@ -76,9 +74,8 @@ function statements(name) {
    */
   const free = (condition, limit = 1) => `(SELECT k, retain_ms, expires_at FROM ${byKey}
     WHERE ${condition} LIMIT ${limit} FOR UPDATE SKIP LOCKED) was STRAIGHT_JOIN ${byKey} ON t.k = was.k`;
-  /** @type {(columns: string, keys: string[]) => string} The limit overrules `sql_select_limit`. */
-  const select = (columns, keys) =>
-    `SELECT k, ${columns} FROM ${byKey} WHERE ${isAmong(keys)} LIMIT ${keys.length}`;
+  /** @type {(columns: string, keys: string[]) => string} */
+  const select = (columns, keys) => `SELECT k, ${columns} FROM ${byKey} WHERE ${isAmong(keys)}`;
   const ROW = `token, retain_ms, recovered & 1, expires_at - ${NOW}`;
 
   return {
@@ -86,8 +83,9 @@ function statements(name) {
 
     /** @param {string[]} keys */
     rows: (keys) => select(ROW, keys),
-    /** @param {string[]} keys */
-    unlockedRows: (keys) => `${select(ROW, keys)} ${FOR_SHARE} SKIP LOCKED`,
+    /** @type {(keys: string[], isMariadb: boolean) => string} */
+    unlockedRows: (keys, isMariadb) =>
+      `${select(ROW, keys)} ${isMariadb ? 'LOCK IN SHARE MODE' : 'FOR SHARE'} SKIP LOCKED`,
     /** @type {(keys: string[], largest: number) => string} An expired row comes with no record. */
     records: (keys, largest) =>
       select(
@@ -95,7 +93,7 @@ function statements(name) {
         keys,
       ),
     /** @type {(after: string, limit: number) => string} */
-    scan: (after, limit) => `SELECT k, ${ROW}, record FROM ${byKey}
+    scan: (after, limit) => `SELECT k FROM ${byKey}
       WHERE ${after && `k > ${hex(after)} AND`} ${IS_LIVE} ORDER BY k LIMIT ${limit}`,
     /** @param {number} limit */
     expired: (limit) =>
@@ -180,4 +178,4 @@ function statements(name) {
 
 /** @typedef {ReturnType<typeof statements>} Statements */
 
-module.exports = { SHORTEST_LOCK_WAIT, schemaSql, statements };
+module.exports = { PROBE, schemaSql, statements };

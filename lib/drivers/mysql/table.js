@@ -4,19 +4,19 @@
 // any other count, the rows are read to see which.
 
 const { performance } = require('node:perf_hooks');
-const { Batcher, SendAlone } = require('../batcher');
+const { SendAlone } = require('../batcher');
 const { heldReservation, noEffect } = require('../contract');
 const { rowLocked } = require('../sql/locks');
-const { byKey, firstOfEachKey, timeoutOf } = require('../sql/table');
+const { batched, byKey, firstOfEachKey, qualified, timeoutOf } = require('../sql/table');
 const { checkMysql } = require('./check');
 const errors = require('./errors');
-const { SHORTEST_LOCK_WAIT, statements } = require('./sql');
+const { Session } = require('./session');
+const { statements } = require('./sql');
 
 /** @import { Call, Transport } from '../batcher' */
 /** @import { Op, Timed } from '../contract' */
 /** @import { Stored, Table } from '../sql/table' */
-/** @import { MysqlPool } from './pool' */
-/** @import { Session } from './session' */
+/** @import { OwnPool } from '../sql/pool' */
 
 const LARGEST_BLOB = 2 ** 32;
 
@@ -55,6 +55,10 @@ const rowsFor = async (session, calls, sql) => byKey(calls, (await session.read(
 /** @implements {Table} */
 class MysqlTable {
   errors = errors;
+  /** As the latest connection found it. */
+  server = new Session(undefined).server;
+  /** @type {Array<() => void>} */
+  #inserts = [];
   #pool;
   #name;
   /** @type {(call: Timed & { work: (session: Session) => Promise<unknown> }) => Promise<any>} */
@@ -63,24 +67,26 @@ class MysqlTable {
   #deleteExpired;
 
   /**
-   * @param {MysqlPool} pool
+   * @param {OwnPool<Session>} pool
    * @param {string} name
    */
   constructor(pool, name) {
     const sql = (this.sql = statements(name));
+    /** For the app's transactions, whose current database may be another. */
+    this.joinedSql = sql;
     this.#pool = pool;
     this.#name = name;
     this.insert = this.#batched('reserve', (session, calls) => this.#insert(session, calls), {
-      whenReady: pool.whenReadyToInsert,
+      whenReady: this.#whenReadyToInsert,
     });
     this.read = this.#batched('read', (session, calls, largest) =>
       this.#read(session, calls, largest),
     );
-    this.owner = this.#batched('read', (session, calls) =>
+    this.owner = this.#batched('complete', (session, calls) =>
       rowsFor(session, calls, sql.rows(keysOf(calls))),
     );
-    this.unlocked = this.#batched('read', (session, calls) =>
-      rowsFor(session, calls, sql.unlockedRows(keysOf(calls))),
+    this.unlocked = this.#batched('complete', (session, calls) =>
+      rowsFor(session, calls, sql.unlockedRows(keysOf(calls), session.server.isMariadb)),
     );
     this.takeOver = this.#batched('reserve', (session, calls) => this.#takeOver(session, calls));
     this.renew = this.#batched('renew', (session, calls) => this.#renew(session, calls));
@@ -109,16 +115,34 @@ class MysqlTable {
    * @param {Pick<Transport, 'maxCalls' | 'whenReady'>} [options]
    */
   #batched(op, work, options) {
-    const pool = this.#pool;
-    const batcher = new Batcher({
-      send: (calls, largest) =>
-        pool.use(timeoutOf(calls), (session) => work(session, calls, largest)),
-      whenReady: pool.whenReady,
-      isCallFault: errors.isRowFault,
-      ...options,
-    });
-    return (/** @type {Timed} */ call) => batcher.add(op, call);
+    /** @type {Transport['send']} */
+    const send = (calls, largest) =>
+      this.#pool.use(timeoutOf(calls), async (session, limitMs) => {
+        const { server } = session;
+        if (server.database !== this.server.database) {
+          this.joinedSql = statements(qualified(this.#name, server.database));
+        }
+        this.server = server;
+        await session.limitWaits(limitMs);
+        return work(session, calls, largest);
+      });
+    return batched(this.#pool, op, { send, isCallFault: errors.isRowFault, ...options });
   }
+
+  /**
+   * On MySQL an insert can wait a second for a lock. So inserts share one place in the queue for
+   * connections, or a renewal would stand behind them all.
+   * @param {() => void} send
+   */
+  #whenReadyToInsert = (send) => {
+    if (this.#inserts.push(send) === 1) this.#pool.whenReady(this.#sendNextInsert);
+  };
+
+  #sendNextInsert = () => {
+    const send = this.#inserts.shift();
+    if (this.#inserts.length > 0) queueMicrotask(() => this.#pool.whenReady(this.#sendNextInsert));
+    send?.();
+  };
 
   /**
    * An insert cannot skip a lock. So where it may meet one, it leaves out the keys that have a row, and
@@ -136,7 +160,6 @@ class MysqlTable {
       );
       sent = sent.filter((_, at) => !rows[at]);
       if (sent.length === 0) return calls.map(() => false);
-      await session.set(SHORTEST_LOCK_WAIT);
       count = await session.write(insertion());
     }
     const inserted = new Set(count === sent.length ? sent : []);
@@ -244,9 +267,7 @@ class MysqlTable {
 
   /** @type {Table['scan']} */
   async scan({ after, limit, timeoutMs }) {
-    return (await this.#query(this.sql.scan(after, limit), timeoutMs)).map((it) =>
-      storedOf(rowOf(it)),
-    );
+    return (await this.#query(this.sql.scan(after, limit), timeoutMs)).flat();
   }
 
   /**

@@ -1,23 +1,20 @@
 'use strict';
 
+const { misuse } = require('../../base/errors');
 const { warn } = require('../../base/events');
-const { surviveErrorEvents } = require('../client-errors');
+const { checkClient, surviveErrorEvents } = require('../client-errors');
 const { SqlDriver } = require('../sql/driver');
-const { sharedPoolOf } = require('./pool');
+const { connectionsOf } = require('./connections');
 const { PostgresTable } = require('./table');
 const { PostgresTransactions } = require('./transactions');
 
 /** @import { PostgresLikeClient } from '../../../index' */
 /** @import { Driver } from '../contract' */
+/** @import { SqlOptions } from '../sql/driver' */
 
-/** @param {object} client */
-function warnOfLoneClient(client) {
-  if (!('connectionParameters' in client)) return;
-  const message =
-    'PostgresAdapter was given one pg Client, so its records join any transaction that is open ' +
-    'on it, and a ROLLBACK lets their keys run again. Give it a Pool, or a Client of its own.';
-  warn('IDEMPOTENCY_SHARED_CONNECTION', message);
-}
+const LONE_CLIENT =
+  'PostgresAdapter was given one pg Client, so every key waits while a transaction is open on it, ' +
+  'and a lease can run out meanwhile. Give it a Pool.';
 
 /** @implements {Driver} */
 class PostgresDriver extends SqlDriver {
@@ -26,14 +23,24 @@ class PostgresDriver extends SqlDriver {
 
   /**
    * @param {PostgresLikeClient} client
-   * @param {{ table: string, hashKeys: boolean }} options
+   * @param {SqlOptions} options
    */
   constructor(client, options) {
-    const pool = sharedPoolOf(client);
-    const table = new PostgresTable(client, pool, options.table);
-    super(table, options);
-    this.transactions = new PostgresTransactions(table, pool);
-    warnOfLoneClient(client);
+    const expected = "a pg Pool, a pg Client, or an object with pg's query(text, values)";
+    checkClient(
+      'PostgresAdapter',
+      client,
+      expected,
+      (it) => typeof it.query === 'function' && !it.escapeId,
+    );
+    const connections = connectionsOf(client, options.maxConnections);
+    if (options.maxConnections && !connections.pool) {
+      throw misuse('PostgresAdapter: option "maxConnections" needs a pg Pool');
+    }
+    const table = new PostgresTable(connections, options.table);
+    super(table, options, connections.pool);
+    this.transactions = new PostgresTransactions(table, client);
+    if ('escapeLiteral' in client) warn('IDEMPOTENCY_SHARED_CONNECTION', LONE_CLIENT);
     surviveErrorEvents(client);
   }
 }

@@ -2,6 +2,8 @@
 
 // What a Postgres error says about the statement that met it, by its SQLSTATE.
 
+const { failure } = require('../../base/errors');
+
 /** @param {RegExp} states */
 const hasState = (states) => (/** @type {any} */ error) =>
   /^[\dA-Z]{5}$/.test(error?.code) && 'severity' in error && states.test(error.code);
@@ -12,20 +14,28 @@ const isRejection = hasState(/^(?!08|25P03|53|57|58|XX)/);
 /** The connection is sound, and the statement was rolled back. */
 const isStatementError = hasState(/^(?!08|25P03|57P|58|XX)/);
 
+/** After a failover the connection is to a replica, and a new one may reach the primary. */
+const leavesSound = (/** @type {any} */ error) => isStatementError(error) && error.code !== '25006';
+
 /** Anything but the connection, the server or the table as a whole: a trigger can raise any state. */
 const isRowFault = hasState(/^(?!08|25|28|3D|3F|42P01|42703|53|57|58)/);
 
 /** The value's encoding or size, which no retry changes. */
 const isValueRefused = hasState(/^(22021|22P05|54000)$/);
 
-/** The server is stopping, starting or recovering. */
-const isRestarting = hasState(/^57P0[123]$/);
+/** PgBouncer has no state of its own for it. */
+const isAtLimit = (/** @type {any} */ error) =>
+  error?.code === '53300' || /no more connections allowed/.test(error?.message);
+
+const transactionOpen = () =>
+  failure("a transaction is open on the adapter's client. Give it a pg Pool", 'TRANSACTION_OPEN');
 
 const isSerializationFailure = hasState(/^40001$/);
 /** Only an insert has a limit on its wait for a lock. */
 const isBeingInserted = hasState(/^55P03$/);
 const isCancelled = hasState(/^57014$/);
-const isConflict = hasState(/^(40001|40P01)$/);
+const isConflict = (/** @type {any} */ error) =>
+  /^(40001|40P01|TRANSACTION_OPEN)$/.test(error?.code);
 
 /** @param {any} error */
 const hadNoEffect = (error) =>
@@ -33,13 +43,15 @@ const hadNoEffect = (error) =>
 
 module.exports = {
   hadNoEffect,
+  isAtLimit,
   isBeingInserted,
   isCancelled,
   isConflict,
   isRejection,
-  isRestarting,
   isRowFault,
   isSerializationFailure,
   isStatementError,
   isValueRefused,
+  leavesSound,
+  transactionOpen,
 };

@@ -11,7 +11,6 @@ const { BEGIN, READ_MARK } = require('./sql');
 /** @import { Transaction } from '../../../index' */
 /** @import { Complete, Session } from '../contract' */
 /** @import { Query } from './joined' */
-/** @import { Pool } from './pool' */
 /** @import { Statements } from './sql' */
 
 const COMMENTS = /--.*|\/\*[^]*?\*\//g;
@@ -19,12 +18,20 @@ const LONE_END =
   /^(commit|end|rollback|abort)(\s+(work|transaction))?(\s+and(\s+no)?\s+chain)?[\s;]*$/i;
 /** Longer text is no lone COMMIT, even with a tracer's comment, and is not searched. */
 const LONGEST_LONE_END = 1000;
+const MAY_COMMIT = /(^|;)\s*(commit|end)\b/i;
+const PG_DEFAULT_MAX = 10;
+const ALREADY_IN_TRANSACTION = '25001';
+const IN_FAILED_TRANSACTION = '25P02';
 
-/** @param {any} query */
-function isLoneEnd(query) {
+/**
+ * @param {any} query
+ * @param {boolean} showsCommits False if a COMMIT within a script would go unseen, as on pg-native.
+ */
+function endsTransaction(query, showsCommits) {
   const text = query?.text ?? query;
-  if (typeof text !== 'string' || text.length > LONGEST_LONE_END) return false;
-  return LONE_END.test(text.replace(COMMENTS, ' ').trim());
+  if (typeof text !== 'string' || (showsCommits && text.length > LONGEST_LONE_END)) return false;
+  const bare = text.replace(COMMENTS, ' ').trim();
+  return LONE_END.test(bare) || (!showsCommits && MAY_COMMIT.test(bare));
 }
 
 /** It was marked at BEGIN, so a transaction without the mark is one that the handler began. */
@@ -70,7 +77,7 @@ class OwnTransaction extends JoinedTransaction {
   async doom() {}
 }
 
-/** Lets all but one of a pool's connections be in a transaction, so that reserves have one. */
+/** Lets all but one of a pool's connections be in a transaction, so that the app has one. */
 class Semaphore {
   /** @type {Array<() => void>} */
   #queue = [];
@@ -165,7 +172,7 @@ class PostgresSession {
   #refusalOf(query) {
     // It would run in whichever transaction has the connection next.
     if (!this.#isOpen) return misuse('tx was used after its handler ended');
-    if (!isLoneEnd(query)) return undefined;
+    if (!endsTransaction(query, Boolean(this.#client.connection?.on))) return undefined;
     return (this.refusal ??= misuse(
       'transaction() owns COMMIT and ROLLBACK, and has rolled back. To let an ORM run its own ' +
         'transaction, use execute() and end that transaction with "await saveIn(tx, value)"',
@@ -186,20 +193,27 @@ class PostgresSession {
     if (!this.#hasConnection) return;
     this.#hasConnection = false;
     if (!isBroken) this.#client.off('error', this.#onBroken);
-    this.#client.connection?.off('commandComplete', this.#noteCommit);
+    this.#client.connection?.off?.('commandComplete', this.#noteCommit);
     this.#client.release(isBroken);
     this.#semaphore.give();
   }
 
+  /** Returns false if the app had left a transaction open, which our COMMIT must not take with it. */
   async begin() {
+    let isFresh = true;
+    const onNotice = (/** @type {any} */ { code }) => (isFresh &&= code !== ALREADY_IN_TRANSACTION);
+    this.#client.on('notice', onNotice);
     try {
       await this.#query(BEGIN);
-    } catch (error) {
-      this.#giveBack(true);
-      throw error;
+    } catch (/** @type {any} */ error) {
+      isFresh = false;
+      if (error?.code !== IN_FAILED_TRANSACTION) throw error;
+    } finally {
+      this.#client.off('notice', onNotice);
+      if (isFresh) this.#client.connection?.on?.('commandComplete', this.#noteCommit);
+      else this.#giveBack(true);
     }
-    // pg-native has no `connection`, so there only `oncekey.open` shows a COMMIT.
-    this.#client.connection?.on('commandComplete', this.#noteCommit);
+    return isFresh;
   }
 
   /** Whether the handler ran COMMIT or ROLLBACK. A failed or lost transaction answers no query. */
@@ -253,23 +267,24 @@ class PostgresSession {
 
 /**
  * Waits its turn, takes a connection and begins.
- * @param {Pool} pool
+ * @param {any} pool
  * @param {Statements} sql
  * @param {{ timeoutMs: number, patienceMs: number }} wait
+ * @returns {Promise<Session>}
  */
 async function openSession(pool, sql, { timeoutMs, patienceMs }) {
-  const semaphore = semaphores.get(pool) ?? new Semaphore(pool.size);
+  const semaphore = semaphores.get(pool) ?? new Semaphore(pool.options?.max ?? PG_DEFAULT_MAX);
   semaphores.set(pool, semaphore);
   await semaphore.take(patienceMs);
-  const connecting = pool.connect(timeoutMs);
+  /** @type {Promise<any>} */
+  const connecting = Promise.resolve().then(() => pool.connect());
   const client = await withDeadline(connecting, timeoutMs).catch((error) => {
     connecting.then((late) => late.release(), ignore);
     semaphore.give();
     throw error;
   });
   const session = new PostgresSession(client, sql, timeoutMs, semaphore);
-  await session.begin();
-  return session;
+  return (await session.begin()) ? session : openSession(pool, sql, { timeoutMs, patienceMs });
 }
 
 module.exports = { openSession };

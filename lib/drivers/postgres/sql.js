@@ -75,9 +75,12 @@ $$;`;
  * A statement whose name ends in `One` does for a lone call what its namesake does for a batch,
  * since planning a batch takes longer than running one call.
  * @param {string} table A checked identifier.
- * @param {boolean} [mayLimitLockWait] False if a statement may run in a transaction of the app's.
+ * @param {boolean} [isOwn] False if a statement may run in a transaction of the app's.
  */
-function statements(table, mayLimitLockWait = true) {
+function statements(table, isOwn = true) {
+  const XID = isOwn ? '' : ', txid_current_if_assigned()::text AS xid';
+  const RETURNING_XID = XID && `RETURNING key${XID}`;
+
   /**
    * The calls whose row meets `condition`, with those rows locked.
    * @param {string} arrays
@@ -100,9 +103,10 @@ function statements(table, mayLimitLockWait = true) {
    */
   const unlessLocked = (change, condition) => `WITH changed AS (
       ${change} WHERE key = (SELECT key FROM ${table} t WHERE key = $1 AND ${condition} ${SKIP_LOCKED})
-      RETURNING 1
+      RETURNING key${XID}
     )
     SELECT (SELECT count(*)::text FROM changed) AS changed, count(*)::text AS matched
+      ${XID && ', (SELECT xid FROM changed) AS xid'}
     FROM ${table} t WHERE key = $1 AND ${condition}`;
 
   const SAVE = `UPDATE ${table} SET state = 'completed', token = $3, value = to_jsonb($4::text),
@@ -129,11 +133,8 @@ function statements(table, mayLimitLockWait = true) {
   const INSERT = `INSERT INTO ${table} (key, state, token, value, metadata, expires_at)`;
   // An insert skips existing keys, so as not to wait for their locks. That leaves a row that another
   // transaction has inserted and not committed, which only a time limit can skip.
-  const LIMIT_LOCK_WAIT = mayLimitLockWait
-    ? `AND set_config('lock_timeout', '250ms', true) IS NOT NULL`
-    : '';
-  const OWNERS = `SELECT key, state, token, ${SAVED} AS saved FROM ${table}
-    WHERE key = ANY ($1::text[])`;
+  const LIMIT_LOCK_WAIT = isOwn ? `AND set_config('lock_timeout', '250ms', true) IS NOT NULL` : '';
+  const OWNERS = `SELECT key, state, token${XID} FROM ${table} WHERE key = ANY ($1::text[])`;
   const STORED_BYTES = 'coalesce(pg_column_size(t.value), 0)';
 
   return {
@@ -143,15 +144,15 @@ function statements(table, mayLimitLockWait = true) {
       FROM unnest($1::text[], $2::text[], $3::text[], $4::float8[], $5::float8[])
         AS c (key, token, record, lease, retain)
       WHERE key NOT IN (SELECT key FROM ${table} WHERE key = ANY ($1)) ${LIMIT_LOCK_WAIT}
-      ORDER BY key COLLATE "C" ON CONFLICT (key) DO NOTHING RETURNING key`,
+      ORDER BY key COLLATE "C" ON CONFLICT (key) DO NOTHING RETURNING key${XID}`,
 
     insertOne: `${INSERT} SELECT $1, 'in_flight', $2, $3, $4, ${later('$5::float8')}
       WHERE NOT EXISTS (SELECT FROM ${table} WHERE key = $1) ${LIMIT_LOCK_WAIT}
-      ON CONFLICT (key) DO NOTHING`,
+      ON CONFLICT (key) DO NOTHING ${RETURNING_XID}`,
 
-    // Expired rows come without value.
-    read: `SELECT ${ROW}, ${STORED_BYTES}::text AS bytes,
-        CASE WHEN ${STORED_BYTES} <= $2 AND ${IS_LIVE} THEN t.value::text END AS value
+    // Expired rows come without value. A value's stored size is that of its compressed form.
+    read: `SELECT ${ROW}, ${STORED_BYTES}::text AS bytes${XID},
+        CASE WHEN ${STORED_BYTES} <= $2 AND ${IS_LIVE} THEN left(t.value::text, $3) END AS value
       FROM ${table} t WHERE key = ANY ($1::text[])`,
 
     takeOver: `WITH ${matched(
@@ -165,7 +166,7 @@ function statements(table, mayLimitLockWait = true) {
           'recovered', nullif(${IS_LIVE}, false))),
         created_at = CASE WHEN ${IS_LIVE} THEN t.created_at ELSE ${NOW} END
       FROM matched WHERE ${IS_MATCHED}
-      RETURNING matched.at::text, t.metadata ->> 'recovered' AS recovered`,
+      RETURNING matched.at::text${XID}, t.metadata ->> 'recovered' AS recovered`,
 
     complete: `WITH ${matched(
       ', $3::text[], $4::text[], $5::float8[]',
@@ -174,22 +175,23 @@ function statements(table, mayLimitLockWait = true) {
     )}
       UPDATE ${table} t SET state = 'completed', token = matched.receipt,
         value = to_jsonb(matched.record), metadata = NULL, expires_at = ${later('matched.ttl')}
-      FROM matched WHERE ${IS_MATCHED} RETURNING matched.at::text`,
+      FROM matched WHERE ${IS_MATCHED} RETURNING matched.at::text${XID}`,
 
-    completeOne: `${SAVE} WHERE key = (SELECT key FROM ${table} WHERE ${MAY_SAVE} ${SKIP_LOCKED})`,
+    completeOne: `${SAVE} WHERE key = (SELECT key FROM ${table} WHERE ${MAY_SAVE} ${SKIP_LOCKED})
+      ${RETURNING_XID}`,
 
     renew: `WITH ${matched(', $3::float8[]', ', lease', IS_OWNED)}
       UPDATE ${table} t SET expires_at = ${later(`matched.lease + ${RETAIN_MS}`)}
-      FROM matched WHERE ${IS_MATCHED} RETURNING matched.at::text`,
+      FROM matched WHERE ${IS_MATCHED} RETURNING matched.at::text${XID}`,
 
     release: `WITH ${matched(', $3::text[]', ', restoring', IS_OWNED)}, freed AS (
         DELETE FROM ${table} t USING matched WHERE ${IS_MATCHED} AND matched.recovered IS NULL
-        RETURNING matched.at::text
+        RETURNING matched.at::text${XID}
       ), abandoned AS (
         UPDATE ${table} t SET token = coalesce(matched.restoring, '~' || t.token),
           expires_at = ${later(RETAIN_MS)}
         FROM matched WHERE ${IS_MATCHED} AND matched.recovered IS NOT NULL
-        RETURNING matched.at::text
+        RETURNING matched.at::text${XID}
       )
       SELECT * FROM freed UNION ALL SELECT * FROM abandoned`,
 
@@ -199,7 +201,7 @@ function statements(table, mayLimitLockWait = true) {
     unlockedOwners: `${OWNERS} FOR SHARE SKIP LOCKED`,
 
     forget: `WITH ${matched('', '', `${IS_SETTLED} AND (t.token IS NULL OR t.token = c.token)`)}
-      DELETE FROM ${table} t USING matched WHERE ${IS_MATCHED} RETURNING matched.at::text`,
+      DELETE FROM ${table} t USING matched WHERE ${IS_MATCHED} RETURNING matched.at::text${XID}`,
 
     forgetOne: unlessLocked(
       `DELETE FROM ${table}`,
@@ -227,8 +229,7 @@ function statements(table, mayLimitLockWait = true) {
       )
       SELECT count(*)::text AS removed, (SELECT count(*)::text FROM expired) AS found FROM swept`,
 
-    scan: `SELECT ${ROW}, t.value::text FROM ${table} t
-      WHERE key > $1 AND ${IS_LIVE} ORDER BY key LIMIT $2`,
+    scan: `SELECT key FROM ${table} t WHERE key > $1 AND ${IS_LIVE} ORDER BY key LIMIT $2`,
 
     // A transaction has an id once it has written. A lone statement on a pool has none yet.
     saveInJoined: saveInTransaction(`txid_current_if_assigned() IS NOT NULL OR ${IS_MARKED}`),
@@ -260,7 +261,11 @@ const doomStatements = (savepoints) => [
   `SELECT 'oncekey has rolled this transaction back'::text::integer`,
 ];
 
-const SHOW_ISOLATION = `SELECT current_setting('default_transaction_isolation') AS level`;
+const SURVEY = `SELECT current_setting('default_transaction_isolation') AS level,
+  (SELECT nspname::text FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+    WHERE c.oid = to_regclass($1)) AS schema`;
+
+const STATUS_OF_TRANSACTION = 'SELECT txid_status($1::text::bigint) AS status';
 
 /**
  * The server's limit is the shorter, so that it answers before the client gives up.
@@ -274,7 +279,8 @@ module.exports = {
   BEGIN,
   MARK,
   READ_MARK,
-  SHOW_ISOLATION,
+  STATUS_OF_TRANSACTION,
+  SURVEY,
   beginGuarded,
   doomStatements,
   isAmong,

@@ -1,18 +1,19 @@
 'use strict';
 
-const { Batcher, SendAlone } = require('../batcher');
+const { SendAlone } = require('../batcher');
 const { heldReservation, noEffect } = require('../contract');
 const { rowLocked } = require('../sql/locks');
-const { byKey, firstOfEachKey, timeoutOf } = require('../sql/table');
+const { batched, byKey, firstOfEachKey, qualified, timeoutOf } = require('../sql/table');
 const { checkPostgres } = require('./check');
 const errors = require('./errors');
-const { isAmong, statements } = require('./sql');
+const { SURVEY, statements } = require('./sql');
 
-/** @import { PostgresLikeClient } from '../../../index' */
 /** @import { Call } from '../batcher' */
 /** @import { Held, Keyed, Op, Owner, Timed } from '../contract' */
 /** @import { Stored, Table } from '../sql/table' */
-/** @import { Pool, Result } from './pool' */
+/** @import { Connections, Query, Result } from './connections' */
+/** @import { Statements } from './sql' */
+/** @typedef {keyof Statements} Name */
 
 /**
  * A row as text. `value` is null if the row has expired.
@@ -23,13 +24,17 @@ const { isAmong, statements } = require('./sql');
 const SWEEP_BYTES = 16 << 20;
 /** Postgres gives a value's size as compressed, and JSON often shrinks this much. */
 const COMPRESSION = 4;
-const LARGEST_INTEGER = 2 ** 31 - 1;
+const NO_SUCH_TABLE = '42P01';
+const LARGEST_VALUE = 2 ** 30;
 
 /**
  * @param {Call[]} calls
  * @param {string[]} fields
  */
 const columns = (calls, fields) => fields.map((field) => calls.map(({ args }) => args[field]));
+
+const hasChanged = (/** @type {Result} */ { rows, rowCount }) =>
+  rowCount === 1 || rows.length === 1;
 
 /**
  * Null if the row has expired.
@@ -65,65 +70,63 @@ class PostgresTable {
   #name;
   /** @type {(call: Owner) => Promise<object | undefined>} */
   #forget;
-  #client;
-  #pool;
+  #unqualified;
+  #connections;
 
   /**
-   * @param {PostgresLikeClient} client
-   * @param {Pool | undefined} pool The same, if it is a pg Pool.
+   * @param {Connections} connections
    * @param {string} name
    */
-  constructor(client, pool, name) {
-    this.#client = client;
-    this.#pool = pool;
-    this.sql = statements(name, pool !== undefined);
-
+  constructor(connections, name) {
+    this.#connections = connections;
     this.#name = name;
+    this.#unqualified = statements(name, connections.pool !== undefined);
 
     this.insert = this.#batched('reserve', (calls) => this.#insert(calls));
     this.read = this.#batched('read', (calls, largest) => this.#read(calls, largest));
-    this.owner = this.#batched('read', (calls) => this.#owners(calls, this.sql.owners));
-    this.unlocked = this.#batched('read', (calls) => this.#owners(calls, this.sql.unlockedOwners));
+    this.owner = this.#batched('complete', (calls) => this.#byKey(calls, 'owners'));
+    this.unlocked = this.#batched('complete', (calls) => this.#byKey(calls, 'unlockedOwners'));
     this.takeOver = this.#batched('reserve', (calls) => this.#takeOver(calls));
     this.complete = this.#batched('complete', (calls) => this.#complete(calls));
-    this.renew = this.#batched('renew', (calls) =>
-      this.#update(calls, this.sql.renew, ['leaseMs']),
-    );
+    this.renew = this.#batched('renew', (calls) => this.#update(calls, 'renew', ['leaseMs']));
     this.release = this.#batched('release', (calls) =>
-      this.#update(calls, this.sql.release, ['restoring']),
+      this.#update(calls, 'release', ['restoring']),
     );
-    this.#forget = this.#batched('forget', (calls) => this.#update(calls, this.sql.forget, []));
+    this.#forget = this.#batched('forget', (calls) => this.#update(calls, 'forget', []));
 
     /** @type {(call: Timed & { text: string, values: unknown[] }) => Promise<any[]>} Unbatched. */
     this.query = this.#batched('scan', (calls) => this.#queryAlone(calls), 1);
   }
 
+  get sql() {
+    return this.#connections.tables.get(this.#name) ?? this.#unqualified;
+  }
+
   /** @type {Table['forget']} */
   async forget(call) {
-    return Boolean(await this.#forget(call)) || this.#change(this.sql.forgetOne, call, call.token);
+    return Boolean(await this.#forget(call)) || this.#change('forgetOne', call, call.token);
   }
 
   /** @type {Table['resolve']} */
   resolve({ from, receipt, record, ttlMs, ...call }) {
-    return this.#change(this.sql.resolve, call, from, receipt, record, String(ttlMs));
+    return this.#change('resolve', call, from, receipt, record, String(ttlMs));
   }
 
   /** @type {Table['replace']} */
   replace({ from, to, ...call }) {
-    return this.#change(this.sql.replace, call, from, to);
+    return this.#change('replace', call, from, to);
   }
 
   /** @type {Table['scan']} */
   async scan({ after, limit, timeoutMs }) {
-    return (await this.query({ text: this.sql.scan, values: [after, limit], timeoutMs })).map(
-      storedOf,
-    );
+    const rows = await this.query({ text: 'scan', values: [after, limit], timeoutMs });
+    return rows.map(({ key }) => key);
   }
 
   /** @type {Table['sweep']} */
   async sweep({ timeoutMs }, rows) {
     const [count] = await this.query({
-      text: this.sql.sweep,
+      text: 'sweep',
       values: [rows, SWEEP_BYTES],
       timeoutMs,
     });
@@ -152,24 +155,40 @@ class PostgresTable {
    * @param {number} [maxCalls]
    */
   #batched(op, send, maxCalls) {
-    const whenReady = this.#pool?.whenReady;
-    const batcher = new Batcher({ send, whenReady, isCallFault: errors.isRowFault, maxCalls });
-    return (/** @type {Timed} */ call) => batcher.add(op, call);
+    return batched(this.#connections.pool, op, { send, isCallFault: errors.isRowFault, maxCalls });
   }
 
   /**
    * @param {Call[]} calls
-   * @param {string} text
+   * @param {string} text The name of a statement, or SQL.
    * @param {unknown[]} values
    * @returns {Promise<Result>}
    */
   async #execute(calls, text, values) {
-    const timeoutMs = timeoutOf(calls);
+    const { tables } = this.#connections;
+    const send = (/** @type {Query} */ query) =>
+      query(this.sql[/** @type {Name} */ (text)] ?? text, values);
     try {
-      return await (this.#pool?.query(text, values, timeoutMs) ?? this.#client.query(text, values));
-    } catch (error) {
+      return await this.#connections.use(timeoutOf(calls), (query) =>
+        tables.has(this.#name) ? send(query) : this.#survey(query).then(() => send(query)),
+      );
+    } catch (/** @type {any} */ error) {
+      if (error?.code === NO_SUCH_TABLE) tables.delete(this.#name);
+      if (errors.isSerializationFailure(error)) this.#connections.isStrict = true;
       throw errors.hadNoEffect(error) ? noEffect(error) : error;
     }
+  }
+
+  /**
+   * Finds the table's schema, so that a `search_path` that the app sets later changes nothing.
+   * @param {Query} query
+   */
+  async #survey(query) {
+    const [{ level, schema }] = (await query(SURVEY, [this.#name])).rows;
+    this.#connections.isStrict ||= /^(repeatable|serializable)/.test(level);
+    const { pool, tables } = this.#connections;
+    const name = qualified(this.#name, schema, '"');
+    if (schema !== null) tables.set(this.#name, statements(name, pool !== undefined));
   }
 
   /** @param {Call[]} calls */
@@ -183,8 +202,8 @@ class PostgresTable {
     if (calls.length === 1) {
       const { key, token, record, leaseMs, retainMs } = calls[0].args;
       const cells = [JSON.stringify(record), JSON.stringify({ retainMs }), leaseMs + retainMs];
-      const { rowCount } = await this.#execute(calls, this.sql.insertOne, [key, token, ...cells]);
-      return [rowCount === 1];
+      const result = await this.#execute(calls, 'insertOne', [key, token, ...cells]);
+      return [hasChanged(result)];
     }
     const values = columns(firstOfEachKey(calls), [
       'key',
@@ -193,7 +212,7 @@ class PostgresTable {
       'leaseMs',
       'retainMs',
     ]);
-    const { rows } = await this.#execute(calls, this.sql.insert, values);
+    const { rows } = await this.#execute(calls, 'insert', values);
     const inserted = new Set(rows.map(({ key }) => key));
     return calls.map(({ args }) => inserted.delete(args.key));
   }
@@ -203,39 +222,31 @@ class PostgresTable {
    * @param {string} text
    * @param {unknown[]} moreValues
    */
-  async #byKey(calls, text, moreValues) {
+  async #byKey(calls, text, ...moreValues) {
     const { rows } = await this.#execute(calls, text, [...columns(calls, ['key']), ...moreValues]);
     return byKey(calls, rows);
   }
 
   /**
    * @param {Call[]} calls
-   * @param {string} text
-   */
-  async #owners(calls, text) {
-    const rows = await this.#byKey(calls, text, []);
-    // An adapter on a transaction's own connection sees what has yet to commit.
-    return rows.map((row) => row && { ...row, isUncommitted: isAmong(row.saved, row.token) });
-  }
-
-  /**
-   * @param {Call[]} calls
    * @param {number | undefined} largest
    */
-  async #read(calls, largest) {
-    const limit = largest === undefined ? LARGEST_INTEGER : Math.ceil(largest / COMPRESSION);
-    const rows = await this.#byKey(calls, this.sql.read, [limit]);
-    const isLeftOut = (/** @type {any} */ row) => row?.bytes > limit && row.seconds > 0;
-    return rows.map((row) =>
-      isLeftOut(row) ? new SendAlone(row.bytes * COMPRESSION) : row && storedOf(row),
-    );
+  async #read(calls, largest = LARGEST_VALUE) {
+    const stored = largest === LARGEST_VALUE ? largest : Math.ceil(largest / COMPRESSION);
+    const rows = await this.#byKey(calls, 'read', stored, largest + 1);
+    return rows.map((row) => {
+      const isLeftOut = row?.seconds > 0 && (row.bytes > stored || row.value?.length > largest);
+      return isLeftOut
+        ? new SendAlone(Math.max(row.bytes, largest) * COMPRESSION)
+        : row && storedOf(row);
+    });
   }
 
   /** @param {Call[]} calls */
   async #takeOver(calls) {
     const firsts = firstOfEachKey(calls);
     const fields = ['record', 'leaseMs', 'retainMs', 'replacing'];
-    const rows = await this.#update(firsts, this.sql.takeOver, fields);
+    const rows = await this.#update(firsts, 'takeOver', fields);
     const taken = rows.map((row) => row && { isRecovered: row.recovered !== null });
     return calls.map((call) => taken[firsts.indexOf(call)]);
   }
@@ -243,10 +254,9 @@ class PostgresTable {
   /** @param {Call[]} calls */
   async #complete(calls) {
     const fields = ['receipt', 'record', 'ttlMs'];
-    if (calls.length > 1) return this.#update(calls, this.sql.complete, fields);
+    if (calls.length > 1) return this.#update(calls, 'complete', fields);
     const values = columns(calls, ['key', 'token', ...fields]).flat();
-    const result = await this.#execute(calls, this.sql.completeOne, values);
-    return [result.rowCount === 1 ? result : undefined];
+    return [hasChanged(await this.#execute(calls, 'completeOne', values))];
   }
 
   /**

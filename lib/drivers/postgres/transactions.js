@@ -8,7 +8,6 @@ const { openSession } = require('./session');
 
 /** @import { Transactions } from '../contract' */
 /** @import { Query } from './joined' */
-/** @import { Pool } from './pool' */
 /** @import { PostgresTable } from './table' */
 
 /** @implements {Transactions} */
@@ -19,9 +18,10 @@ class PostgresTransactions {
 
   /**
    * @param {PostgresTable} table
-   * @param {Pool | undefined} pool
+   * @param {object} client
    */
-  constructor(table, pool) {
+  constructor(table, client) {
+    const pool = 'totalCount' in client ? client : undefined;
     this.#table = table;
     /** @type {Transactions['sessions']} */
     this.sessions = pool && {

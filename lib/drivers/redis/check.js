@@ -44,6 +44,9 @@ async function checkRedis(client) {
       'their retries run again. Set it to yes';
     problems.push(problem('warning', 'REDIS_NOT_PERSISTENT', message));
   }
+  const isTold = (/** @type {string} */ name) => valuesOf(name).length === infos.length;
+  const untold = ['maxmemory_policy', 'aof_enabled'].filter((name) => !isTold(name));
+  if (untold.length > 0) problems.push(notChecked(`INFO does not give ${untold.join(' or ')}`));
   return problems;
 }
 

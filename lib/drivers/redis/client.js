@@ -12,11 +12,11 @@ const { PAGE_ROWS } = require('../listing');
  * @property {(script: string, keys: string[], args: string[]) => Promise<any>} eval
  * @property {Client['eval']} [evalSha]
  * @property {boolean} isCluster
- * @property {string} keyPrefix What the client puts before each key, but not before a pattern.
- * @property {() => Promise<Primary[]>} primaries
- * @property {() => boolean} looksConnected False if it has been closed, or knows that it is cut off.
+ * @property {(database: number) => Promise<unknown>} select
+ * @property {() => Promise<Primary[]>} primaries In the same order on every connection.
+ * @property {() => 'lazy' | 'open' | 'closed'} state A lazy one connects at its first command.
+ * @property {() => boolean} isConnected False if it has been closed, or knows that it is cut off.
  * @property {() => Duplicate} [duplicate]
- * @property {boolean} [hidesDatabase] Whether a duplicate would miss a SELECT that was sent by hand.
  */
 
 /**
@@ -33,6 +33,9 @@ const { PAGE_ROWS } = require('../listing');
  * @property {() => void} close
  */
 
+/** @type {(nodes: any[], nameOf: (node: any) => string) => any[]} */
+const sortedBy = (nodes, nameOf) => nodes.toSorted((a, b) => nameOf(a).localeCompare(nameOf(b)));
+
 /**
  * @param {any} client
  * @returns {Client}
@@ -42,19 +45,20 @@ const ioredis = (client) => ({
   evalSha:
     client.evalsha && ((sha, keys, args) => client.evalsha(sha, keys.length, ...keys, ...args)),
   isCluster: client.isCluster === true,
-  keyPrefix: client.options?.keyPrefix ?? '',
+  select: (database) => client.select(database),
   async primaries() {
     // Until it is ready, a Cluster knows only the nodes that it was given.
-    const nodes = client.isCluster
-      ? await client.ping().then(() => client.nodes('master'))
-      : [client];
+    if (client.isCluster && client.status !== 'ready') await client.ping();
+    const addressOf = (/** @type {any} */ { options }) => `${options.host}:${options.port}`;
+    const nodes = client.isCluster ? sortedBy(client.nodes('master'), addressOf) : [client];
     return nodes.map((/** @type {any} */ node) => ({
       scan: (/** @type {string} */ cursor, /** @type {string} */ match) =>
         node.scan(cursor, 'MATCH', match, 'COUNT', PAGE_ROWS),
       info: () => node.info(),
     }));
   },
-  looksConnected: () => client.status === 'ready' || client.status === 'connect',
+  state: () => (client.status === 'wait' ? 'lazy' : client.status === 'end' ? 'closed' : 'open'),
+  isConnected: () => client.status === 'ready' || client.status === 'connect',
   duplicate: client.duplicate && (() => duplicateIoredis(client)),
 });
 
@@ -65,11 +69,13 @@ const ioredis = (client) => ({
 function duplicateIoredis(client) {
   const copy = client.isCluster
     ? client.duplicate([], { lazyConnect: true })
-    : client.duplicate({ lazyConnect: true, db: client.condition?.select ?? client.options.db });
+    : client.duplicate({ lazyConnect: true });
   copy.on('error', ignore);
   const close = () => copy.disconnect();
   return { client: ioredis(copy), connected: copy.connect(), close };
 }
+
+const isOldCluster = (/** @type {any} */ client) => 'masters' in client && !client.destroy;
 
 /**
  * @param {any} client
@@ -77,24 +83,23 @@ function duplicateIoredis(client) {
  */
 function nodeRedis(client) {
   const isCluster = 'masters' in client;
-  const keyPrefix = String(client._keyPrefix ?? '');
   const commands = client.options?.legacyMode ? client.v4 : client;
   /** @type {(method: 'eval' | 'evalSha') => Client['eval']} */
   const run = (method) => (script, keys, args) => {
-    if (!isCluster) return commands[method](script, { keys, arguments: args });
+    if (!isOldCluster(client)) return commands[method](script, { keys, arguments: args });
     // node-redis 4 sends a script to any node unless it is told the key.
-    const named = keys.map((key) => keyPrefix + key);
-    const command = [method.toUpperCase(), script, String(keys.length), ...named, ...args];
-    return client.sendCommand(named[0], false, command);
+    const command = [method.toUpperCase(), script, String(keys.length), ...keys, ...args];
+    return client.sendCommand(keys[0], false, command);
   };
   return {
     eval: run('eval'),
     evalSha: run('evalSha'),
     isCluster,
-    keyPrefix,
+    select: (database) => commands.select(database),
     async primaries() {
-      const nodes = client.masters?.map((/** @type {unknown} */ node) => client.nodeClient(node));
-      return (await Promise.all(nodes ?? [commands])).map((node) => ({
+      const masters = isCluster && sortedBy(client.masters, ({ address }) => address);
+      const nodes = masters ? masters.map((node) => client.nodeClient(node)) : [commands];
+      return (await Promise.all(nodes)).map((node) => ({
         async scan(cursor, match) {
           const page = await node.scan(cursor, { MATCH: match, COUNT: PAGE_ROWS });
           return [page.cursor, page.keys];
@@ -102,9 +107,9 @@ function nodeRedis(client) {
         info: () => node.info(),
       }));
     },
-    looksConnected: () => client.isOpen,
-    duplicate: client.duplicate && (() => duplicateNodeRedis(client, isCluster)),
-    hidesDatabase: Boolean(client.duplicate) && !isCluster,
+    state: () => (client.isOpen === false ? 'closed' : 'open'),
+    isConnected: () => client.isOpen,
+    duplicate: client.duplicate && (() => duplicateNodeRedis(client)),
   };
 }
 
@@ -129,14 +134,13 @@ function abortableOptions(cluster, signal) {
 
 /**
  * @param {any} client
- * @param {boolean} isCluster
  * @returns {Duplicate}
  */
-function duplicateNodeRedis(client, isCluster) {
+function duplicateNodeRedis(client) {
   const closing = new AbortController();
-  const isOldCluster = isCluster && !client.destroy;
-  const options = isOldCluster ? abortableOptions(client, closing.signal) : undefined;
+  const options = isOldCluster(client) ? abortableOptions(client, closing.signal) : undefined;
   const copy = client.duplicate(options).on('error', ignore);
+  copy.unref?.();
   const connected = copy.connect();
   const destroy = async () => (copy.destroy ? copy.destroy() : copy.disconnect());
   const close = () => {
@@ -163,23 +167,4 @@ function withoutCommand(error) {
   return failure(message, code);
 }
 
-/**
- * Every key that starts with `prefix`, without it.
- * @param {Client} client
- * @param {string} prefix
- * @returns {AsyncIterable<string[]>}
- */
-async function* scanKeys(client, prefix) {
-  const start = client.keyPrefix + prefix;
-  const match = `${start.replace(/[\\*?[\]]/g, '\\$&')}*`;
-  for (const { scan } of await client.primaries()) {
-    let cursor = '0';
-    do {
-      const [next, keys] = await scan(cursor, match);
-      yield keys.map((key) => String(key).slice(start.length));
-      cursor = String(next);
-    } while (cursor !== '0');
-  }
-}
-
-module.exports = { clientOf, scanKeys, withoutCommand };
+module.exports = { clientOf, withoutCommand };

@@ -2,181 +2,161 @@
 
 const { performance } = require('node:perf_hooks');
 const { overdueAfter } = require('../../base/backoff');
-const { withDeadline } = require('../../base/clock');
+const { systemClock, withDeadline } = require('../../base/clock');
 const { ignore } = require('../../base/events');
 const { clearInterval, clearTimeout, setInterval, setTimeout } = require('../../base/timers');
-const { systemClock } = require('../../base/clock');
-const { withoutCommand } = require('./client');
-const { SCRIPT, SCRIPT_SHA } = require('./script');
-const { Standby } = require('./standby');
+const { detached } = require('../../base/tracing');
+const { WHICH_DATABASE } = require('./script');
 
 /** @import { Client, Duplicate } from './client' */
+/** @typedef {Duplicate & { calls: number, usedAt: number, wantedUntil: number }} Link */
 
-const STANDBY_PAUSE_MS = 250;
-const LONGEST_CONNECT_MS = 1500;
-const PING = "redis.call('GET', KEYS[1]) return 1";
-
-/**
- * The number of the connection's database, found by leaving a mark and looking for it in each. It is
- * -1 where SELECT is not allowed. A SELECT in a script does not change the connection.
- */
-const WHICH_DATABASE = `
-redis.call('SET', KEYS[1], '1', 'PX', 10000)
-local db = 0
-while true do
-  local isOpen = not redis.pcall('SELECT', db).err
-  if isOpen and redis.call('DEL', KEYS[1]) == 1 then return db end
-  if not isOpen and db >= 15 then return -1 end
-  db = db + 1
-end`;
+const IDLE_MS = 10_000;
+const TICK_MS = 50;
+const PAUSE_AFTER_FAILURE_MS = 250;
+const CONNECT_TIMEOUT_MS = 1500;
+const PATIENT_CONNECT_TIMEOUT_MS = 10_000;
 
 /**
- * Runs the script on the user's client. A connection can go silent without closing, and neither
- * client notices for many minutes. It is not ours to close, so while it leaves a call overdue, the
- * calls go to a standby: a duplicate of the client.
+ * A duplicate of the app's client, so that its SELECT, MULTI or blocking command never touches a key.
+ * A connection can go silent without closing, so one that leaves a call overdue is replaced. While
+ * none can be made, calls go on the app's client, and name their database.
  */
 class Connection {
-  /** Calls that the user's client has held for too long, and still holds. */
-  #overdue = 0;
-  /** @type {Standby | undefined} The latest. */
-  #standby;
-  /** @type {Set<Standby>} With the retired ones that still carry calls. */
-  #openStandbys = new Set();
-  #nextStandbyAt = 0;
-  #failedStandbys = 0;
+  /** @type {Link | undefined} */
+  #link;
+  /** @type {Link | undefined} The one before, until its calls have ended. */
+  #replaced;
+  /** @type {Promise<void> | undefined} It never rejects. */
+  #opening;
+  /** @type {Duplicate | undefined} */
+  #candidate;
+  #nextOpenAt = 0;
+  #failures = 0;
+  /** @type {number | undefined} That of the app's client when it was first asked, or -1 for any. */
+  #database;
+  /** @type {Promise<void> | undefined} */
+  #learning;
   /** @type {NodeJS.Timeout | undefined} */
-  #watch;
-  #mayUseDigest = true;
-  /** @type {number | 'unknown' | 'asking'} That of the user's client. */
-  #database = 'unknown';
-  #client;
+  #timer;
+  #theirs;
   #prefix;
 
   /**
-   * @param {Client} client
+   * @param {Client} theirs
    * @param {string} prefix
    */
-  constructor(client, prefix) {
-    this.#client = client;
+  constructor(theirs, prefix) {
+    this.#theirs = theirs;
     this.#prefix = prefix;
+    if (theirs.isCluster) this.#database = -1;
+    else if (theirs.state() === 'open') this.#learnDatabase();
   }
 
   /**
-   * @param {string[]} keys
-   * @param {string[]} args
+   * @template T
    * @param {number} timeoutMs
-   * @returns {Promise<unknown[]>}
+   * @param {(client: Client, database: number) => Promise<T>} work Gets the database to select, or -1.
+   * @param {boolean} [isOwed] Whether it is for a run that has begun, and outlives the app's client.
+   * @returns {Promise<T>}
    */
-  async run(keys, args, timeoutMs) {
-    if (this.#client.hidesDatabase && this.#database === 'unknown') this.#learnDatabase();
-    if (this.#overdue > 0) this.#openStandby(timeoutMs);
-    if (this.#overdue > 0 && this.#standby?.state === 'ready') {
-      return this.#standby
-        .run((client) => this.#evaluate(client, keys, args), timeoutMs)
-        .catch((error) => Promise.reject(withoutCommand(error)));
-    }
-    let isOverdue = false;
-    const onOverdue = () => {
-      isOverdue = true;
-      this.#overdue++;
-      this.#openStandby(timeoutMs);
-    };
+  async use(timeoutMs, work, isOwed = false) {
+    const isRefused = !isOwed && this.#theirs.state() === 'closed';
+    if (this.#link?.client.state() === 'closed') this.#close(this.#link);
+    const opening = this.#link || isRefused ? undefined : this.#open();
+    if (opening) await withDeadline(opening, overdueAfter(timeoutMs), true).catch(ignore);
+    const link = this.#link;
+    if (!link || isRefused) return work(this.#theirs, this.#database ?? -1);
+
+    const onOverdue = () => link === this.#link && !this.#replaced && this.#open();
     const timer = setTimeout(onOverdue, overdueAfter(timeoutMs)).unref();
+    link.calls++;
+    link.usedAt = performance.now();
+    link.wantedUntil = Math.max(link.wantedUntil, link.usedAt + timeoutMs);
     try {
-      return await this.#evaluate(this.#client, keys, args);
-    } catch (/** @type {any} */ error) {
-      throw withoutCommand(error);
+      return await work(link.client, -1);
     } finally {
+      link.calls--;
       clearTimeout(timer);
-      if (isOverdue) this.#overdue--;
     }
   }
 
-  /**
-   * Sends the script's source if the server does not have it, or does not allow EVALSHA.
-   * @param {Client} client
-   * @param {string[]} keys
-   * @param {string[]} args
-   */
-  async #evaluate(client, keys, args) {
-    if (!client.evalSha || !this.#mayUseDigest) return client.eval(SCRIPT, keys, args);
-    try {
-      return await client.evalSha(SCRIPT_SHA, keys, args);
-    } catch (error) {
-      if (String(error).includes('NOSCRIPT')) return client.eval(SCRIPT, keys, args);
-      if (!/(NOPERM|unknown command|not allowed).*evalsha/i.test(String(error))) throw error;
-      const replies = await client.eval(SCRIPT, keys, args);
-      this.#mayUseDigest = false;
-      return replies;
-    }
+  /** @param {Client} client */
+  async #databaseOf(client) {
+    const mark = `${this.#prefix}oncekey-probe::${systemClock.newToken()}`;
+    return Number(await client.eval(WHICH_DATABASE, [mark], []));
   }
 
-  /**
-   * @param {Client} client
-   * @param {string} script
-   */
-  async #probe(client, script) {
-    return Number(
-      await client.eval(script, [`${this.#prefix}oncekey-probe::${systemClock.newToken()}`], []),
+  /** A duplicate would miss a SELECT that the app sent by hand as it started. */
+  #learnDatabase() {
+    if (this.#database !== undefined) return undefined;
+    return (this.#learning ??= this.#databaseOf(this.#theirs)
+      .then((found) => void (this.#database = Number.isInteger(found) ? found : undefined), ignore)
+      .finally(() => (this.#learning = undefined)));
+  }
+
+  #open = detached(() => {
+    if (this.#opening || performance.now() < this.#nextOpenAt) return this.#opening;
+    return (this.#opening = this.#connect()
+      .catch(() => {
+        this.#failures++;
+        this.#nextOpenAt = performance.now() + PAUSE_AFTER_FAILURE_MS;
+        this.#candidate?.close();
+      })
+      .finally(() => (this.#opening = this.#candidate = undefined)));
+  });
+
+  async #connect() {
+    await this.#learnDatabase();
+    const database = this.#database;
+    if (database === undefined) throw new Error('The database is not known');
+    if (!this.#theirs.duplicate) return void (this.#nextOpenAt = Infinity);
+    const duplicate = (this.#candidate = this.#theirs.duplicate());
+    const { client, connected } = duplicate;
+    const prepare = async () => {
+      await connected;
+      if (database < 0) await client.eval('return 1', [`${this.#prefix}oncekey-probe`], []);
+      else if ((await this.#databaseOf(client)) !== database) await client.select(database);
+    };
+    // Mostly short, to be quick once the network is back, and now and then long, for a slow one.
+    const isPatient = this.#failures % 4 === 3;
+    await withDeadline(
+      prepare(),
+      isPatient ? PATIENT_CONNECT_TIMEOUT_MS : CONNECT_TIMEOUT_MS,
+      true,
     );
+    this.#failures = 0;
+    this.#replaced ??= this.#link;
+    this.#link = { ...duplicate, calls: 0, usedAt: performance.now(), wantedUntil: 0 };
+    this.#timer ??= setInterval(this.#tick, TICK_MS).unref();
   }
 
-  /** With the first call, since a silent client cannot be asked. */
-  async #learnDatabase() {
-    this.#database = 'asking';
-    this.#database = (await this.#probe(this.#client, WHICH_DATABASE).catch(ignore)) ?? 'unknown';
-  }
-
-  /** @param {number} timeoutMs */
-  async #openStandby(timeoutMs) {
-    const client = this.#client;
-    const hasOne = this.#standby !== undefined && this.#standby.state !== 'retired';
-    if (hasOne || performance.now() < this.#nextStandbyAt) return;
-    if (!client.duplicate || !client.looksConnected()) return;
-    let standby;
-    try {
-      const duplicate = client.duplicate();
-      standby = this.#standby = new Standby(duplicate, this.#onClose);
-      this.#openStandbys.add(standby);
-      this.#watch ??= setInterval(this.#closeIfUnneeded, STANDBY_PAUSE_MS).unref();
-      // Mostly short, to be quick once the network is back, and now and then long, for a slow one.
-      const isPatient = ++this.#failedStandbys % 4 === 0;
-      const waitMs = isPatient ? Math.max(timeoutMs, LONGEST_CONNECT_MS) : LONGEST_CONNECT_MS;
-      const isUsable = await withDeadline(this.#isOnSameDatabase(duplicate), waitMs, true);
-      if (!isUsable || standby.state === 'retired') return standby.close();
-      standby.state = 'ready';
-      this.#failedStandbys = 0;
-    } catch {
-      // The user's client is still there, and its calls report the failure.
-      this.#nextStandbyAt = performance.now() + STANDBY_PAUSE_MS;
-      standby?.close();
-    }
-  }
-
-  /** @param {Duplicate} duplicate */
-  async #isOnSameDatabase({ client, connected }) {
-    await connected;
-    if (!client.hidesDatabase) return this.#probe(client, PING).then(() => true);
-    return (await this.#probe(client, WHICH_DATABASE)) === this.#database;
-  }
-
-  #closeIfUnneeded = () => {
-    if (!this.#client.looksConnected()) this.close();
-    else if (this.#overdue === 0) this.#standby?.retire();
+  #tick = () => {
+    const [link, replaced, now] = [this.#link, this.#replaced, performance.now()];
+    const isFree = (/** @type {Link} */ it) => it.calls === 0 || now >= it.wantedUntil;
+    if (replaced && isFree(replaced)) this.#close(replaced);
+    // An app's client that is closed while it reconnects never says so.
+    const isUnwanted = link && (now - link.usedAt >= IDLE_MS || !this.#theirs.isConnected());
+    if (isUnwanted && isFree(link)) this.#close(link);
   };
 
-  /** @param {Standby} standby */
-  #onClose = (standby) => {
-    this.#openStandbys.delete(standby);
-    if (standby === this.#standby) this.#standby = undefined;
-    this.#nextStandbyAt = performance.now() + STANDBY_PAUSE_MS;
-    if (this.#openStandbys.size > 0) return;
-    clearInterval(this.#watch);
-    this.#watch = undefined;
-  };
+  /** @param {Link} link */
+  #close(link) {
+    link.close();
+    if (link === this.#link) this.#link = undefined;
+    if (link === this.#replaced) this.#replaced = undefined;
+    if (this.#link || this.#replaced) return;
+    clearInterval(this.#timer);
+    this.#timer = undefined;
+  }
 
+  /** A later call opens another. */
   close() {
-    for (const standby of this.#openStandbys) standby.close();
+    this.#candidate?.close();
+    for (const link of [this.#link, this.#replaced]) {
+      if (link && link.calls === 0) this.#close(link);
+      else if (link) link.usedAt = -Infinity;
+    }
   }
 }
 

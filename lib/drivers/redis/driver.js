@@ -1,22 +1,23 @@
 'use strict';
 
-const { misuse } = require('../../base/errors');
+const { failure, misuse } = require('../../base/errors');
 const { Batcher, ONE_BY_ONE } = require('../batcher');
-const { surviveErrorEvents } = require('../client-errors');
+const { checkClient, surviveErrorEvents } = require('../client-errors');
 const { MessageDriver } = require('../contract');
 const { forgetWhatIsRead } = require('../forget');
-const { pagesByRead } = require('../listing');
+const { pagesOf } = require('../listing');
 const { DEFAULT_PATIENCE_MS } = require('../retry');
 const { checkRedis, notChecked } = require('./check');
-const { clientOf, scanKeys } = require('./client');
+const { clientOf, withoutCommand } = require('./client');
 const { Connection } = require('./connection');
-const { argumentsOf, replyOf } = require('./script');
+const { SCRIPT, SCRIPT_SHA, argumentsOf, replyOf } = require('./script');
 const { Sharding } = require('./sharding');
 
 /** @import { RedisAdapterOptions } from '../../../index' */
 /** @import { Layout } from '../../base/format' */
 /** @import { Call } from '../batcher' */
-/** @import { Driver, Keyed, Listing, Timed } from '../contract' */
+/** @import { Driver, Listing, Read, Timed } from '../contract' */
+/** @import { Client } from './client' */
 
 /** A storage key or its hash. Other keys under the prefix are someone else's. */
 const ROW_KEY = /^[^:]*::|^[0-9a-f]{128}$/;
@@ -34,7 +35,7 @@ class RedisDriver extends MessageDriver {
     // An ACL refuses a whole script for one key that it does not allow.
     isCallFault: (error) => String(error).includes('NOPERM'),
   });
-  #client;
+  #mayUseDigest = true;
   #connection;
   #sharding;
   #prefix;
@@ -47,19 +48,22 @@ class RedisDriver extends MessageDriver {
     super();
     /** @type {Layout} */
     this.layout = { table: keyPrefix, naming: hashKeys ? 'hashed' : 'joined' };
-    this.#client = clientOf(client);
-    this.#connection = new Connection(this.#client, keyPrefix);
-    this.#sharding = new Sharding(this.#client, keyPrefix);
+    const expected = "ioredis, node-redis, or an object with ioredis's eval()";
+    checkClient('RedisAdapter', client, expected, (it) => typeof it.eval === 'function');
+    const theirs = clientOf(client);
+    this.#connection = new Connection(theirs, keyPrefix);
+    this.#sharding = new Sharding(this.#connection, keyPrefix, theirs.isCluster);
     this.#prefix = keyPrefix;
     /** @type {Listing} */
     const listing = {
-      pages: pagesByRead(
-        () => this.#keyPages(),
+      pages: pagesOf(
+        (call) => this.#keyPages(call),
         (call) => this.#readIfRecord(call),
+        true,
       ),
       replace: (call) => this.send('replace', call),
     };
-    this.listing = 'scan' in client || this.#client.isCluster ? listing : undefined;
+    this.listing = 'scan' in client || theirs.isCluster ? listing : undefined;
     // ioredis logs such errors instead, and a listener would silence that.
     if ('evalSha' in client) surviveErrorEvents(client);
   }
@@ -99,15 +103,43 @@ class RedisDriver extends MessageDriver {
    */
   async #run(calls, largest = 0) {
     const keys = calls.map(({ args }) => this.#prefix + args.key);
+    /** @type {string[]} */
     const values = [];
     for (const { op, args } of calls) values.push(op, ...argumentsOf(op, args));
-    values.push(String(largest));
     const { timeoutMs = DEFAULT_PATIENCE_MS } = calls[0].args;
-    const replies = await this.#connection.run(keys, values, timeoutMs);
+    const isOwed = calls.some(({ op }) => op === 'complete' || op === 'release' || op === 'renew');
+    /** @type {(client: Client, database: number) => Promise<unknown>} */
+    const evaluate = (client, database) =>
+      this.#evaluate(client, keys, values.concat(String(largest), String(database)));
+    const replies = await this.#connection.use(timeoutMs, evaluate, isOwed).catch((error) => {
+      throw withoutCommand(error);
+    });
+    // Inside the app's MULTI, a client says "QUEUED".
+    if (!Array.isArray(replies)) throw failure('the Redis client gave no list', 'ADAPTER_REPLY');
     return calls.map((call, at) => replyOf(call.op, replies[at]));
   }
 
-  async *#keyPages() {
+  /**
+   * Sends the script's source if the server does not have it, or does not allow EVALSHA.
+   * @param {Client} client
+   * @param {string[]} keys
+   * @param {string[]} args
+   */
+  async #evaluate(client, keys, args) {
+    if (!client.evalSha || !this.#mayUseDigest) return client.eval(SCRIPT, keys, args);
+    try {
+      return await client.evalSha(SCRIPT_SHA, keys, args);
+    } catch (error) {
+      if (String(error).includes('NOSCRIPT')) return client.eval(SCRIPT, keys, args);
+      if (!/(NOPERM|unknown command|not allowed).*evalsha/i.test(String(error))) throw error;
+      const replies = await client.eval(SCRIPT, keys, args);
+      this.#mayUseDigest = false;
+      return replies;
+    }
+  }
+
+  /** @param {Timed} call */
+  async *#keyPages({ timeoutMs = DEFAULT_PATIENCE_MS }) {
     // twemproxy closes the connection at a command that it does not know.
     if (await this.#sharding.isBehindProxy()) {
       throw misuse(
@@ -115,12 +147,26 @@ class RedisDriver extends MessageDriver {
           'each shard',
       );
     }
-    for await (const keys of scanKeys(this.#client, this.#prefix)) {
-      yield keys.filter((key) => ROW_KEY.test(key));
+    /** @type {<T>(work: (client: Client) => Promise<T>) => Promise<T>} */
+    const use = (work) => this.#connection.use(timeoutMs, work);
+    // A client may put a prefix of its own before each key, but not before a pattern.
+    const start = String(
+      await use((it) => it.eval('return KEYS[1]', [`${this.#prefix}k`], [])),
+    ).slice(0, -1);
+    const match = `${start.replace(/[\\*?[\]]/g, '\\$&')}*`;
+    for (const at of (await use((client) => client.primaries())).keys()) {
+      let cursor = '0';
+      do {
+        const [next, keys] = await use(async (it) =>
+          (await it.primaries())[at].scan(cursor, match),
+        );
+        yield keys.map((key) => String(key).slice(start.length)).filter((key) => ROW_KEY.test(key));
+        cursor = String(next);
+      } while (cursor !== '0');
     }
   }
 
-  /** @param {Keyed} call */
+  /** @param {Read} call */
   async #readIfRecord(call) {
     const isOtherType = (/** @type {unknown} */ error) => String(error).includes('WRONGTYPE');
     const held = await this.read(call).catch((error) =>
@@ -130,10 +176,10 @@ class RedisDriver extends MessageDriver {
   }
 
   /** @param {Timed} call */
-  async check({ timeoutMs }) {
+  async check({ timeoutMs = DEFAULT_PATIENCE_MS }) {
     // First, so that a store out of reach is not taken for one that refuses INFO.
     await this.read({ key: '::oncekey-check', timeoutMs });
-    if (!(await this.#sharding.isBehindProxy())) return checkRedis(this.#client);
+    if (!(await this.#sharding.isBehindProxy())) return this.#connection.use(timeoutMs, checkRedis);
     return [notChecked('A sharding proxy hides its servers')];
   }
 

@@ -14,7 +14,7 @@ const { heldReservation } = require('../contract');
 
 /**
  * Each call is one key and four arguments: a verb, what to match, milliseconds and a value. The last
- * argument is the size of the largest value to give, or 0 for any.
+ * two are the size of the largest value to give, or 0 for any, and the database to select, or -1.
  *
  * A call that fails among others asks to be sent alone. It then fails as a Redis error, which is
  * what a client's hooks (`reconnectOnError`) look for.
@@ -22,7 +22,8 @@ const { heldReservation } = require('../contract');
 const SCRIPT = String.raw`
 local call, match, sub, find = redis.call, string.match, string.sub, string.find
 local LEASE = '^p1 (%S+) (%d+) (%a)\n'
-local largest, hasMetLarge = tonumber(ARGV[#ARGV]), false
+local largest, hasMetLarge = tonumber(ARGV[#ARGV - 1]), false
+if ARGV[#ARGV] ~= '-1' then call('SELECT', ARGV[#ARGV]) end
 
 local function sendAlone(bytes)
   hasMetLarge = hasMetLarge or bytes > 0
@@ -96,6 +97,20 @@ end
 return replies
 `;
 
+/**
+ * The number of the connection's database, found by leaving a mark and looking for it in each. It is
+ * -1 where SELECT is not allowed. A SELECT in a script does not change the connection.
+ */
+const WHICH_DATABASE = `
+redis.call('SET', KEYS[1], '1', 'PX', 10000)
+local db = 0
+while true do
+  local isOpen = not redis.pcall('SELECT', db).err
+  if isOpen and redis.call('DEL', KEYS[1]) == 1 then return db end
+  if not isOpen and db >= 15 then return -1 end
+  db = db + 1
+end`;
+
 const SCRIPT_SHA = createHash('sha1').update(SCRIPT).digest('hex');
 const RECOVERED = 2;
 
@@ -160,4 +175,4 @@ function replyOf(op, reply) {
   return failure('the Redis client gave an unexpected reply', 'ADAPTER_REPLY');
 }
 
-module.exports = { SCRIPT, SCRIPT_SHA, argumentsOf, replyOf };
+module.exports = { SCRIPT, SCRIPT_SHA, WHICH_DATABASE, argumentsOf, replyOf };

@@ -4,8 +4,10 @@ const { randomBytes } = require('node:crypto');
 const { performance } = require('node:perf_hooks');
 const { withDeadline } = require('../../base/clock');
 const { ignore } = require('../../base/events');
+const { DEFAULT_PATIENCE_MS } = require('../retry');
 
 /** @import { Client } from './client' */
+/** @import { Connection } from './connection' */
 
 const PROBE_KEYS = 64;
 const RETRY_MS = 1000;
@@ -27,17 +29,18 @@ class Sharding {
   /** @type {Promise<void> | undefined} */
   #probing;
   #nextProbeAt = 0;
-  #client;
+  #connection;
   #prefix;
 
   /**
-   * @param {Client} client
+   * @param {Connection} connection
    * @param {string} prefix
+   * @param {boolean} isCluster
    */
-  constructor(client, prefix) {
-    this.#client = client;
+  constructor(connection, prefix, isCluster) {
+    this.#connection = connection;
     this.#prefix = prefix;
-    this.#kind = client.isCluster ? 'cluster' : 'unknown';
+    this.#kind = isCluster ? 'cluster' : 'unknown';
   }
 
   /**
@@ -65,27 +68,33 @@ class Sharding {
     const mayChange = this.#kind === 'unknown' || this.#kind === 'one_server';
     if (mayChange && performance.now() >= this.#nextProbeAt) {
       this.#nextProbeAt = Infinity;
-      this.#probing = this.#probe().finally(() => {
-        this.#probing = undefined;
-        this.#nextProbeAt = performance.now() + (this.#kind === 'unknown' ? RETRY_MS : RECHECK_MS);
-      });
+      this.#probing = this.#connection
+        .use(DEFAULT_PATIENCE_MS, (client) => this.#probe(client))
+        .finally(() => {
+          this.#probing = undefined;
+          this.#nextProbeAt =
+            performance.now() + (this.#kind === 'unknown' ? RETRY_MS : RECHECK_MS);
+        });
     }
     return this.#probing;
   }
 
-  /** Writes random keys in one script, and looks for each by itself. */
-  async #probe() {
+  /**
+   * Writes random keys in one script, and looks for each by itself.
+   * @param {Client} client
+   */
+  async #probe(client) {
     const random = () => randomBytes(8).toString('hex');
     const keys = Array.from(
       { length: PROBE_KEYS },
       () => `${this.#prefix}${random()}::${random()}`,
     );
     try {
-      await this.#client.eval(SET_ALL, keys, []);
-      const found = await Promise.all(keys.map((key) => this.#client.eval(DELETE_ALL, [key], [])));
+      await client.eval(SET_ALL, keys, []);
+      const found = await Promise.all(keys.map((key) => client.eval(DELETE_ALL, [key], [])));
       const isOneServer = found.every((count) => Number(count) === 1);
       this.#kind = isOneServer ? 'one_server' : 'proxy';
-      if (!isOneServer) await this.#client.eval(DELETE_ALL, keys, []).catch(ignore);
+      if (!isOneServer) await client.eval(DELETE_ALL, keys, []).catch(ignore);
     } catch (error) {
       if (String(error).includes('CROSSSLOT')) this.noteCluster();
     }

@@ -22,11 +22,28 @@ const sequelizeOptions = (text, bind) => ({
   bind,
 });
 
+/**
+ * It takes a template, and must be told each column of the result. Its own `db` runs nothing.
+ * @type {Client['send']}
+ */
+function sendToPrisma8(tx, text, values) {
+  const runner = tx.runtime?.() ?? tx;
+  const parts = text.split(/\$\d/);
+  const statement = tx.raw.sql(Object.assign(parts, { raw: parts }), ...values);
+  const columns = [...text.matchAll(/ AS (\w+)/g)].map(([, name]) => [name, 'pg/text@1']);
+  if (columns.length === 0) return runner.execute(statement.affectedCount().build()).then(() => []);
+  return runner.query(statement.returnsRow(Object.fromEntries(columns)).build());
+}
+
 /** @type {Record<string, Client>} Tried in order, since several of them have `query` too. */
 const CLIENTS = {
   prisma: {
     matches: has('$queryRawUnsafe'),
     send: (tx, text, values) => tx.$queryRawUnsafe(text, ...values),
+  },
+  prisma8: {
+    matches: (tx) => typeof tx.raw?.sql === 'function',
+    send: sendToPrisma8,
   },
   sequelize: {
     matches: (tx) => has('afterCommit')(tx) && tx.sequelize,
@@ -57,7 +74,7 @@ const CLIENTS = {
     send: (sql, text, values) => sql.unsafe(text, values),
   },
   drizzle: {
-    matches: (tx) => has('execute')(tx) && tx.dialect,
+    matches: (tx) => has('execute')(tx) && tx.constructor?.[Symbol.for('drizzle:entityKind')],
     send: (tx, sql, params) => tx.execute({ getSQL: () => ({ toQuery: () => ({ sql, params }) }) }),
   },
   mysql2WithCallbacks: {
@@ -72,7 +89,10 @@ const CLIENTS = {
 
 /** What the clients say of a transaction that may have committed. */
 const ALREADY_ENDED =
-  /already (complete|committed|released)|on a committed transaction|commit has been called|has ended$/i;
+  /already (complete|committed|released)|on a committed transaction|commit has been called|has ended(\.|$)/i;
+
+const typeOrmRunnerOf = (/** @type {any} */ tx) =>
+  [tx?.queryRunner, tx].find((it) => it?.isTransactionActive !== undefined);
 
 /**
  * @param {unknown} tx
@@ -80,6 +100,12 @@ const ALREADY_ENDED =
  * @returns {(text: string, values: string[]) => Promise<any>} Gives the client's own kind of result.
  */
 function senderOf(tx, drivers) {
+  const runner = typeOrmRunnerOf(tx);
+  if (runner && typeof runner.transactionDepth !== 'number') {
+    throw misuse(
+      'saveIn() cannot see the savepoints of this version of TypeORM. It needs 0.3 or 1',
+    );
+  }
   const client = Object.values(CLIENTS).find(({ matches }) => matches(tx ?? {}));
   if (client) return async (text, values) => client.send(tx, text, values);
   throw misuse(
@@ -94,9 +120,8 @@ function senderOf(tx, drivers) {
  * @param {any} error
  */
 const isAlreadyEnded = (tx, error) =>
-  ALREADY_ENDED.test(error?.message) &&
-  !error.cause?.code &&
-  !(tx?.queryRunner ?? tx)?.isTransactionActive;
+  [error, error?.cause].some((it) => ALREADY_ENDED.test(it?.message) && !it.cause?.code) &&
+  !typeOrmRunnerOf(tx)?.isTransactionActive;
 
 /**
  * The savepoints that a client cannot do without. If TypeORM fails to roll back to one, it never
@@ -104,7 +129,7 @@ const isAlreadyEnded = (tx, error) =>
  * @param {any} tx
  */
 function savepointsOf(tx) {
-  const depth = (tx.queryRunner ?? tx).transactionDepth ?? 1;
+  const depth = typeOrmRunnerOf(tx)?.transactionDepth ?? 1;
   return Array.from({ length: depth - 1 }, (_, at) => `typeorm_${at + 1}`);
 }
 

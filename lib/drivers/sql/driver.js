@@ -6,13 +6,15 @@ const { failure } = require('../../base/errors');
 const { BLANK_RESERVATION } = require('../../base/format');
 const { noEffect } = require('../contract');
 const { forgetWhatIsRead } = require('../forget');
-const { pagesByScan } = require('../listing');
+const { keysInOrder, pagesOf } = require('../listing');
 const { DEFAULT_PATIENCE_MS, retryWhileLocked } = require('../retry');
 const { isRowLocked, lockPolicy, rowLocked } = require('./locks');
 
 /** @import { Layout } from '../../base/format' */
 /** @import { Driver, Held, Keyed, Listing, Owner, Replace, Reserve, Reserved, Timed } from '../contract' */
+/** @import { OwnPool } from './pool' */
 /** @import { Stored, Table } from './table' */
+/** @typedef {{ table: string, hashKeys?: boolean, maxConnections?: number }} SqlOptions */
 
 const MAX_STEPS = 16;
 const SWEEP_ROWS = 1000;
@@ -35,9 +37,12 @@ class SqlDriver {
 
   /**
    * @param {Table} table
-   * @param {{ table: string, hashKeys: boolean }} options
+   * @param {SqlOptions} options
+   * @param {OwnPool<any>} [pool]
    */
-  constructor(table, { table: name, hashKeys }) {
+  constructor(table, { table: name, hashKeys }, pool) {
+    this.keepConnected = () => pool?.keepConnected();
+    this.close = async () => pool?.close();
     this.#table = table;
     this.#policy = lockPolicy(table.errors.isConflict);
     /** @type {Layout} */
@@ -46,9 +51,10 @@ class SqlDriver {
       table: name.slice(name.indexOf('.') + 1).toLowerCase(),
       naming: hashKeys ? 'hashed' : 'indexed',
     };
+    const keys = keysInOrder((call) => this.#untilUnlocked(() => table.scan(call), call.timeoutMs));
     /** @type {Listing} */
     this.listing = {
-      pages: pagesByScan((call) => this.#scan(call)),
+      pages: pagesOf(keys, (call) => this.read(call), true),
       replace: (call) => this.#replace(call),
     };
   }
@@ -212,21 +218,6 @@ class SqlDriver {
           ? false
           : Promise.reject(error),
     );
-  }
-
-  /** @param {Timed & { after: string, limit: number }} call */
-  async #scan(call) {
-    const rowOf = async (/** @type {Stored} */ { key, held: found }) => {
-      const held =
-        found && (await this.#inFlightIfLocked(found, { key, timeoutMs: call.timeoutMs }));
-      return held ? [{ key, ...held }] : [];
-    };
-    // An empty page ends the walk, so one whose rows have all gone is read again.
-    for (;;) {
-      const found = await this.#table.scan(call);
-      const rows = (await Promise.all(found.map(rowOf))).flat();
-      if (rows.length > 0 || found.length === 0) return rows;
-    }
   }
 
   /** @param {Timed} call */

@@ -17,7 +17,6 @@ async function fateOf(table, owner, saves) {
     if (!row) return 'open';
   }
   if (row?.token === owner.token) return 'unsaved';
-  if (row?.isUncommitted) return 'open';
   return saves.find(({ receipt }) => receipt === row?.token) ?? 'gone';
 }
 

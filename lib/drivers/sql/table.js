@@ -3,11 +3,15 @@
 // What `SqlDriver` needs of a database. No statement waits for a row that someone else has locked,
 // since its whole batch would wait too.
 
+const { failure } = require('../../base/errors');
+const { Batcher } = require('../batcher');
+const { noEffect } = require('../contract');
 const { DEFAULT_PATIENCE_MS } = require('../retry');
 
 /** @import { CheckProblem } from '../../../index' */
-/** @import { Call } from '../batcher' */
-/** @import { Complete, Held, Keyed, Owner, Renew, Replace, Reserve, Resolve, Timed } from '../contract' */
+/** @import { Call, Transport } from '../batcher' */
+/** @import { OwnPool } from './pool' */
+/** @import { Complete, Held, Keyed, Op, Owner, Renew, Replace, Reserve, Resolve, Timed } from '../contract' */
 
 /**
  * `token` is the owner's, or the receipt of the save. `held` is null if the row has expired.
@@ -15,9 +19,8 @@ const { DEFAULT_PATIENCE_MS } = require('../retry');
  */
 
 /**
- * A row, expired or not, since a late owner may still save. `isUncommitted` is true if it is seen
- * from inside the transaction that saved it.
- * @typedef {{ state: string, token: string, isUncommitted?: boolean }} OwnerRow
+ * A row, expired or not, since a late owner may still save.
+ * @typedef {{ state: string, token: string }} OwnerRow
  */
 
 /**
@@ -26,7 +29,7 @@ const { DEFAULT_PATIENCE_MS } = require('../retry');
  * @property {(call: Reserve) => Promise<boolean>} insert True only if it inserted the key.
  * @property {(call: Keyed) => Promise<Stored | undefined>} read
  * @property {(call: Keyed) => Promise<OwnerRow | undefined>} owner
- * @property {(call: Timed & { after: string, limit: number }) => Promise<Stored[]>} scan Live rows.
+ * @property {(call: Timed & { after: string, limit: number }) => Promise<string[]>} scan Live keys.
  * @property {(call: Timed, rows: number) => Promise<{ removed: number, found: number }>} sweep
  * @property {(call: Timed) => Promise<CheckProblem[]>} check
  *
@@ -53,6 +56,30 @@ const { DEFAULT_PATIENCE_MS } = require('../retry');
  */
 
 /**
+ * Gives a function whose calls share statements. Once the app has ended its pool, only what a run
+ * that has begun needs is still sent: a save, a release or a renewal.
+ * @param {OwnPool<any> | undefined} pool
+ * @param {Op} op
+ * @param {Transport} transport
+ * @returns {(call: any) => Promise<any>}
+ */
+function batched(pool, op, transport) {
+  const batcher = new Batcher({ whenReady: pool?.whenReady, ...transport });
+  const isOwed = op === 'complete' || op === 'release' || op === 'renew';
+  const refuse = () => Promise.reject(noEffect(failure('its pool has been ended', 'CLOSED')));
+  return (call) => (isOwed || !pool?.isEnded ? batcher.add(op, call) : refuse());
+}
+
+/**
+ * A table's name with its schema, so that it means the same on every connection. A schema that
+ * some client would take for a parameter is left out.
+ * @param {string} name
+ * @param {string | null} schema
+ */
+const qualified = (name, schema, quote = '') =>
+  name.includes('.') || !/^[\w-]+$/.test(schema ?? '') ? name : `${quote}${schema}${quote}.${name}`;
+
+/**
  * A statement cannot write a row twice, so only the first call for each key is sent.
  * @param {Call[]} calls
  */
@@ -76,4 +103,4 @@ function byKey(calls, rows) {
   return calls.map(({ args }) => found.get(args.key));
 }
 
-module.exports = { byKey, firstOfEachKey, timeoutOf };
+module.exports = { batched, byKey, firstOfEachKey, qualified, timeoutOf };

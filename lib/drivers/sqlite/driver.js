@@ -21,7 +21,7 @@ class SqliteDriver extends TableDriver {
 
   /** @param {SqliteAdapterOptions} options */
   constructor(options) {
-    super(options, SWEEP_ROWS);
+    super(options, SWEEP_ROWS, true);
     const file = path.resolve(options.path);
     const synchronous = JSON.stringify(options.synchronous ?? 'full');
     this.#open = () => native.openSqlite(file, synchronous, this.tableOptions);

@@ -53,7 +53,7 @@ class HandleDriver extends TableDriver {
    * @param {Secret | undefined} secret
    */
   constructor(options, secret) {
-    super(options, SWEEP_ROWS);
+    super(options, SWEEP_ROWS, false);
     this.layout.secret = secret;
     this.#db = options.db;
     this.#table = native.createTable(this.tableOptions);

@@ -1,7 +1,7 @@
 'use strict';
 
 const { MessageDriver } = require('../contract');
-const { pagesByScan } = require('../listing');
+const { keysInOrder, pagesOf } = require('../listing');
 
 /** @import { SqliteTableOptions } from '../../../index' */
 /** @import { Layout } from '../../base/format' */
@@ -14,18 +14,14 @@ const { pagesByScan } = require('../listing');
 class TableDriver extends MessageDriver {
   needsSweeping = true;
   kind = 'sqlite';
-  /** @type {Listing} */
-  listing = {
-    pages: pagesByScan((call) => this.send('scan', call)),
-    replace: (call) => this.send('replace', call),
-  };
   #sweepRows;
 
   /**
    * @param {SqliteTableOptions} options
    * @param {number} sweepRows
+   * @param {boolean} isBatched
    */
-  constructor(options, sweepRows) {
+  constructor(options, sweepRows, isBatched) {
     super();
     const { tableName = 'blamejs_idempotency_keys', init = true, hashKeys = true } = options;
     const { secret, seal, aad, fingerprintSeal, requireSealed } = options;
@@ -44,6 +40,12 @@ class TableDriver extends MessageDriver {
     this.expectsSecret = seal !== false;
     this.onEvent = options.onEvent;
     this.#sweepRows = sweepRows;
+    const keys = keysInOrder((call) => this.send('scan', call));
+    /** @type {Listing} */
+    this.listing = {
+      pages: pagesOf(keys, (call) => this.read(call), isBatched),
+      replace: (call) => this.send('replace', call),
+    };
   }
 
   /** @param {Timed} call */

@@ -2,6 +2,7 @@
 
 // Stores a web `Response`, and makes one of a replay.
 
+const { isUtf8 } = require('node:buffer');
 const { ignore } = require('../../base/events');
 const { clearImmediate, setImmediate } = require('../../base/timers');
 const { applyHeaders, headOf, isJsonType } = require('../../http/header-changes');
@@ -11,6 +12,10 @@ const { relay } = require('../streams');
 /** @import { HttpResponse } from '../../http/decision' */
 /** @import { Exchange } from '../../http/exchange' */
 /** @import { Leaving, Reader } from '../streams' */
+
+/** Bun labels a string as it sends it, and until then nothing tells one from bytes. */
+const LABELS_TEXT_LATE = 'bun' in process.versions;
+const TEXT = 'text/plain;charset=utf-8';
 
 /** For a client that has left. The status is nginx's for that. */
 const unsent = () => new Response(null, { status: 499 });
@@ -80,8 +85,10 @@ async function readAtOnce(reader, limit) {
  */
 async function settleResponse(exchange, response, changesIn, leaving) {
   // First, since `@hono/node-server` forgets changes to them once the body has been looked at.
-  let { headers } = response;
+  const given = response.headers;
   const { status, statusText, body } = response;
+  // A framework may have Fetch classes of its own, which the platform's Response does not take.
+  let headers = given instanceof Headers ? given : new Headers([.../** @type {Headers} */ (given)]);
   // `fetch` has decoded the bytes, and kept the headers that describe them as they came.
   if (response.url && headers.has('content-encoding')) {
     headers = new Headers(headers);
@@ -100,6 +107,10 @@ async function settleResponse(exchange, response, changesIn, leaving) {
   }
   const read = await readAtOnce(body.getReader(), exchange.maxBodyBytes);
   if (Buffer.isBuffer(read)) {
+    if (LABELS_TEXT_LATE && !headers.has('content-type') && read.length > 0 && isUtf8(read)) {
+      (init.headers = new Headers(headers)).set('content-type', TEXT);
+      Object.assign(changes, { 'content-type': TEXT });
+    }
     // A stream that was cut short for a client that had left looks like any other body, but for JSON.
     const [type, { departure, isHeeded }] = [headers.get('content-type'), leaving()];
     const mayBeCut = read.length === 0 ? type !== null : isHeeded?.() && !isJsonType(type);

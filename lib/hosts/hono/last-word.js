@@ -80,10 +80,11 @@ function takeLastWord(c, finish) {
   watches.set(c, watch);
   Object.defineProperties(c, ACCESSORS);
   // This reads `finalized` too, and a middleware may go on to `return c.res`.
-  c.header = shortLived((/** @type {any[]} */ ...args) => {
+  const value = shortLived((/** @type {any[]} */ ...args) => {
     Reflect.apply(header, c, args);
     watch.wasAsked = false;
   });
+  Object.defineProperty(c, 'header', { value, configurable: true, writable: true });
 }
 
 module.exports = { takeLastWord };

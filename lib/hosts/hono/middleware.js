@@ -38,8 +38,6 @@ async function cachedBody({ arrayBuffer, blob, text, formData, json }) {
 function shareJson(found, c) {
   const { req } = c;
   if (!found || !('sent' in found) || !isJsonType(req.header('content-type'))) return found;
-  // Middleware before the handler might put another request in its place.
-  if (laterHandlers(c).length !== 1) return found;
   const bytes = new Uint8Array(Buffer.concat(/** @type {Uint8Array[]} */ (found.sent)));
   const [arrayBuffer, text] = [bytes.buffer, UTF8.decode(bytes)].map((it) => Promise.resolve(it));
   Object.assign(req.bodyCache, { arrayBuffer, text });
@@ -48,15 +46,17 @@ function shareJson(found, c) {
 
 /**
  * @param {Context} c
+ * @param {boolean} isHandlerNext If not, middleware might put another request in this one's place.
  * @returns {HttpRequest}
  */
-function describe(c) {
+function describe(c, isHandlerNext) {
   const { raw, bodyCache } = c.req;
   const request = requestOf(raw);
   const { body } = request;
-  request.body = shortLived(async (maxBytes) =>
-    raw.bodyUsed ? cachedBody(bodyCache) : shareJson(await body(maxBytes), c),
-  );
+  request.body = shortLived(async (maxBytes) => {
+    if (raw.bodyUsed) return cachedBody(bodyCache);
+    return isHandlerNext ? shareJson(await body(maxBytes), c) : body(maxBytes);
+  });
   request.holders = shortLived(() => [{ user: c.get('user'), auth: c.get('jwtPayload') }, c.var]);
   request.subject = c;
   request.context = c.get('idempotency');
@@ -70,7 +70,8 @@ function describe(c) {
  */
 const middlewareOf = (guard) =>
   async function idempotency(c, next) {
-    const decision = await decide(guard, c.req.raw, describe(c));
+    const later = laterHandlers(c);
+    const decision = await decide(guard, c.req.raw, describe(c, later.length === 1));
     switch (decision.action) {
       case 'pass':
         return next();
@@ -82,7 +83,7 @@ const middlewareOf = (guard) =>
           responseOf(decision.response, c.req.raw, new Headers(headersOf(c))),
         );
       case 'run':
-        return new HonoRun(c, decision.exchange).run(next);
+        return new HonoRun(c, decision.exchange, later).run(next);
     }
   };
 

@@ -1,5 +1,6 @@
 'use strict';
 
+const { misuse } = require('../../base/errors');
 const { ignore } = require('../../base/events');
 const { shortLived } = require('../../base/short-lived');
 const { UNAVAILABLE } = require('../../engine/records');
@@ -32,15 +33,16 @@ function replaceResponse(c, response) {
 }
 
 /**
- * The entries of the handlers that come after the present one. From 4.8, a request has the list that
- * Hono calls them from, under the one symbol of its class.
+ * The entries of the handlers that come after the present one. A request has the list that Hono
+ * calls them from under the one symbol of its class. Without it, a timeout could pass for the handler.
  * @param {Context} c
  * @returns {any[][]}
  */
 function laterHandlers({ req }) {
   const [symbol] = Object.getOwnPropertySymbols(Object.getPrototypeOf(req));
   const matches = symbol && Reflect.get(req, symbol)?.[0];
-  return Array.isArray(matches) ? matches.slice(req.routeIndex + 1).map(([entry]) => entry) : [];
+  if (Array.isArray(matches)) return matches.slice(req.routeIndex + 1).map(([entry]) => entry);
+  throw misuse('oncekey cannot see the handlers of this version of Hono. It needs 4.8 or 5');
 }
 
 /**
@@ -64,8 +66,9 @@ class HonoRun {
   /**
    * @param {Context} c
    * @param {Exchange} exchange
+   * @param {any[][]} later From `laterHandlers`.
    */
-  constructor(c, exchange) {
+  constructor(c, exchange, later) {
     this.#c = c;
     this.#exchange = exchange;
     this.#before = Object.fromEntries(headersOf(c));
@@ -81,7 +84,7 @@ class HonoRun {
     });
     exchange.attach(route, () => leaving.departure.aborted && leaving.isHeeded());
     exchange.awaitDelivery();
-    for (const entry of laterHandlers(c)) follow(entry, 0, false);
+    for (const entry of later) follow(entry, 0, false);
     takeLastWord(c, (response) => this.#deliver(response));
     // What is thrown and is no Error passes Hono by, and the server answers.
     const outgoing = c.env?.outgoing;

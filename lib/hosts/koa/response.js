@@ -51,6 +51,7 @@ function replay(ctx, response) {
   else if (form !== 'none') ctx.body = body.length > 0 || type ? body : null;
   // Setting the body has also set these.
   if (type === undefined) res.removeHeader('content-type');
+  else if (ctx.body !== null) res.setHeader('Content-Type', type);
   ctx.status = status;
 }
 

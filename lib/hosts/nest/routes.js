@@ -5,11 +5,10 @@
 
 const { METHODS } = require('node:http');
 const { RequestMethod, UseInterceptors } = require('@nestjs/common');
-const constants = require('@nestjs/common/constants');
-const { RouteParamtypes } = require('@nestjs/common/enums/route-paramtypes.enum');
 const { MetadataScanner } = require('@nestjs/core');
 const { misuse } = require('../../base/errors');
 const { IdempotencyInterceptor, lentResponseOf } = require('./interceptor');
+const { KEYS, nextsOf, responsesOf } = require('./metadata');
 
 /** @import { ExecutionContext } from '@nestjs/common' */
 /** @import { ApplicationConfig, ModulesContainer } from '@nestjs/core' */
@@ -46,23 +45,10 @@ const optIn = (options) => (target, name) => {
  * @param {unknown[]} last
  */
 function putLast(target, last) {
-  const { INTERCEPTORS_METADATA } = constants;
-  const all = Reflect.getMetadata(INTERCEPTORS_METADATA, target) ?? [];
+  const all = Reflect.getMetadata(KEYS.interceptors, target) ?? [];
   const others = all.filter((/** @type {unknown} */ it) => it !== IdempotencyInterceptor);
-  Reflect.defineMetadata(INTERCEPTORS_METADATA, [...others, ...last], target);
+  Reflect.defineMetadata(KEYS.interceptors, [...others, ...last], target);
 }
-
-/**
- * The positions of a method's parameters of one kind.
- * @param {Function} controller
- * @param {string} name
- * @param {number} kind
- * @returns {number[]}
- */
-const parametersOf = (controller, name, kind) =>
-  Object.entries(Reflect.getMetadata(constants.ROUTE_ARGS_METADATA, controller, name) ?? {})
-    .filter(([key]) => Number.parseInt(key) === kind)
-    .map(([, { index }]) => index);
 
 /**
  * Puts a method in place of the controller's that gives the handler its own view of the response.
@@ -87,7 +73,7 @@ function lendResponse({ prototype }, name, positions) {
 
 /** @param {Function} method */
 function methodsOf(method) {
-  const name = RequestMethod[Reflect.getMetadata(constants.METHOD_METADATA, method)];
+  const name = RequestMethod[Reflect.getMetadata(KEYS.method, method)];
   return name === 'ALL' ? METHODS : [name];
 }
 
@@ -117,7 +103,7 @@ class Routes {
     putLast(controller, []);
     for (const name of new MetadataScanner().getAllMethodNames(controller.prototype)) {
       const own = Reflect.getMetadata(OPTIONS, controller, name);
-      if (!Reflect.hasMetadata(constants.PATH_METADATA, controller.prototype[name])) {
+      if (!Reflect.hasMetadata(KEYS.path, controller.prototype[name])) {
         if (own) throw misuse(`${controller.name}.${name}: ${NOT_A_ROUTE}`);
       } else if (shared || own) {
         routes.set(name, this.#routeOf(controller, name, { ...shared, ...own }, own !== undefined));
@@ -134,8 +120,8 @@ class Routes {
    * @returns {Route}
    */
   #routeOf(controller, name, options, hasOwnDecorator) {
-    const responses = parametersOf(controller, name, RouteParamtypes.RESPONSE);
-    const nexts = parametersOf(controller, name, RouteParamtypes.NEXT);
+    const responses = responsesOf(controller, name);
+    const nexts = nextsOf(controller, name);
     lendResponse(controller, name, responses);
     const method = controller.prototype[name];
     Reflect.defineMetadata(METHOD_NAME, name, method);
@@ -144,20 +130,19 @@ class Routes {
     const config = this.#config;
     const has = (/** @type {string} */ key) => Reflect.hasMetadata(key, method);
     const interceptors = [controller, method].flatMap((it) =>
-      Reflect.getMetadata(constants.INTERCEPTORS_METADATA, it),
+      Reflect.getMetadata(KEYS.interceptors, it),
     );
-    const isChanged =
-      interceptors.length > 1 || has(constants.RENDER_METADATA) || has(constants.REDIRECT_METADATA);
+    const isChanged = interceptors.length > 1 || has(KEYS.render) || has(KEYS.redirect);
     const sendsItself =
       responses.length + nexts.length > 0 &&
-      !Reflect.getMetadata(constants.RESPONSE_PASSTHROUGH_METADATA, controller, name);
+      !Reflect.getMetadata(KEYS.passthrough, controller, name);
     // The app adds its own interceptors after this has run.
     const globals = () =>
       config.getGlobalInterceptors().length + config.getGlobalRequestInterceptors().length;
     return {
       guard: this.#guardOf(options),
       sendsItself,
-      sendsEvents: has(constants.SSE_METADATA),
+      sendsEvents: has(KEYS.sse),
       isFiltered: () => !sendsItself && (isChanged || globals() > 0),
       methods: hasOwnDecorator ? () => methodsOf(method) : undefined,
     };

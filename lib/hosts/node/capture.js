@@ -1,5 +1,6 @@
 'use strict';
 
+const { errorMonitor } = require('node:events');
 const { isUint8Array } = require('node:util').types;
 const { failure } = require('../../base/errors');
 const { ignore } = require('../../base/events');
@@ -102,7 +103,9 @@ class Capture {
       this.#watchEnd();
       if (this.#awaits === 'head or close' || res.writableEnded) this.#deliver(res.statusCode);
     });
-    res.on('pipe', () => {
+    res.on('pipe', (source) => {
+      // An error handler may end the response, which would then look whole.
+      source.once(errorMonitor, () => recording.head.isBegun && recording.giveUp());
       this.#deliver(res.statusCode);
       recording.stream();
     });

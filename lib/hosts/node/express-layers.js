@@ -3,6 +3,7 @@
 // Express does not say when a handler ends, or how. So the functions that come after a guard are
 // wrapped, where Express keeps them, when a guarded request first reaches them.
 
+const { misuse } = require('../../base/errors');
 const { createSlot, shortLived } = require('../../base/short-lived');
 const { HandlerCall, realOf } = require('./handler-call');
 
@@ -135,6 +136,22 @@ const ROUTE = {
 const ownRouteOf = (req, next) => (next === req.next ? undefined : req.route);
 
 /**
+ * Express has no public way to its layers. If they are not where they were, a timeout could pass for
+ * the handler, so the request is refused before it has a key.
+ * @param {any} req
+ * @param {Next} next
+ */
+function checkLayers(req, next) {
+  if (typeof req.next !== 'function') return;
+  const holder = ownRouteOf(req, next) ?? routerOf(req.app);
+  if (!holder || Array.isArray(holder.stack)) return;
+  throw misuse('oncekey cannot see the routes of this version of Express. It needs 4 or 5');
+}
+
+/** @param {any} app Express 4 has the first, and throws at the second. */
+const routerOf = (app) => (typeof app === 'function' ? (app._router ?? app.router) : undefined);
+
+/**
  * Gives the function that has the rest of a request's chain report to its exchange.
  * @param {Function} guard
  * @returns {(req: any, next: Next, calls: Calls) => void}
@@ -150,9 +167,8 @@ function followerOf(guard) {
     if (ownRouteOf(req, next)) return followRoute(route);
     if (typeof app !== 'function' || apps.has(app)) return;
     apps.add(app);
-    // Express 4 has the first, and throws at the second.
-    followAfter((app._router ?? app.router).stack, guard);
+    followAfter(routerOf(app).stack, guard);
   });
 }
 
-module.exports = { followerOf, ownRouteOf };
+module.exports = { checkLayers, followerOf, ownRouteOf };

@@ -205,7 +205,7 @@ class StreamHold extends Hold {
   }
 }
 
-/** A response that an adapter made up, as for serverless, has no wire. Its own calls are put off. */
+/** Bun's response, or one made up for serverless, has no wire to hold. Its own calls are put off. */
 class CallHold extends Hold {
   #shadows;
   #res;
@@ -277,11 +277,12 @@ function holdOutput(req, res) {
 
 /**
  * Whether a server writes the response to the request's socket. A pipelined response has no socket
- * until its turn comes.
+ * until its turn comes. Bun's has one, and writes past it.
  * @param {IncomingMessage} req
  * @param {ServerResponse} res
  */
 const isOnSocket = ({ socket }, res) =>
+  !process.versions.bun &&
   socket instanceof Socket &&
   (res.socket ? res.socket === socket : Boolean(Reflect.get(socket, 'server')));
 

@@ -6,7 +6,7 @@ const { METHODS } = require('node:http');
 const { warn } = require('../../base/events');
 const { shortLived } = require('../../base/short-lived');
 const { guessSender } = require('../../http/statuses');
-const { followerOf, ownRouteOf } = require('./express-layers');
+const { checkLayers, followerOf, ownRouteOf } = require('./express-layers');
 const { realOf } = require('./handler-call');
 const { respond } = require('./replay');
 const { requestOf } = require('./request');
@@ -91,6 +91,7 @@ function middlewareOf(guard) {
     let decision;
     try {
       prepareForWrapping(req, res);
+      checkLayers(req, next);
       const request = requestOf(req, res);
       request.routeMethods = shortLived(() => methodsOf(ownRouteOf(req, next)));
       decision = guard.decide(request);

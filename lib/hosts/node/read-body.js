@@ -65,6 +65,7 @@ function readBody(req, res, limit) {
     if (declared > limit) throw tooLarge(limit);
     const stream = http2StreamOf(req);
     if (req.destroyed || stream?.destroyed) throw cutShort();
+    if (!(declared > 0) && isComplete(req) === undefined) throw cutShort();
     // HTTP/1 discards a body that nobody has read, but not one that was read and put back.
     if (!stream) res.once('finish', () => req.resume());
     const encoding = req.readableEncoding ?? undefined;

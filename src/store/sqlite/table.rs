@@ -9,7 +9,7 @@ use super::row::{self, COLUMNS, Row};
 use super::{Cell, Database, Param, schema};
 use crate::error::{Error, Result};
 use crate::record::Cells;
-use crate::store::{Held, Lease, Op, Reply, Reserve, Stored};
+use crate::store::{Held, Lease, Op, Reply, Reserve};
 
 /// How often a call starts over when another process changes its row between two statements.
 const ATTEMPTS: usize = 16;
@@ -79,7 +79,7 @@ impl Table {
             ),
             size: format!("SELECT octet_length(body) FROM {table} WHERE k = ?"),
             scan: format!(
-                "SELECT {COLUMNS} FROM {table} WHERE k > ? AND expires_at > ? ORDER BY k LIMIT ?"
+                "SELECT k FROM {table} WHERE k > ? AND expires_at > ? ORDER BY k LIMIT ?"
             ),
             checked: AtomicBool::new(false),
             options,
@@ -169,7 +169,7 @@ impl<D: Database> Call<'_, D> {
                 let rows = self
                     .database
                     .all(&table.scan, &[Text(after), Integer(now), Integer(*limit)])?;
-                Some(Reply::Page(rows.into_iter().filter_map(|it| listed(it, now)).collect()))
+                Some(Reply::Keys(rows.into_iter().flatten().filter_map(key_in).collect()))
             }
             Op::Replace { key, from, to } => match self.select(key)? {
                 Some(row) if row.packed() == *from => {
@@ -305,14 +305,6 @@ fn unchanged(row: &Row) -> [Param<'_>; 4] {
     [Text(&row.key), Text(&row.headers), Text(&row.body), Integer(row.expires_at)]
 }
 
-/// A damaged row is listed with no record, so that whoever walks the table counts it and moves on.
-fn listed(cells: Vec<Cell>, now: u64) -> Option<Stored> {
-    let Some(Cell::Text(key)) = cells.first() else { return None };
-    let key = key.clone();
-    let remaining_ms = match cells.last() {
-        Some(Cell::Integer(expiry)) => expiry.unsigned_abs().saturating_sub(now),
-        _ => 0,
-    };
-    let damaged = Held::Completed { record: String::new(), remaining_ms };
-    Some(Stored { key, held: Row::read(cells).and_then(|row| row.held(now)).unwrap_or(damaged) })
+fn key_in(cell: Cell) -> Option<String> {
+    if let Cell::Text(key) = cell { Some(key) } else { None }
 }
