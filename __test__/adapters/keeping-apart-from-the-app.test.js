@@ -99,6 +99,21 @@ describe.each(['postgres', 'mysql'])('on %s', (kind) => {
   });
 });
 
+test('on postgres, a hook that leaves a transaction open is named, and nothing runs', async () => {
+  const { store, pool } = await openOnPool(await newPlace('postgres'));
+  pool.on('connect', (client) => void client.query('BEGIN'));
+  await expect(store.execute({ key: 'k' }, never)).rejects.toMatchObject({
+    reason: 'TRANSACTION_OPEN',
+  });
+});
+
+test("on mysql, a hook may return its connection's Query", async () => {
+  const { store, pool } = await openOnPool(await newPlace('mysql'));
+  pool.pool.on('connection', (connection) => connection.query("SET time_zone = '+00:00'"));
+  await runAll(store, KEYS);
+  await expectReplays(store);
+});
+
 test('on mysql, READ UNCOMMITTED in the app replays nothing that rolls back', async () => {
   const { store, pool } = await openOnPool(await newPlace('mysql'), ONE.mysql);
   await pool.query('SET SESSION TRANSACTION ISOLATION LEVEL READ UNCOMMITTED');
@@ -201,8 +216,39 @@ describe.each(['ioredis', 'node-redis'])('on %s', (kind) => {
     await send(client, 'CONFIG', 'SET', 'maxclients', '1');
     await send(client, 'SELECT', '3');
     await runAll(store, KEYS);
+    await store.execute({ key: 'k', scope: 'gone' }, () => 1);
+    expect((await store.forgetScope('gone')).forgotten).toBe(1);
     await send(client, 'CONFIG', 'SET', 'maxclients', '100');
     await expectReplays((await open(place)).store);
+  });
+
+  test('a connection of ours that is cut at maxclients is given up', async () => {
+    const server = await startRedis();
+    defer(() => server.stop());
+    const { store, client } = await open(
+      { ...(await newPlace(kind)), port: server.port },
+      { storeTimeoutMs: 1000 },
+    );
+    await runAll(store, KEYS);
+    await send(client, 'CONFIG', 'SET', 'maxclients', '1');
+    await send(client, 'CLIENT', 'KILL', 'TYPE', 'normal');
+    await until(() => store.execute({ key: 'new' }, () => 1).catch(() => false));
+    await expectReplays(store);
+  });
+
+  test('a connection of ours to a primary that is demoted is replaced', async () => {
+    const server = await startRedis();
+    defer(() => server.stop());
+    const { store, client } = await open({ ...(await newPlace(kind)), port: server.port });
+    const connected = async () =>
+      String(await send(client, 'CLIENT', 'LIST')).match(/^id=/gm).length;
+    await runAll(store, KEYS);
+    await send(client, 'CONFIG', 'SET', 'replica-read-only', 'yes');
+    await send(client, 'REPLICAOF', HOST, String(server.port));
+    await refused(store.execute({ key: 'new' }, never), 'STORE_UNAVAILABLE');
+    await send(client, 'REPLICAOF', 'NO', 'ONE');
+    await until(async () => (await connected()) === 1);
+    await expectReplays(store);
   });
 
   test("a run's answer is still saved after the app has closed its client", async () => {

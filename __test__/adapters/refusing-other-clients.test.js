@@ -48,6 +48,13 @@ test.each([
       () => new (require('sequelize').Sequelize)({ dialect: 'postgres', ...onPostgres() }),
     ],
   ]),
+  ['Knex', PostgresAdapter, () => require('knex')({ client: 'pg' })],
+  ['PoolNamespace', PostgresAdapter, () => require('mysql2').createPoolCluster().of('a')],
+  [
+    'pipeline',
+    RedisAdapter,
+    () => new (require('ioredis'))({ ...onRedis().socket, lazyConnect: true }).pipeline(),
+  ],
   ['undefined', RedisAdapter, () => undefined],
 ])('%s is refused by name, by %p', (name, Adapter, make) => {
   const refusal = (text) =>

@@ -9,6 +9,7 @@ const { HOST, ports } = require('../support/servers');
 const { OTHER_SECRET, SECRET, defer, never, newPlace, open, refused } = require('../support');
 const { times, until } = require('../support');
 const { relayTo } = require('../support/remote');
+const { testFrom } = require('../support/versions');
 
 const KEYS = times(200, (at) => `key-${at}`);
 
@@ -36,12 +37,15 @@ async function expectToReseal(client, prefix) {
 }
 
 describe.each(['ioredis twemproxy', 'node-redis twemproxy'])('on %s', (kind) => {
-  test('keys that are sent together are found alone', async () => {
+  // Before that, node-redis cannot leave out a greeting at which twemproxy closes the connection.
+  const testHere = kind.startsWith('node') ? testFrom('redis', '5.6') : test;
+
+  testHere('keys that are sent together are found alone', async () => {
     const { store, place } = await open(kind);
     await expectOneRunEach(store, (await open(place)).store);
   });
 
-  test('reseal() is refused by name, and the client still works', async () => {
+  testHere('reseal() is refused by name, and the client still works', async () => {
     const { store } = await open(kind, { secret: SECRET });
     await refused(store.reseal(), 'INVALID_ARGUMENT');
     await expect(store.reseal()).rejects.toThrow(/^reseal\(\).* need SCAN/);
@@ -73,7 +77,7 @@ test.each([
   await expectToReseal(client, `${(await newPlace('ioredis')).name}:`);
 });
 
-test('a node-redis Cluster with a key prefix of its own keeps it', async () => {
+testFrom('redis', '6')('a node-redis Cluster with a key prefix of its own keeps it', async () => {
   const { name, port } = await newPlace('ioredis cluster');
   const rootNodes = [{ socket: { host: HOST, port } }];
   const client = await redis.createCluster({ rootNodes, keyPrefix: `${name}:` }).connect();

@@ -7,6 +7,9 @@ const { MemoryAdapter, createIdempotencyStore } = require('../..');
 const { defer, gate, sleep, until, untilState, warnings } = require('../support');
 const { HOSTS, HOST_SETUPS, serveOn } = require('../support/serve-on');
 const { outcomes } = require('../support/http');
+const { isAtLeast } = require('../support/versions');
+
+const isNest12 = (host) => host.startsWith('Nest') && isAtLeast('@nestjs/core', '12');
 
 const KEY = { key: 'key-1' };
 const SHORT_LEASE = { inFlightTtlMs: 300, maxRunMs: 60_000 };
@@ -89,7 +92,7 @@ describe.each(HOST_SETUPS)('on %s with %s', (host, _speed, createStore) => {
       expect((await post()).code).toBe('IN_FLIGHT');
       finish.open();
       // On Express a stream is piped, and a pipe does not start to a client that has left.
-      const isLost = what === 'a stream' && host.endsWith('Express');
+      const isLost = what === 'a stream' && (host.endsWith('Express') || isNest12(host));
       const expected = isLost ? { status: 410 } : { isReplay: true, text };
       expect([await settledAnswer(post), post.runs()]).toMatchObject([expected, 1]);
     },
@@ -137,8 +140,9 @@ describe.each(HOST_SETUPS)('on %s with %s', (host, _speed, createStore) => {
     first.leave();
     for (let chunks = 0; chunks < 10; chunks++) await sleep(250).then(() => stream.write('.'));
     stream.end();
-    // Express and Koa stop a Node stream themselves when the client leaves.
-    const expected = /express|koa/i.test(host) ? { status: 410 } : { text: '.'.repeat(11) };
+    // These stop a Node stream themselves when the client leaves.
+    const expected =
+      /express|koa/i.test(host) || isNest12(host) ? { status: 410 } : { text: '.'.repeat(11) };
     expect(await settledAnswer(post)).toMatchObject(expected);
   });
 

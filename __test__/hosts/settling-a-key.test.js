@@ -8,7 +8,7 @@ const { redirect } = require('next/navigation');
 const { gate, never, sleep, until, untilState, warnings } = require('../support');
 const { SPEEDS } = require('../support/http');
 const { EVERY_HOST, serveSurrounded } = require('../support/surroundings');
-const { testFrom } = require('../support/versions');
+const { isAtLeast, testFrom } = require('../support/versions');
 
 const KEY = { key: 'key-1' };
 const SHORT_LEASE = { inFlightTtlMs: 300, maxRunMs: 60_000 };
@@ -261,7 +261,8 @@ describe.each(SETUPS)('on %s with %s', (host, _speed, createStore) => {
       const retry = await retryAfter(() => undefined, undefined, { inFlightTtlMs: 400 });
       // There, returning nothing is an answer: an empty one, or 404.
       if (/Fastify|Nest/.test(host)) expect(retry).toMatchObject({ isReplay: true, text: '' });
-      else expect(retry).toMatchObject(/Koa/.test(host) ? FIRST_RUN : LOST);
+      else
+        expect(retry).toMatchObject(/Koa/.test(host) && isAtLeast('koa', '3') ? FIRST_RUN : LOST);
     });
   });
 

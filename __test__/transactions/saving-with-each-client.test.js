@@ -20,7 +20,9 @@ const fail = () => Promise.reject(new Error('declined'));
 const stateOf = (error) =>
   error.sqlState ??
   error.meta?.driverAdapterError?.cause.originalCode ??
-  (error.original ?? error.cause ?? error).code;
+  (error.original ?? error.cause ?? error).code ??
+  // Under Jest, Prisma 8 does not know pg's error for an Error, and keeps only its text.
+  (error.message.includes('could not serialize') && '40001');
 
 describe.each(SETUPS)('%s on %s', (name, kind) => {
   const bank = (options) => openBank(name, kind, options);

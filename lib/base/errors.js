@@ -47,6 +47,7 @@ class IdempotencyInFlightError extends IdempotencyError {
   retryAfterMs = 1000;
   status = 409;
   statusCode = 409;
+  expose = true;
   headers = { 'Retry-After': '1' };
 
   constructor() {

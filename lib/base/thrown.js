@@ -28,12 +28,18 @@ function redirectOf(thrown) {
   return typeof location === 'string' ? { status: thrown.status, location } : undefined;
 }
 
+const thrownInAnswering = new WeakSet();
+
+/** @param {unknown} thrown What a host saw come out of the handler's call to answer. */
+const ofAnswering = (thrown) => (thrownInAnswering.add(Object(thrown)), thrown);
+
 /**
  * Whether the handler had got as far as answering: someone else had answered first, or its result
  * would not serialise. Only the stack tells a throw inside `Response.json` from any other.
  * @param {any} thrown
  */
 const cameOfAnswering = (thrown) =>
+  thrownInAnswering.has(thrown) ||
   thrown?.code === 'ERR_HTTP_HEADERS_SENT' ||
   thrown?.code === 'ERR_HTTP2_HEADERS_SENT' ||
   (typeof thrown?.stack === 'string' && SERIALISING_FRAMES.test(thrown.stack));
@@ -42,4 +48,4 @@ const cameOfAnswering = (thrown) =>
 const isAbort = (thrown) =>
   [thrown, thrown?.cause].some((it) => it?.name === 'AbortError' || it?.code === 'ERR_CANCELED');
 
-module.exports = { cameOfAnswering, isAbort, isRedirect, redirectOf };
+module.exports = { cameOfAnswering, isAbort, isRedirect, ofAnswering, redirectOf };

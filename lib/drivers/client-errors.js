@@ -34,7 +34,10 @@ const isRefusal = (error) => !isOutOfReach(error) && !BUSY.some((it) => it.test(
 
 /** @type {Record<string, (client: any) => unknown>} Each has enough methods to pass for a client. */
 const LOOK_ALIKES = {
-  'a TypeORM DataSource or manager': (it) => it.getRepository || it.startTransaction,
+  'a TypeORM DataSource or manager': (it) => (it.manager ?? it).getRepository,
+  'a Kysely instance': (it) => it.selectFrom,
+  'a Knex instance': (it) => it.raw && it.client,
+  'a pipeline of ioredis': (it) => it.exec && typeof it.length === 'number',
   'a pg-promise db, whose $pool would do': (it) => it.oneOrNone,
   'a Sequelize instance': (it) => it.getQueryInterface,
   'a pool of the mysql package': (it) => it.acquireConnection && it.getConnection,

@@ -10,7 +10,7 @@ const OLDEST = {
   '@nestjs/platform-express': '11.0.1',
   '@nestjs/platform-fastify': '11.0.1',
   hono: '4.8.0',
-  '@hono/node-server': '1.19.0',
+  '@hono/node-server': '1.19.10',
   koa: '2.15.0',
   pg: '8.11.0',
   postgres: '3.4.0',

@@ -1,7 +1,7 @@
 'use strict';
 
 const net = require('node:net');
-const { promisify } = require('node:util');
+const { promisify, types } = require('node:util');
 const { failure } = require('../../base/errors');
 const { ignore } = require('../../base/events');
 const { isAtLimit, leavesSound } = require('./errors');
@@ -43,7 +43,11 @@ const connectorOf = (pool) => ({
     async function connect() {
       const connection = await promisify(own.getConnection).call(own);
       connection.on('error', onBroken).on('end', onBroken);
-      for (const hook of pool.listeners('connection')) await hook.call(pool, connection);
+      for (const hook of pool.listeners('connection')) {
+        // A hook may return mysql2's Query, whose `then` throws.
+        const result = hook.call(pool, connection);
+        if (types.isPromise(result)) await result;
+      }
       return new Session(connection).setUp();
     }
     const destroy = () =>

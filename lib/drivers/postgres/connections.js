@@ -9,7 +9,7 @@ const { ignore } = require('../../base/events');
 const { noEffect } = require('../contract');
 const { CONNECT_TIMEOUT_MS, ownPoolOf } = require('../sql/pool');
 const errors = require('./errors');
-const { STATUS_OF_TRANSACTION, beginGuarded } = require('./sql');
+const { IF_IN_TRANSACTION, STATUS_OF_TRANSACTION, beginGuarded } = require('./sql');
 
 /** @import { PostgresLikeClient } from '../../../index' */
 /** @import { Connector, OwnPool } from '../sql/pool' */
@@ -41,9 +41,12 @@ const connectorOf = (pool) => ({
       const connecting = client.connect();
       client.unref?.();
       await connecting;
-      await options.onConnect?.(client);
-      for (const hook of pool.listeners('connect')) await hook.call(pool, client);
-      if (options.verify) await promisify(options.verify)(client);
+      const verify = options.verify && promisify(options.verify);
+      const hooks = [options.onConnect, ...pool.listeners('connect'), verify].filter(Boolean);
+      for (const hook of hooks) await hook.call(pool, client);
+      if (hooks.length > 0 && (await client.query(IF_IN_TRANSACTION)).rowCount > 0) {
+        throw failure("a hook of the adapter's pool left a transaction open", 'TRANSACTION_OPEN');
+      }
       return client;
     }
     return { ready: connect(), close: () => void Promise.resolve(client.end()).catch(ignore) };
@@ -122,7 +125,8 @@ class AppConnection {
   async #query(text, values) {
     const client = this.#client;
     // Where the client says so, the app's transaction is spared the statement too.
-    if (/[TE]/.test(client.getTransactionStatus?.() ?? '')) throw errors.transactionOpen();
+    const isInTransaction = () => /[TE]/.test(client.getTransactionStatus?.() ?? '');
+    if (isInTransaction()) throw errors.transactionOpen();
     const result = await client.query(text, values);
     if (!Array.isArray(result?.rows)) {
       throw noEffect(
@@ -131,6 +135,8 @@ class AppConnection {
     }
     const xid = result.rows[0]?.xid;
     if (!xid) return result;
+    // A transaction can commit and still have rolled back to a savepoint.
+    if (isInTransaction()) throw errors.transactionOpen();
     // The statement has had its effect, whatever becomes of this one.
     const asked = await client.query(STATUS_OF_TRANSACTION, [xid]).catch(ignore);
     if (asked?.rows[0].status !== 'committed') throw errors.transactionOpen();

@@ -31,7 +31,7 @@ class PostgresDriver extends SqlDriver {
       'PostgresAdapter',
       client,
       expected,
-      (it) => typeof it.query === 'function' && !it.escapeId,
+      (it) => typeof it.query === 'function' && !it.escapeId && !it.getConnection,
     );
     const connections = connectionsOf(client, options.maxConnections);
     if (options.maxConnections && !connections.pool) {

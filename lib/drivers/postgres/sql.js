@@ -265,6 +265,9 @@ const SURVEY = `SELECT current_setting('default_transaction_isolation') AS level
   (SELECT nspname::text FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
     WHERE c.oid = to_regclass($1)) AS schema`;
 
+/** Gives a row unless it is the first statement of its transaction. Send it with no parameters. */
+const IF_IN_TRANSACTION = 'SELECT WHERE now() <> statement_timestamp()';
+
 const STATUS_OF_TRANSACTION = 'SELECT txid_status($1::text::bigint) AS status';
 
 /**
@@ -276,6 +279,7 @@ const beginGuarded = (limitMs) => `BEGIN ISOLATION LEVEL READ COMMITTED;
   SET LOCAL idle_in_transaction_session_timeout = ${limitMs}`;
 
 module.exports = {
+  IF_IN_TRANSACTION,
   BEGIN,
   MARK,
   READ_MARK,

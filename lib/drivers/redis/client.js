@@ -108,7 +108,7 @@ function nodeRedis(client) {
       }));
     },
     state: () => (client.isOpen === false ? 'closed' : 'open'),
-    isConnected: () => client.isOpen,
+    isConnected: () => client.isReady ?? client.isOpen,
     duplicate: client.duplicate && (() => duplicateNodeRedis(client)),
   };
 }
@@ -164,7 +164,7 @@ const clientOf = (client) => (typeof client.evalSha === 'function' ? nodeRedis :
  */
 function withoutCommand(error) {
   const { message, code = /^[A-Z]+(?= )/.exec(message)?.[0] } = error ?? {};
-  return failure(message, code);
+  return failure(message, /max number of clients/.test(message) ? 'CONNECTION_LIMIT' : code);
 }
 
 module.exports = { clientOf, withoutCommand };

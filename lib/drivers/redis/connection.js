@@ -3,6 +3,7 @@
 const { performance } = require('node:perf_hooks');
 const { overdueAfter } = require('../../base/backoff');
 const { systemClock, withDeadline } = require('../../base/clock');
+const { failure } = require('../../base/errors');
 const { ignore } = require('../../base/events');
 const { clearInterval, clearTimeout, setInterval, setTimeout } = require('../../base/timers');
 const { detached } = require('../../base/tracing');
@@ -11,6 +12,8 @@ const { WHICH_DATABASE } = require('./script');
 /** @import { Client, Duplicate } from './client' */
 /** @typedef {Duplicate & { calls: number, usedAt: number, wantedUntil: number }} Link */
 
+/** As after a failover or a change of password: another connection may do better. */
+const SPOILS_CONNECTION = /\b(READONLY|NOAUTH|WRONGPASS|max number of clients)\b/;
 const IDLE_MS = 10_000;
 const TICK_MS = 50;
 const PAUSE_AFTER_FAILURE_MS = 250;
@@ -31,6 +34,7 @@ class Connection {
   #opening;
   /** @type {Duplicate | undefined} */
   #candidate;
+  #openingSince = 0;
   #nextOpenAt = 0;
   #failures = 0;
   /** @type {number | undefined} That of the app's client when it was first asked, or -1 for any. */
@@ -61,12 +65,18 @@ class Connection {
    * @returns {Promise<T>}
    */
   async use(timeoutMs, work, isOwed = false) {
-    const isRefused = !isOwed && this.#theirs.state() === 'closed';
+    if (!isOwed && this.#theirs.state() === 'closed') {
+      throw failure("the adapter's Redis client is closed", 'CLOSED');
+    }
     if (this.#link?.client.state() === 'closed') this.#close(this.#link);
-    const opening = this.#link || isRefused ? undefined : this.#open();
-    if (opening) await withDeadline(opening, overdueAfter(timeoutMs), true).catch(ignore);
+    const opening = this.#link ? undefined : this.#open();
+    const patienceMs = opening
+      ? this.#openingSince + overdueAfter(timeoutMs) - performance.now()
+      : 0;
+    if (opening && patienceMs > 0)
+      await withDeadline(opening, Math.ceil(patienceMs), true).catch(ignore);
     const link = this.#link;
-    if (!link || isRefused) return work(this.#theirs, this.#database ?? -1);
+    if (!link) return work(this.#theirs, this.#database ?? -1);
 
     const onOverdue = () => link === this.#link && !this.#replaced && this.#open();
     const timer = setTimeout(onOverdue, overdueAfter(timeoutMs)).unref();
@@ -75,6 +85,9 @@ class Connection {
     link.wantedUntil = Math.max(link.wantedUntil, link.usedAt + timeoutMs);
     try {
       return await work(link.client, -1);
+    } catch (error) {
+      if (link === this.#link && SPOILS_CONNECTION.test(String(error))) this.#giveUp(link);
+      throw error;
     } finally {
       link.calls--;
       clearTimeout(timer);
@@ -97,14 +110,21 @@ class Connection {
 
   #open = detached(() => {
     if (this.#opening || performance.now() < this.#nextOpenAt) return this.#opening;
+    this.#openingSince = performance.now();
     return (this.#opening = this.#connect()
       .catch(() => {
         this.#failures++;
-        this.#nextOpenAt = performance.now() + PAUSE_AFTER_FAILURE_MS;
         this.#candidate?.close();
+        this.#giveUp(this.#link?.client.isConnected() ? undefined : this.#link);
       })
       .finally(() => (this.#opening = this.#candidate = undefined)));
   });
+
+  /** @param {Link | undefined} link One that is of no more use. The next is opened after a pause. */
+  #giveUp(link) {
+    this.#nextOpenAt = performance.now() + PAUSE_AFTER_FAILURE_MS;
+    if (link) this.#close(link);
+  }
 
   async #connect() {
     await this.#learnDatabase();

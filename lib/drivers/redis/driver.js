@@ -5,12 +5,12 @@ const { Batcher, ONE_BY_ONE } = require('../batcher');
 const { checkClient, surviveErrorEvents } = require('../client-errors');
 const { MessageDriver } = require('../contract');
 const { forgetWhatIsRead } = require('../forget');
-const { pagesOf } = require('../listing');
+const { PAGE_ROWS, pagesOf } = require('../listing');
 const { DEFAULT_PATIENCE_MS } = require('../retry');
 const { checkRedis, notChecked } = require('./check');
 const { clientOf, withoutCommand } = require('./client');
 const { Connection } = require('./connection');
-const { SCRIPT, SCRIPT_SHA, argumentsOf, replyOf } = require('./script');
+const { SCAN_DATABASE, SCRIPT, SCRIPT_SHA, argumentsOf, replyOf } = require('./script');
 const { Sharding } = require('./sharding');
 
 /** @import { RedisAdapterOptions } from '../../../index' */
@@ -147,7 +147,7 @@ class RedisDriver extends MessageDriver {
           'each shard',
       );
     }
-    /** @type {<T>(work: (client: Client) => Promise<T>) => Promise<T>} */
+    /** @type {<T>(work: (client: Client, database: number) => Promise<T>) => Promise<T>} */
     const use = (work) => this.#connection.use(timeoutMs, work);
     // A client may put a prefix of its own before each key, but not before a pattern.
     const start = String(
@@ -157,8 +157,11 @@ class RedisDriver extends MessageDriver {
     for (const at of (await use((client) => client.primaries())).keys()) {
       let cursor = '0';
       do {
-        const [next, keys] = await use(async (it) =>
-          (await it.primaries())[at].scan(cursor, match),
+        /** @type {[unknown, unknown[]]} */
+        const [next, keys] = await use(async (it, database) =>
+          database < 0
+            ? (await it.primaries())[at].scan(cursor, match)
+            : it.eval(SCAN_DATABASE, [], [database, cursor, match, PAGE_ROWS].map(String)),
         );
         yield keys.map((key) => String(key).slice(start.length)).filter((key) => ROW_KEY.test(key));
         cursor = String(next);

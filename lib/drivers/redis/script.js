@@ -111,6 +111,11 @@ while true do
   db = db + 1
 end`;
 
+/** A page of keys from the database that it names, whichever the connection is in. */
+const SCAN_DATABASE = `
+redis.call('SELECT', ARGV[1])
+return redis.call('SCAN', ARGV[2], 'MATCH', ARGV[3], 'COUNT', ARGV[4])`;
+
 const SCRIPT_SHA = createHash('sha1').update(SCRIPT).digest('hex');
 const RECOVERED = 2;
 
@@ -175,4 +180,4 @@ function replyOf(op, reply) {
   return failure('the Redis client gave an unexpected reply', 'ADAPTER_REPLY');
 }
 
-module.exports = { SCRIPT, SCRIPT_SHA, WHICH_DATABASE, argumentsOf, replyOf };
+module.exports = { SCAN_DATABASE, SCRIPT, SCRIPT_SHA, WHICH_DATABASE, argumentsOf, replyOf };

@@ -125,15 +125,16 @@ class OwnPool {
     if (this.#waiting.length > 0) this.#openIfDue();
   }
 
-  /** An overdue attempt may hang for good, so another starts beside it, or in place of the latest. */
+  /** An overdue attempt may hang for good, so another starts beside it. The oldest may only be slow, and stays. */
   #openIfDue() {
     const now = performance.now();
-    const latest = this.#slots.findLast(({ state }) => state === 'opening');
+    const attempts = this.#slots.filter(({ state }) => state === 'opening');
+    const latest = attempts.at(-1);
     if (latest && now - latest.since < OVERDUE_MS) return;
     if (this.#slots.length > 0 && now < this.#nextOpenAt) return;
     const isFull = this.#slots.length >= this.size;
     if (isFull && (!latest || this.size === 1)) return;
-    if (isFull && latest) this.#close(latest, false);
+    if (isFull && latest) this.#close(attempts[1] ?? latest, false);
     this.#open();
   }
 

@@ -111,6 +111,9 @@ async function settleResponse(exchange, response, changesIn, leaving) {
       (init.headers = new Headers(headers)).set('content-type', TEXT);
       Object.assign(changes, { 'content-type': TEXT });
     }
+    // The server adds the length of bytes, and `@hono/node-server` 1 would send both.
+    if (headers.has('content-length'))
+      (init.headers = new Headers(init.headers)).delete('content-length');
     // A stream that was cut short for a client that had left looks like any other body, but for JSON.
     const [type, { departure, isHeeded }] = [headers.get('content-type'), leaving()];
     const mayBeCut = read.length === 0 ? type !== null : isHeeded?.() && !isJsonType(type);

@@ -3,6 +3,7 @@
 const { misuse } = require('../../base/errors');
 const { ignore } = require('../../base/events');
 const { shortLived } = require('../../base/short-lived');
+const { ofAnswering } = require('../../base/thrown');
 const { UNAVAILABLE } = require('../../engine/records');
 const { changesToStore } = require('../../http/header-changes');
 const { isTimeout } = require('../../http/statuses');
@@ -53,6 +54,19 @@ function laterHandlers({ req }) {
 const statusOf = (value, c) =>
   isResponse(value) && !(c.error && value === c.res) ? value.status : 0;
 
+/** @param {Context} c Its `json()` throws at a result that will not serialise, when the work is done. */
+function watchJson(c) {
+  const { json } = c;
+  const value = shortLived((/** @type {any[]} */ ...args) => {
+    try {
+      return Reflect.apply(json, c, args);
+    } catch (error) {
+      throw ofAnswering(error);
+    }
+  });
+  Object.defineProperty(c, 'json', { value, configurable: true, writable: true });
+}
+
 /** Runs the rest of a Hono chain, and tells the exchange what happens. */
 class HonoRun {
   /** Whether a timeout's response has left, and `c.res` is the handler's again. */
@@ -86,6 +100,7 @@ class HonoRun {
     exchange.awaitDelivery();
     for (const entry of later) follow(entry, 0, false);
     takeLastWord(c, (response) => this.#deliver(response));
+    watchJson(c);
     // What is thrown and is no Error passes Hono by, and the server answers.
     const outgoing = c.env?.outgoing;
     outgoing?.once?.('finish', () => {

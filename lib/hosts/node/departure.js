@@ -46,8 +46,8 @@ function onRefusedPipeline(res, listener) {
   function get() {
     const trace = { stack: '' };
     Error.captureStackTrace(trace, get);
-    const reader = String(trace.stack).split('\n')[1];
-    if (!reader || reader.includes('internal/streams/pipeline')) listener();
+    const stack = String(trace.stack);
+    if (!stack.includes('\n') || stack.includes('internal/streams/pipeline')) listener();
     return true;
   }
   Object.defineProperty(res, 'closed', { get, configurable: true });
