@@ -86,7 +86,8 @@ class Connection {
     try {
       return await work(link.client, -1);
     } catch (error) {
-      if (link === this.#link && SPOILS_CONNECTION.test(String(error))) this.#giveUp(link);
+      const isSpoilt = SPOILS_CONNECTION.test(String(error)) || !link.client.isConnected();
+      if (isSpoilt && link === this.#link) this.#giveUp(link);
       throw error;
     } finally {
       link.calls--;
