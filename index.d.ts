@@ -7,5 +7,6 @@ export * from './types/adapters';
 export * from './types/errors';
 export * from './types/http';
 export * from './types/operations';
+export * from './types/steps';
 export * from './types/store';
 export * from './types/wrap';

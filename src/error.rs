@@ -27,6 +27,10 @@ pub enum Error {
     OutcomeUnknown,
     #[error("The request with this idempotency key ran, but its result could not be kept")]
     ResultUnavailable,
+    #[error("The step {0:?} began before and did not finish, so it may have taken effect")]
+    StepUnknown(String),
+    #[error("The step {0:?} ran, but its result could not be kept")]
+    StepUnavailable(String),
     #[error("The record for this idempotency key cannot be read: {0}")]
     Unreadable(&'static str),
     #[error("{message}")]
@@ -60,8 +64,8 @@ impl Error {
             Self::OtherCaller => "IDEMPOTENCY_CALLER_MISMATCH",
             // `translate` in `lib/base/errors.js` makes this a caller mismatch with the status 409.
             Self::UnsureCaller => "IDEMPOTENCY_CALLER_UNSURE",
-            Self::OutcomeUnknown => "IDEMPOTENCY_OUTCOME_UNKNOWN",
-            Self::ResultUnavailable => "IDEMPOTENCY_RESULT_UNAVAILABLE",
+            Self::OutcomeUnknown | Self::StepUnknown(_) => "IDEMPOTENCY_OUTCOME_UNKNOWN",
+            Self::ResultUnavailable | Self::StepUnavailable(_) => "IDEMPOTENCY_RESULT_UNAVAILABLE",
             Self::Unreadable(_) => "IDEMPOTENCY_RECORD_UNREADABLE",
             Self::Store { reason, .. } => reason,
         }

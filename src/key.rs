@@ -182,6 +182,12 @@ impl Naming {
         (self.row_key(names.storage_key().ok()?) == row_key).then_some(names)
     }
 
+    /// The hash of the storage key that a row stands for, however the row is named.
+    pub fn key_hash(self, row_key: &str) -> String {
+        let storage_key = self.names_in(row_key).and_then(|names| names.storage_key().ok());
+        storage_key.map_or_else(|| row_key.to_owned(), |key| hash(&key))
+    }
+
     /// Whether a record could be filed under this key. Redis has other keys beside ours.
     pub fn may_name_record(self, row_key: &str) -> bool {
         self == Self::Bare || row_key.contains(SEPARATOR) || is_hash(row_key)

@@ -10,6 +10,7 @@
 //! - **lease**: the time during which a reservation blocks duplicates.
 //! - **retention**: the time after the lease during which the key is remembered as abandoned.
 //! - **token**: proof of owning a reservation.
+//! - **journal**: the steps of a run, which its reservation holds.
 //! - **verdict**: what a found record means for the request that found it.
 
 // Cargo's test build registers no napi exports, so what only they call looks unused there.
@@ -26,4 +27,5 @@ mod record;
 mod replay;
 mod run;
 mod seal;
+mod steps;
 mod store;

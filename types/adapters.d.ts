@@ -15,8 +15,18 @@ export interface AdapterInspection {
   expiresAt?: Date;
   value?: unknown;
   metadata?: ResultMetadata;
-  /** For a reservation: the note that `reserve` was given. */
+  /** For a reservation: its latest note. */
   note?: string;
+  /** For a reservation, from an adapter with `saveSteps`. */
+  token?: string;
+}
+
+/** What `saveSteps` puts in a reservation. */
+export interface StepsUpdate extends Pick<Recovery, 'note' | 'retainMs'> {
+  /** From now on this token owns the key, and the old one does not. */
+  nextToken: string;
+  /** Whether the lease must have ended. */
+  ifAbandoned: boolean;
 }
 
 /** A backend of your own. Check it with `oncekey/testing`. */
@@ -41,7 +51,7 @@ export interface StorageAdapter {
   forget?(storageKey: string): Promise<boolean>;
 }
 
-/** An adapter that also lets the store list, resolve and erase. These need `inspect` and `forget`. */
+/** An adapter that also lets the store list, resolve, erase and run steps. These need `inspect` and `forget`. */
 export interface OperableAdapter extends StorageAdapter {
   /** Every storage key. It may repeat a key, or give one that has gone. */
   list?(): AsyncIterable<string> | Iterable<string>;
@@ -55,6 +65,16 @@ export interface OperableAdapter extends StorageAdapter {
     value: unknown,
     metadata: ResultMetadata | undefined,
     expiresAt: Date,
+  ): Promise<boolean>;
+  /**
+   * Gives the reservation a new lease, note and token, and marks it as recovered. Must be atomic, and
+   * give false unless `token` owns the key. It needs `renew` too.
+   */
+  saveSteps?(
+    storageKey: string,
+    token: string,
+    inFlightExpiresAt: Date,
+    update: StepsUpdate,
   ): Promise<boolean>;
 }
 

@@ -1,11 +1,19 @@
+import type { StepEntry } from './steps';
 import type { ResultMetadata } from './store';
 
 /** One record, as an operator sees it. */
 export interface Entry {
   /** The stored key, which is a hash with `hashKeys`. */
   id: string;
-  /** `failed` is a 5xx that was kept, so that the work behind it does not run again. */
-  state: 'in_flight' | 'abandoned' | 'completed' | 'failed' | 'unavailable' | 'unreadable';
+  /** `interrupted` failed after a step had begun. `failed` is a 5xx that was kept. */
+  state:
+    | 'in_flight'
+    | 'interrupted'
+    | 'abandoned'
+    | 'completed'
+    | 'failed'
+    | 'unavailable'
+    | 'unreadable';
   /** When the lease ends, for a key in flight. Otherwise, when the record expires. */
   expiresAt: Date;
   /** With `scope`, unless the stored key is a hash. */
@@ -17,8 +25,10 @@ export interface Entry {
   startedAt?: Date;
   /** An HTTP request's method and path, as in `'POST /transfers'`. */
   request?: string;
-  /** That of a stored response. */
+  /** That of a stored response, or of the one that was sent as the key was interrupted. */
   status?: number;
+  /** If it has any. A completed key keeps only those whose outcome is unknown. */
+  steps?: StepEntry[];
   metadata?: ResultMetadata;
 }
 
@@ -33,7 +43,7 @@ export interface EntryId {
 }
 
 export interface ListFilter {
-  state?: Entry['state'];
+  state?: Entry['state'] | ReadonlyArray<Entry['state']>;
   /** `''` is for unscoped records. */
   scope?: string | number;
 }

@@ -8,6 +8,7 @@ import type {
   Inspection,
   ListFilter,
 } from './operations';
+import type { ResumeContext, Step } from './steps';
 import type { WrapOptions, Wrapped } from './wrap';
 
 export type ResultMetadata = Record<string, unknown>;
@@ -106,8 +107,10 @@ export type UserTransaction =
   | { afterCommit: Method };
 
 export interface HandlerContext {
-  /** An earlier owner vanished, and may have done the work. Check before you act again. */
+  /** An earlier owner vanished or was interrupted, and may have done work. Check before you act again. */
   readonly recovered: boolean;
+  /** One effect of several, which a retry does not repeat. `store.transaction` has none. */
+  readonly step: Step;
   /** Aborts when the lease is lost. */
   readonly signal: Signal;
   /** Says that the side effect has happened: from now on, a failure does not free the key. */
@@ -195,10 +198,26 @@ export interface IdempotencyStore {
   /** Deletes the record, so that the key can run again. Gives false for a live lease or none. */
   forget(ref: Ref | EntryId): Promise<boolean>;
   /**
-   * Records the true outcome of an abandoned or unavailable key, and gives whether it did. With
-   * `response`, or for a key of an HTTP request, `value` is the response's body.
+   * Records the true outcome of a key that has none, and gives whether it did. For a key of an HTTP
+   * request, or with a `status` or `headers`, `value` is the response's body. With `step`, it is
+   * that step's result, and the key stays as it is.
    */
-  resolve(ref: Ref | EntryId, value: unknown, response?: SavedResponse): Promise<boolean>;
+  resolve(
+    ref: Ref | EntryId,
+    value: unknown,
+    options?: (SavedResponse & { step?: undefined }) | { step: string },
+  ): Promise<boolean>;
+
+  /**
+   * Finishes an interrupted or abandoned key, and stores the handler's result as `resolve` would.
+   * Gives false if the key is in neither state. A throw leaves it as it was.
+   */
+  resume(
+    ref: Ref | EntryId,
+    handler: (context: ResumeContext) => unknown,
+    response?: SavedResponse,
+  ): Promise<boolean>;
+
   /** Walks the records, beside live traffic. It may repeat one, and misses none that stays. */
   list(filter?: ListFilter): AsyncGenerator<Entry, void, undefined>;
   /** Deletes every record of one scope, except those in flight. */

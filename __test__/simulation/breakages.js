@@ -18,7 +18,7 @@ const BREAKAGES = {
   ],
   'a release after a lost save': [
     'engine/save.js',
-    'if (await this.#writer.backend.driver.complete(call))',
+    'if (await this.#writer.complete(this.#reservation, call))',
     "if (await this.#writer.backend.driver[this.#attempts > 1 ? 'release' : 'complete'](call))",
   ],
   'a takeover that is not flagged': [
@@ -57,6 +57,37 @@ const BREAKAGES = {
     'engine/engine.js',
     'let found;',
     '(this.kept ??= []).push(request); let found;',
+  ],
+  'a write of steps keeps the token': [
+    'engine/journal.js',
+    'partingToken(backend.clock.newToken(),',
+    'partingToken(parting || content.draft ? backend.clock.newToken() : token + "",',
+  ],
+  'a step starts before that is stored': [
+    'engine/steps.js',
+    'let isOwner = await this.#store();',
+    'let isOwner = true;',
+  ],
+  'no lease check before a step': ['engine/steps.js', 'isOwner && !lease.isFresh', 'false'],
+  'a step resolves before its result is stored': [
+    'engine/steps.js',
+    'if (this.#journal.isUnstored(name)) await',
+    'if (false) await',
+  ],
+  'a failure frees a key with steps': [
+    'engine/run.js',
+    'return this.#steps?.holdKey',
+    'return false',
+  ],
+  'a key is interrupted while a step runs': [
+    'engine/run.js',
+    'if (!this.#steps?.running)',
+    'if (true)',
+  ],
+  "a sibling erases a step's commit": [
+    'engine/journal.js',
+    'if (draft) this.core.merge(draft);',
+    '',
   ],
   'a blocked loop uses up a deadline': ['base/clock.js', 'const SLICES = 8', 'const SLICES = 1'],
 };

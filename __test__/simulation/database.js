@@ -4,6 +4,7 @@
 // transactions and a constraint on top, as a SQL database has them.
 
 const { failure } = require('../../lib/base/errors');
+const { markOf } = require('../../lib/drivers/contract');
 const { MemoryDriver } = require('../../lib/drivers/memory/driver');
 
 const CONSTRAINT = '23514';
@@ -40,17 +41,23 @@ class Database {
     const { key, record, receipt } = call;
     if (this.#locks.has(key)) {
       if (op !== 'reserve' && op !== 'read') throw failure('the row is locked', 'ROW_LOCKED');
-      return { state: 'in_flight', record: this.#read(key).record };
+      return { ...this.#read(key), state: 'in_flight', remainingMs: undefined };
     }
     if (receipt !== undefined && receipt === this.#receipts.get(key)) return true;
-    if (receipt !== undefined && this.#isRefused(call)) throw failure('refused', CONSTRAINT);
+    if (op !== 'reserve' && record && !call.ifAbandoned && this.#isRefused(call))
+      throw failure('refused', CONSTRAINT);
     const reply = this.#memory.sendNow(op, call);
     if (receipt !== undefined && reply) this.#noteSave(key, record, receipt);
+    if (op === 'saveSteps' && reply) this.#history.steps.stored(key, record);
     return typeof reply === 'number' ? reply > 0 : reply;
   }
 
+  /** It goes on taking the results that it has. */
   #isRefused({ key, record }) {
-    return this.refuses.has(key) && valueIn(record) !== undefined;
+    if (!this.refuses.has(key)) return false;
+    const resultsIn = (text = '') => text.split('"result":').length;
+    const hasNewResult = resultsIn(record) > resultsIn(this.#read(key)?.record);
+    return valueIn(record) !== undefined || hasNewResult;
   }
 
   #noteSave(key, record, receipt) {
@@ -68,10 +75,7 @@ class Database {
   }
 
   #isOwner({ key, token }) {
-    const held = this.#read(key);
-    if (held?.state !== 'in_flight') return held?.token === token;
-    // A live lease does not show its token, and a renewal by what is left changes nothing.
-    return this.#memory.sendNow('renew', { key, token, leaseMs: held.remainingMs });
+    return this.#read(key)?.token === token;
   }
 
   saveIn(tx, call) {
@@ -79,7 +83,10 @@ class Database {
     if (this.#locks.has(call.key)) return 'locked';
     if (!this.#isOwner(call)) return 'fenced';
     if (this.#isRefused(call)) throw failure('refused', CONSTRAINT);
-    this.#locks.set(call.key, Object.assign(tx, { save: call }));
+    this.#locks.set(
+      call.key,
+      Object.assign(tx, { save: { ...call, value: undefined, answer: undefined } }),
+    );
     return 'saved';
   }
 
@@ -89,7 +96,7 @@ class Database {
     tx.isOver = true;
     if (isOver || !save) return false;
     this.#locks.delete(save.key);
-    return commits && this.apply('complete', save);
+    return commits && this.apply(save.nextToken ? 'saveSteps' : 'complete', save);
   }
 
   rollBackAllOf(process) {
@@ -98,7 +105,8 @@ class Database {
 
   fateOf(owner, saves) {
     if (this.#locks.has(owner.key)) return 'open';
-    const committed = saves.find(({ receipt }) => receipt === this.#receipts.get(owner.key));
+    const mark = this.#receipts.get(owner.key) ?? this.#read(owner.key)?.token;
+    const committed = saves.find((save) => markOf(save) === mark);
     return committed ?? (this.#isOwner(owner) ? 'unsaved' : 'gone');
   }
 }

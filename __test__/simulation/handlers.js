@@ -70,4 +70,4 @@ const HANDLERS = {
   'rolls back, and returns': (context, run) => transact(context, run, false),
 };
 
-module.exports = { HANDLERS };
+module.exports = { HANDLERS, transact, work };

@@ -2,8 +2,11 @@
 
 // What happened to each key, and the promises that it must show were kept.
 
+const { StepHistory } = require('./steps');
+
 class History {
   violations = [];
+  steps = new StepHistory(this);
   #runs = new Map();
   #saves = new Map();
   #answers = new Map();
@@ -11,6 +14,10 @@ class History {
 
   constructor(world) {
     this.#world = world;
+  }
+
+  get now() {
+    return this.#world.now;
   }
 
   object(text) {
@@ -50,13 +57,13 @@ class History {
     const runs = this.runsOf(key).toSorted((one, other) => one.at - other.at);
     const saved = this.#saves.get(key);
     if (saved?.value !== database.valueOf(key)) this.object(`${key}: its answer was lost`);
-    for (const [index, { name, at, recovered }] of runs.entries()) {
+    for (const [index, { name, at, recovered, isResumed }] of runs.entries()) {
       const earlier = runs.slice(0, index).find(({ failedAt = Infinity }) => failedAt > at);
       if (at > saved?.at) this.object(`${key}: ${name} ran after the key was saved`);
       if (!earlier) continue;
       const fault = `${key}: ${name} ran after ${earlier.name}`;
       if (!recovered) this.object(`${fault}, and was not told`);
-      else if (onAbandoned === 'reject') this.object(`${fault}, under 'reject'`);
+      else if (onAbandoned === 'reject' && !isResumed) this.object(`${fault}, under 'reject'`);
       else if (isCalm && !earlier.isInDoubt) this.object(`${fault}, with no fault to excuse it`);
     }
     const committed = runs.filter((it) => it.hasCommitted);

@@ -7,7 +7,8 @@ const { MessageDriver, noEffect } = require('../../lib/drivers/contract');
 
 const reset = () => failure('the connection broke', 'ECONNRESET');
 
-const shown = (reply) => reply?.code ?? reply?.state ?? (reply?.receipt ? 'committed' : reply);
+const shown = (reply) =>
+  reply?.code ?? reply?.state ?? (reply?.record && reply.token ? 'committed' : reply);
 
 class Link extends MessageDriver {
   kind = 'simulated';
@@ -55,9 +56,9 @@ class Link extends MessageDriver {
   }
 
   /** Does `work` at the database, unless the request is lost, and gives its reply, unless that is. */
-  call(name, { key, token = '' }, work) {
+  call(name, { key, token = '', nextToken }, work) {
     const [world, process] = [this.#world, this.#process];
-    const describe = () => `${name}(${key} ${token})`;
+    const describe = () => `${name}(${key} ${token}${nextToken ? ` to ${nextToken}` : ''})`;
     return new Promise((resolve, reject) => {
       const fail = (time, error) =>
         process.at(time, () => (process.log(() => `${describe()}: ${error.code}`), reject(error)));

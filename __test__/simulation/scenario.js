@@ -12,8 +12,10 @@ const { Database } = require('./database');
 const { HANDLERS } = require('./handlers');
 const { History } = require('./history');
 const { Link } = require('./link');
+const { STEP_HANDLERS } = require('./steps');
 const { Process, World } = require('./world');
 
+const EVERY_HANDLER = { ...HANDLERS, ...STEP_HANDLERS };
 const LEASE_MS = 1000;
 const FAULTS_END_AT = 6000;
 /** By then every call of the faulty time has ended, and every lease that nobody renews. */
@@ -36,6 +38,11 @@ function planOf(random) {
   const some = (most) => (isCalm || random.chance(0.5) ? 0 : random.between(1, most));
   const share = random.pick([0.15, 0.4]);
   const mayUse = (name) => random.chance(share) && !(isCalm && name === 'blocks');
+  const ofSteps = Object.keys(STEP_HANDLERS).filter(() => random.chance(0.6));
+  const others = [
+    isCalm ? 'returns' : random.pick(['returns', 'blocks']),
+    ...Object.keys(HANDLERS).filter(mayUse),
+  ];
   return {
     isCalm,
     leaseMs: LEASE_MS,
@@ -51,10 +58,14 @@ function planOf(random) {
     // A call comes with the one before it this often, as in a burst.
     burst: random.pick([0.4, 0.4, 0.9]),
     calls: random.between(5, 40),
-    handlers: [
-      isCalm ? 'returns' : random.pick(['returns', 'blocks']),
-      ...Object.keys(HANDLERS).filter(mayUse),
-    ],
+    handlers: random.pick([
+      others,
+      others,
+      [...others, ...ofSteps],
+      ['steps in sequence', ...ofSteps],
+    ]),
+    // This share of the calls is of `resume`.
+    resumes: random.pick([0, 0, 0.3]),
     rates: { delay: some(30) / 100, lostRequest: some(30) / 100, lostReply: some(30) / 100 },
     faults: { crash: some(3), pause: some(3), outage: some(3), close: some(1), refusal: some(1) },
   };
@@ -85,7 +96,7 @@ class Scenario {
     // A lock can hold a save up too.
     const isStoreSound =
       Math.max(outage, refusal, ...Object.values(plan.rates)) === 0 &&
-      !plan.handlers.some((name) => /commits|rolls back|keeps/.test(name));
+      !plan.handlers.some((name) => /commits|rolls back|keeps|steps/.test(name));
     const process = new Process(world, `p${this.#everyServer.length + 1}`);
     const link = new Link(world, process, this.database, plan);
     const doubted = new Set();
@@ -132,8 +143,8 @@ class Scenario {
     process.at(process.now, () => store.close().then(() => this.#kill(server, 'has closed')));
   }
 
-  /** One call of `execute`. Gives its error's code, if it fails. */
-  async #call({ process, link, store, doubted }, key, handlerName) {
+  /** One call of `execute` or `resume`. Gives its error's code, if it fails. */
+  async #call({ process, link, store, doubted }, key, handlerName, isResumed) {
     const { random, plan, history, database } = this;
     const name = `run ${++this.#runs}`;
     function handler(context) {
@@ -142,9 +153,11 @@ class Scenario {
         () => `starts ${name} of ${key}${recovered ? ', recovered' : ''}: ${handlerName}`,
       );
       const run = { name, key, at: process.now, recovered, process, link, database, random, plan };
-      return HANDLERS[handlerName](context, history.started(key, run));
+      Object.assign(run, { history, isResumed });
+      return EVERY_HANDLER[handlerName](context, history.started(key, run));
     }
     try {
+      if (isResumed) return void (await store.resume({ id: key }, handler));
       const metadata = {};
       this.#calls.push({ process, metadata: new WeakRef(metadata) });
       const { value } = await store.execute({ key: key.slice(2) }, handler, metadata);
@@ -152,7 +165,7 @@ class Scenario {
       history.answered(key, JSON.stringify(value), doubted.has(keyHash('', key.slice(2))));
     } catch (error) {
       process.log(() => `fails ${key}: ${error.code ?? error.message}`);
-      if (error instanceof TypeError) history.object(`${key}: ${error.stack}`);
+      if (error instanceof TypeError && !error.code) history.object(`${key}: ${error.stack}`);
       return error.code ?? error.message;
     }
   }
@@ -168,7 +181,8 @@ class Scenario {
       world.at(at, () => {
         const server = this.#servers[chosen];
         const [key, handler] = [random.pick(this.keys), random.pick(plan.handlers)];
-        server.process.at(world.now, () => this.#call(server, key, handler));
+        const isResumed = random.chance(plan.resumes);
+        server.process.at(world.now, () => this.#call(server, key, handler, isResumed));
       });
     }
     for (const [fault, count] of Object.entries(plan.faults)) {
@@ -196,6 +210,7 @@ class Scenario {
       if (outcome !== 'done' && isUnexplained) history.object(`${key}: never ran, and is held`);
       history.check(key, this.database, plan);
     }
+    history.steps.check();
   }
 
   async #checkNothingIsLeft() {

@@ -12,8 +12,8 @@ class FullAdapter {
     const { token, note, leaseEndsAt, goneAt, json } = held;
     if (!token) return { state: 'completed', expiresAt: new Date(goneAt), ...JSON.parse(json) };
     return leaseEndsAt > Date.now()
-      ? { state: 'in_flight', expiresAt: new Date(leaseEndsAt), note }
-      : { state: 'abandoned', expiresAt: new Date(goneAt), note };
+      ? { state: 'in_flight', expiresAt: new Date(leaseEndsAt), note, token }
+      : { state: 'abandoned', expiresAt: new Date(goneAt), note, token };
   }
 
   #setLease(key, lease, endsAt) {
@@ -61,6 +61,12 @@ class FullAdapter {
 
   async renew(key, token, endsAt) {
     return this.#owns(key, token) && this.#setLease(key, this.records.get(key), endsAt);
+  }
+
+  async saveSteps(key, token, endsAt, { note, nextToken, retainMs, ifAbandoned }) {
+    if (!this.#owns(key, token) || (ifAbandoned && this.#found(key).state !== 'abandoned'))
+      return false;
+    return this.#setLease(key, { token: nextToken, note, retainMs, recovered: true }, endsAt);
   }
 
   async inspect(key) {

@@ -13,9 +13,9 @@ const { toEntry } = require('../base/plain-records');
 const { dateIn } = require('../drivers/contract');
 const { CustomDriver } = require('../drivers/custom/adapter');
 const { DEFAULT_PATIENCE_MS } = require('../drivers/retry');
+const { metadataJsonOf } = require('../engine/answers');
 const { Backend } = require('../engine/backend');
 const { sweep } = require('../engine/sweeper');
-const { metadataJsonOf } = require('./values');
 
 /** @import { OperableAdapter, Secret, StorageAdapter } from '../../index' */
 /** @import { Driver, Held, Reserve } from '../drivers/contract' */
@@ -26,7 +26,7 @@ const LONGEST_CALL_MS = 5 * 60_000;
 const BUILT_IN = Symbol('oncekey.builtIn');
 const ADAPTER_METHODS = /** @type {const} */ ([
   ...['reserve', 'complete', 'release', 'renew'],
-  ...['inspect', 'forget', 'cleanup', 'resolve', 'list'],
+  ...['inspect', 'forget', 'cleanup', 'resolve', 'list', 'saveSteps'],
 ]);
 
 /** @type {(adapter: any) => BuiltIn} Undefined for an adapter of the user's own. */
@@ -183,13 +183,24 @@ class BuiltInAdapter {
     );
   }
 
+  /** @type {Methods['saveSteps']} */
+  saveSteps(storageKey, token, inFlightExpiresAt, { note, nextToken, retainMs, ifAbandoned }) {
+    return onRow(this, storageKey, async (row) => {
+      const tokens = { token: checked(token), nextToken: checked(nextToken) };
+      const lease = { leaseMs: msUntil(inFlightExpiresAt), retainMs, ifAbandoned };
+      const call = { key: row.key, record: row.seal(note), ...tokens, ...lease };
+      return Boolean(await row.driver.saveSteps?.(call));
+    });
+  }
+
   /** @type {Methods['inspect']} */
   inspect(storageKey) {
     return onRow(this, storageKey, async (row) => {
       const held = await row.driver.read({ key: row.key });
       if (!held) return { state: 'absent' };
       const expiresAt = dateIn(held.remainingMs ?? 0);
-      return { state: held.state, expiresAt, ...contentOf(held, row.unseal(held)) };
+      const owner = held.state !== 'completed' && { token: held.token };
+      return { state: held.state, expiresAt, ...owner, ...contentOf(held, row.unseal(held)) };
     });
   }
 

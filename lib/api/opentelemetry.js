@@ -1,10 +1,10 @@
 'use strict';
 
-const { SpanStatusCode, ValueType, metrics, trace } = require('@opentelemetry/api');
+const { SpanStatusCode, ValueType, context, metrics, trace } = require('@opentelemetry/api');
 const { checkOptions, withMethods } = require('../base/options');
 const { addObserver } = require('../base/tracing');
 
-/** @import { MeterProvider } from '@opentelemetry/api' */
+/** @import { MeterProvider, Span } from '@opentelemetry/api' */
 
 const NAME = 'oncekey';
 /** In seconds. The SDK's own are meant for milliseconds. */
@@ -32,6 +32,16 @@ function instrumentsOf(provider) {
   };
 }
 
+/** @type {(span: Span, outcome: string, errorType: string | false) => void} */
+function end(span, outcome, errorType) {
+  span.setAttribute('idempotency.outcome', outcome);
+  if (errorType) {
+    span.setAttribute('error.type', errorType);
+    span.setStatus({ code: SpanStatusCode.ERROR });
+  }
+  span.end();
+}
+
 let undoLast = () => {};
 
 /** @type {typeof import('../../types/opentelemetry').instrument} */
@@ -52,6 +62,7 @@ function instrument(options = {}) {
     const { calls, duration } = instruments;
     const store = { 'idempotency.store': storeKind };
     const span = tracer.startSpan(NAME, { attributes: store });
+    const steps = new Set();
     return {
       onStoreCall(operation, ms, failure) {
         const error = failure && { 'error.type': failure };
@@ -59,12 +70,20 @@ function instrument(options = {}) {
       },
       onEnd(outcome, reason) {
         calls.add(1, { ...store, 'idempotency.outcome': outcome });
-        span.setAttribute('idempotency.outcome', outcome);
-        if (FAULTS.has(outcome)) {
-          span.setAttribute('error.type', reason ?? outcome);
-          span.setStatus({ code: SpanStatusCode.ERROR });
-        }
-        span.end();
+        end(span, outcome, FAULTS.has(outcome) && (reason ?? outcome));
+      },
+      onStep(name) {
+        const attributes = { ...store, 'idempotency.step': name };
+        // Inside another step, that one is the parent.
+        const active = trace.getActiveSpan();
+        const parent = trace.setSpan(context.active(), active && steps.has(active) ? active : span);
+        const step = tracer.startSpan(`${NAME}.step`, { attributes }, parent);
+        steps.add(step);
+        return {
+          within: (work) => context.with(trace.setSpan(context.active(), step), work),
+          onEnd: (outcome, reason) =>
+            end(step, outcome, outcome !== 'run' && outcome !== 'replay' && (reason ?? outcome)),
+        };
       },
     };
   });

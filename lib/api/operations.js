@@ -6,19 +6,33 @@ const native = require('../base/native');
 const { misuse, translated } = require('../base/errors');
 const { PLAIN } = require('../base/format');
 const { losesContent } = require('../base/lost-content');
-const { checkOptions, oneOf, rule, scopeText } = require('../base/options');
+const { checkArgument, checkOptions, is, oneOf, rule, scopeText } = require('../base/options');
+const { answerOf } = require('../engine/answers');
 const { check } = require('../engine/check');
 const { Operations } = require('../engine/operations');
 const { PLAIN_ROUTE, savedAnswerOf } = require('../http/saved-answer');
-const { answerOf } = require('./values');
+const { finish } = require('./resume');
 
 /** @import { Entry, IdempotencyStore, SavedResponse } from '../../index' */
 /** @import { Engine } from '../engine/engine' */
 /** @import { Target } from '../engine/operations' */
+/** @import { Answer } from '../engine/records' */
 /** @import { Refs } from './refs' */
 
+const STATE = oneOf(
+  'in_flight',
+  'interrupted',
+  'abandoned',
+  'completed',
+  'failed',
+  'unavailable',
+  'unreadable',
+);
 const LIST_RULES = {
-  state: oneOf('in_flight', 'abandoned', 'completed', 'failed', 'unavailable', 'unreadable'),
+  state: rule(
+    `${STATE.expected}, or a list of them`,
+    (given) => [given].flat().length > 0 && [given].flat().every(STATE.accepts),
+  ),
   scope: rule('a string or a number', (value) => typeof scopeText(value) === 'string'),
 };
 
@@ -30,27 +44,29 @@ function checkedScope(given) {
 }
 
 /**
- * @param {unknown} value
- * @param {SavedResponse | undefined} response
+ * The answer that a late retry is to get: a response, or else the value itself.
+ * @type {(method: string, value: unknown, response: SavedResponse | undefined) => Answer}
  */
+const lateAnswerOf = (method, value, response) =>
+  response === undefined
+    ? answerOf(value, undefined)
+    : savedAnswerOf(method, value, response, PLAIN_ROUTE, Infinity);
+
+/** @type {(entry: Entry, given: SavedResponse | undefined) => SavedResponse | undefined} */
+const responseFor = ({ request }, given) => given ?? (request ? {} : undefined);
+
+/** @type {(value: unknown, response: SavedResponse | undefined) => Answer} */
 function resolution(value, response) {
-  const make = (/** @type {boolean} */ isHttp) => {
-    const isValue = !/function|symbol/.test(typeof value) && !(value instanceof Promise);
-    const answer = isHttp
-      ? savedAnswerOf('resolve', value, response, PLAIN_ROUTE, Infinity)
-      : answerOf(value, undefined);
-    if (isValue && !answer.error && !losesContent(value)) return answer;
-    throw misuse('resolve() needs a value that JSON holds whole, or for an HTTP answer bytes');
-  };
-  // Made now, so that misuse is refused whatever the key holds.
-  const given = make(response !== undefined);
-  return (/** @type {Entry} */ { request }) => (request && !response ? make(true) : given);
+  const isValue = !/function|symbol/.test(typeof value) && !(value instanceof Promise);
+  const answer = lateAnswerOf('resolve', value, response);
+  if (isValue && !answer.error && !losesContent(value)) return answer;
+  throw misuse('resolve() needs a value that JSON holds whole, or for an HTTP answer bytes');
 }
 
 /**
  * @param {Engine} engine
  * @param {Refs} refs
- * @returns {Pick<IdempotencyStore, 'inspect' | 'forget' | 'resolve' | 'list' | 'forgetScope' | 'check'>}
+ * @returns {Pick<IdempotencyStore, 'inspect' | 'forget' | 'resolve' | 'resume' | 'list' | 'forgetScope' | 'check'>}
  */
 function operationsOf(engine, refs) {
   const { records } = engine;
@@ -59,7 +75,7 @@ function operationsOf(engine, refs) {
 
   /**
    * @param {string} method
-   * @param {Array<'recovery' | 'listing' | 'resolve'>} features
+   * @param {Array<'recovery' | 'listing' | 'resolve' | 'saveSteps'>} features
    */
   function requireFeatures(method, ...features) {
     for (const feature of features) {
@@ -86,6 +102,14 @@ function operationsOf(engine, refs) {
     }
   }
 
+  /** @type {(ref: unknown, value: unknown, options: { step: string }) => Promise<boolean>} */
+  function resolveStep(ref, value, options) {
+    requireFeatures('resolve', 'saveSteps');
+    checkOptions('resolve, for a step', options, { step: is.text });
+    const result = String(resolution(value, undefined).body);
+    return onRecord(ref, false, (target) => operations.resolveStep(target, options.step, result));
+  }
+
   return {
     async inspect(ref) {
       requireFeatures('inspect', 'recovery');
@@ -97,10 +121,26 @@ function operationsOf(engine, refs) {
       return onRecord(ref, false, ({ id }) => operations.forget(id));
     },
 
-    async resolve(ref, value, response) {
+    async resolve(ref, value, options) {
+      if (options?.step !== undefined) return resolveStep(ref, value, options);
       requireFeatures('resolve', 'recovery', 'resolve');
-      const answerFor = resolution(value, response);
+      const response = /** @type {SavedResponse | undefined} */ (options);
+      // First, so that misuse is refused whatever the key holds.
+      resolution(value, response);
+      const answerFor = (/** @type {Entry} */ it) => resolution(value, responseFor(it, response));
       return onRecord(ref, false, (target) => operations.resolve(target, answerFor));
+    },
+
+    async resume(ref, handler, response) {
+      requireFeatures('resume', 'saveSteps');
+      checkArgument('resume: the handler', handler, is.function);
+      // Now, while a wrong status or header costs nothing.
+      lateAnswerOf('resume', null, response);
+      const begun = await onRecord(ref, undefined, (target) => operations.beginResuming(target));
+      if (!begun) return false;
+      const answerFor = (/** @type {unknown} */ value) =>
+        lateAnswerOf('resume', value, responseFor(begun.entry, response));
+      return finish(engine, begun.run, handler, answerFor);
     },
 
     async *list(filter = {}) {
@@ -108,7 +148,7 @@ function operationsOf(engine, refs) {
       checkOptions('list', filter, LIST_RULES);
       const scope = filter.scope === undefined ? undefined : checkedScope(filter.scope);
       try {
-        yield* operations.list({ state: filter.state, scope });
+        yield* operations.list({ states: filter.state && [filter.state].flat(), scope });
       } catch (error) {
         throw engine.report(undefined, error);
       }

@@ -144,12 +144,12 @@ class Refs {
    * @param {Ref} ref
    * @param {string} token As `publicToken` gave it.
    */
-  resume(ref, token) {
+  runOf(ref, token) {
     const request = this.requestOf(ref);
     if (typeof token !== 'string') throw misuse('A token must be a string');
     const [, parts, own = token] = FINGERPRINTED_TOKEN.exec(token) ?? [];
     const fingerprint = parts?.replaceAll('-', '\n');
-    return translated(() => this.#engine.resume({ ...request, fingerprint }, own));
+    return translated(() => this.#engine.runOf({ ...request, fingerprint }, own));
   }
 }
 

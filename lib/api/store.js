@@ -6,6 +6,7 @@ const { IdempotencyInFlightError, misuse } = require('../base/errors');
 const { checkArgument, checkOptions, is, oneOf } = require('../base/options');
 const { shortLived } = require('../base/short-lived');
 const { MemoryDriver } = require('../drivers/memory/driver');
+const { answerOf } = require('../engine/answers');
 const { Context } = require('../engine/context');
 const { Engine } = require('../engine/engine');
 const { reseal } = require('../engine/reseal');
@@ -14,7 +15,7 @@ const { TransactionalRun } = require('../engine/transaction');
 const { driverFor } = require('./built-in-adapter');
 const { operationsOf } = require('./operations');
 const { Refs, publicToken } = require('./refs');
-const { answerOf, firstResult, replayOf } = require('./values');
+const { firstResult, replayOf } = require('./values');
 const { wrap } = require('./wrap');
 
 /** @import { HandlerContext, IdempotencyStore } from '../../index' */
@@ -171,7 +172,7 @@ function storeOn(engine) {
     },
 
     async complete(ref, token, value, metadata) {
-      const run = refs.resume(ref, token);
+      const run = refs.runOf(ref, token);
       const answer = answerOf(value, metadata);
       const done = await askToWrite(run.request, () => run.save(answer));
       if (done && answer.error) throw engine.report(run.request, answer.error);
@@ -179,13 +180,13 @@ function storeOn(engine) {
     },
 
     async release(ref, token) {
-      const run = refs.resume(ref, token);
+      const run = refs.runOf(ref, token);
       return askToWrite(run.request, () => run.release());
     },
 
     async renew(ref, token) {
       if (backend.driver.lacks?.renew) throw misuse('renew() needs an adapter with renew()');
-      const { request, lease } = refs.resume(ref, token);
+      const { request, lease } = refs.runOf(ref, token);
       return ask(request, () => lease.renew(backend.leaseMs));
     },
 

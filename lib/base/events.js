@@ -78,14 +78,15 @@ class Events {
 
   /**
    * @param {EventType} type
-   * @param {{ scope: string, key: string, name?: string }} [subject]
+   * @param {{ scope: string, key: string, name?: string, keyHash?: string }} [subject]
    * @param {string} [reason]
    */
   emit(type, subject, reason) {
     if (!this.hasListeners) return;
     /** @type {IdempotencyEvent} */
     const event = { type };
-    if (subject) event.keyHash = native.keyHash(subject.scope, subject.key, subject.name);
+    if (subject)
+      event.keyHash = subject.keyHash ?? native.keyHash(subject.scope, subject.key, subject.name);
     if (reason) event.reason = reason;
     for (const listener of this.#listeners) {
       try {

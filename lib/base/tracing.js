@@ -12,8 +12,17 @@ const { AsyncResource } = require('node:async_hooks');
 /**
  * @typedef {object} Observation
  * @property {(operation: string, ms: number, failure: string | undefined) => void} onStoreCall
- * @property {(outcome: string, reason: string | undefined) => void} onEnd
+ * @property {OnEnd} onEnd
+ * @property {(name: string) => StepObservation} onStep
  */
+
+/**
+ * @typedef {object} StepObservation
+ * @property {<T>(work: () => T) => T} within Calls the step's function.
+ * @property {OnEnd} onEnd
+ */
+
+/** @typedef {(outcome: string, reason: string | undefined) => void} OnEnd */
 
 /** @type {Observer[]} */
 const observers = [];
@@ -25,22 +34,14 @@ const OUTCOME_OF_CODE = {
   IDEMPOTENCY_CALLER_MISMATCH: 'mismatch',
 };
 
-/** One guarded call, for every observer. An observer's fault is not the call's. */
-class Trace {
-  #observations;
-
-  /** @param {string} storeKind */
-  constructor(storeKind) {
-    this.#observations = observers.flatMap((observer) => quietly(() => observer(storeKind)) ?? []);
-  }
-
-  /**
-   * @param {'reserve' | 'save' | 'release'} operation
-   * @param {number} ms
-   * @param {string} [failure] The reason, if the store failed.
-   */
-  noteStoreCall(operation, ms, failure) {
-    for (const it of this.#observations) quietly(() => it.onStoreCall(operation, ms, failure));
+/**
+ * What every observer is told of one piece of work. An observer's fault is not the work's.
+ * @template {{ onEnd: OnEnd }} Watcher
+ */
+class Observed {
+  /** @param {Watcher[]} observations */
+  constructor(observations) {
+    this.observations = observations;
   }
 
   /**
@@ -49,13 +50,43 @@ class Trace {
    * @param {string} [reason]
    */
   end(outcome, reason) {
-    for (const it of this.#observations.splice(0)) quietly(() => it.onEnd(outcome, reason));
+    for (const it of this.observations.splice(0)) quietly(() => it.onEnd(outcome, reason));
   }
 
   /** @param {any} error */
   fail(error) {
     const name = /^IDEMPOTENCY_(\w+)$/.exec(error?.code)?.[1].toLowerCase();
     this.end(OUTCOME_OF_CODE[error?.code] ?? name ?? 'error', name && error.reason);
+  }
+}
+
+/** @extends {Observed<Observation>} One guarded call. */
+class Trace extends Observed {
+  /** @param {string} storeKind */
+  constructor(storeKind) {
+    super(observers.flatMap((observer) => quietly(() => observer(storeKind)) ?? []));
+  }
+
+  /**
+   * @param {'reserve' | 'save' | 'release'} operation
+   * @param {number} ms
+   * @param {string} [failure] The reason, if the store failed.
+   */
+  noteStoreCall(operation, ms, failure) {
+    for (const it of this.observations) quietly(() => it.onStoreCall(operation, ms, failure));
+  }
+
+  /** @param {string} name */
+  startStep(name) {
+    return new StepTrace(this.observations.flatMap((it) => quietly(() => it.onStep(name)) ?? []));
+  }
+}
+
+/** @extends {Observed<StepObservation>} */
+class StepTrace extends Observed {
+  /** @param {() => unknown} work */
+  within(work) {
+    return this.observations.reduce((inner, it) => () => it.within(inner), work)();
   }
 }
 
@@ -99,4 +130,4 @@ outsideAnyCall.emitDestroy();
 const detached = (work) =>
   /** @type {Work} */ ((...args) => outsideAnyCall.runInAsyncScope(work, undefined, ...args));
 
-module.exports = { Trace, addObserver, detached, startTrace };
+module.exports = { StepTrace, Trace, addObserver, detached, startTrace };

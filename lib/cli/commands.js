@@ -10,7 +10,8 @@ const { couldNot, misused } = require('./exit');
  * @property {string} [id]
  * @property {string} [key]
  * @property {string} [scope]
- * @property {string} [state]
+ * @property {string[]} [state]
+ * @property {string} [step]
  * @property {string} [value]
  * @property {string} [status]
  * @property {string[]} [header]
@@ -88,6 +89,7 @@ const LEFT_BECAUSE = {
   absent: 'There is no such record',
   in_flight: 'Its lease is live, so its handler may still be running. Try again when that ends',
   completed: 'It has an answer already',
+  interrupted: CHANGED,
   abandoned: CHANGED,
   failed: CHANGED,
   unavailable: CHANGED,
@@ -97,19 +99,31 @@ const LEFT_BECAUSE = {
 /**
  * @param {IdempotencyStore} store
  * @param {ReturnType<typeof refOf>} ref
+ * @param {string} [step]
  */
-const leftAlone = async (store, ref) => couldNot(LEFT_BECAUSE[(await store.inspect(ref)).state]);
+async function leftAlone(store, ref, step) {
+  const { state, steps } = await store.inspect(ref);
+  if (step === undefined || LEFT_BECAUSE[state] !== CHANGED) return couldNot(LEFT_BECAUSE[state]);
+  if (state === 'failed' || state === 'unavailable')
+    return couldNot('Its run is over. Leave --step out');
+  const found = steps?.find(({ name }) => name === step);
+  if (!found) return couldNot('It has no such step');
+  return couldNot(found.state === 'done' ? 'That step has a result already' : CHANGED);
+}
 
 /** @type {Record<string, Command>} */
 const COMMANDS = {
   list: {
-    summary: 'Lists records: all, or those of one state or scope',
+    summary: 'Lists records: all, or those of some states or one scope',
     example: 'list --state abandoned --scope acme',
     flags: ['state', 'scope'],
     prepare:
       ({ state, scope }, terminal) =>
       async (store) => {
-        const entries = store.list({ state: /** @type {any} */ (state), scope });
+        const entries = store.list({
+          state: /** @type {any} */ (state?.flatMap((it) => it.split(','))),
+          scope,
+        });
         const count = await terminal.withProgress(scannedBy(store), () =>
           terminal.table(entries, {
             STATE: (it) => it.state,
@@ -121,6 +135,7 @@ const COMMANDS = {
             FUNCTION: (it) => it.name,
             KEY: (it) => it.key,
             ID: (it) => it.id,
+            STEPS: (it) => it.steps?.map((step) => `${step.name}:${step.state}`).join(','),
             METADATA: (it) => it.metadata,
           }),
         );
@@ -143,15 +158,18 @@ const COMMANDS = {
   },
 
   resolve: {
-    summary: 'Records the true outcome of an abandoned, failed or unavailable key, for its retries',
+    summary:
+      'Records the true outcome of a key that has none, or of one of its steps, for its retries',
     example: `resolve --id acme::order-1 --value '{"id":"ch_1"}' --status 201 --header 'Location: /charges/ch_1'`,
-    flags: [...RECORD_FLAGS, 'value', 'status', 'header', 'yes'],
+    flags: [...RECORD_FLAGS, 'value', 'step', 'status', 'header', 'yes'],
     prepare(flags, terminal) {
       const [ref, value, response] = [refOf(flags), valueOf(flags), responseOf(flags)];
+      const { step } = flags;
+      if (step !== undefined && response) throw misused('A step has no --status or --header');
       return async (store) => {
-        const resolved = await store.resolve(ref, value, response);
+        const resolved = await store.resolve(ref, value, step === undefined ? response : { step });
         if (resolved || terminal.isJson) await terminal.show({ resolved }, 'Resolved.');
-        if (!resolved) throw await leftAlone(store, ref);
+        if (!resolved) throw await leftAlone(store, ref, step);
       };
     },
   },

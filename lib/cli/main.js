@@ -12,7 +12,8 @@ const OPTIONS = /** @type {const} */ ({
   id: { type: 'string' },
   key: { type: 'string' },
   scope: { type: 'string' },
-  state: { type: 'string' },
+  state: { type: 'string', multiple: true },
+  step: { type: 'string' },
   value: { type: 'string' },
   status: { type: 'string' },
   header: { type: 'string', multiple: true },
@@ -37,8 +38,10 @@ Options:
   --id <id>         Names a record as list shows it
   --key <key>       Names a record by its key, with --scope if it has one
   --scope <scope>   A tenant or user
-  --state <state>   in_flight, abandoned, completed, failed, unavailable or unreadable
+  --state <state>   in_flight, interrupted, abandoned, completed, failed, unavailable or unreadable.
+                    It may be given several times
   --value <JSON>    The handler's result, or the response's body
+  --step <name>     The step whose result that is
   --status <code>   The response's status (default 200)
   --header <line>   A header of the response. It may be given several times
   -y, --yes         Deletes without asking

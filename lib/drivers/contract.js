@@ -38,13 +38,20 @@ const { isUnreadable } = require('../base/format');
  */
 
 /**
+ * Gives the reservation of `token` another record, lease and token, and marks it as recovered. With
+ * `ifAbandoned`, only if its lease has ended.
+ * @typedef {Omit<Reserve, 'replacing'> & { nextToken: string, ifAbandoned?: boolean }} SaveSteps
+ * @typedef {Complete | SaveSteps} Saving What a transaction can write.
+ */
+
+/**
  * Puts an answer in place of the record `from`, unless that has a live lease.
  * @typedef {Keyed & { from: string, record: string, ttlMs: number, receipt: string }} Resolve
  */
 
 /**
  * What a key holds. `remainingMs` counts to the end of a live lease, or else to expiry.
- * @typedef {{ state: 'in_flight', record: string, remainingMs?: number }
+ * @typedef {{ state: 'in_flight', record: string, remainingMs?: number, token?: string }
  *   | { state: 'abandoned', record: string, remainingMs?: number, token: string }
  *   | { state: 'completed', record: string, remainingMs?: number, receipt?: string }} Held
  * @typedef {{ state: 'reserved', recovered: boolean, token?: string }} Reserved
@@ -69,6 +76,8 @@ const { isUnreadable } = require('../base/format');
  * @property {() => Promise<number>} [cleanup] In place of `sweep`: deletes them all.
  * @property {boolean} [needsSweeping] Whether expired records stay until one of those is called.
  * @property {Listing} [listing]
+ * @property {(call: SaveSteps) => Promise<boolean>} [saveSteps] With it, `read` must give tokens.
+ * @property {number} [maxResultBytes] For all the steps of a run, if that is less than 1 MiB.
  * @property {(call: Resolve) => Promise<boolean>} [resolve]
  * @property {(call: Timed) => Promise<CheckProblem[]>} [check] Looks at the store's settings.
  * @property {Transactions} [transactions]
@@ -97,30 +106,34 @@ const { isUnreadable } = require('../base/format');
  * @property {(call: Replace) => Promise<boolean>} [replace] Only if the record is still `from`.
  */
 
-/** @typedef {{ timeoutMs: number, isWanted: (key: string) => boolean }} Walk */
+/**
+ * With `onlyReservations`, the store should leave answers out, as far as it can tell them cheaply.
+ * @typedef {{ timeoutMs: number, isWanted: (key: string) => boolean, onlyReservations: boolean }} Walk
+ */
 
 /**
  * What a save inside a transaction needs.
  * @typedef {object} Transactions
  * @property {'saveIn' | 'saveInSync'} method With `saveInSync`, a `Joined` gives no promises.
  * @property {(tx: unknown) => Joined} join Throws if `tx` is nothing that it knows.
- * @property {(owner: Owner, saves: Complete[]) => Promise<Fate>} fateOf Waits for no lock.
- * @property {(call: Complete) => boolean} [isTooLarge] Whether the database would refuse this save.
+ * @property {(owner: Owner, saves: Saving[]) => Promise<Fate>} fateOf Waits for no lock.
+ * @property {(call: Saving) => boolean} [isTooLarge] Whether the database would refuse this save.
  * @property {Sessions} [sessions]
  */
 
 /**
  * The save that committed. Or else the key is still reserved (`unsaved`), a transaction that may
  * yet commit holds it (`open`), or it holds something else or nothing (`gone`).
- * @typedef {Complete | 'unsaved' | 'open' | 'gone'} Fate
+ * @typedef {Saving | 'unsaved' | 'open' | 'gone'} Fate
  */
 
 /**
  * Somebody's open transaction.
  * @typedef {object} Joined
- * @property {(call: Complete, earlier: Complete[]) => SaveOutcome | Promise<SaveOutcome>} save
+ * @property {(call: Saving, earlier: Saving[]) => SaveOutcome | Promise<SaveOutcome>} save
  * @property {() => boolean | Promise<boolean>} isOutsideTransaction True only if that is known.
  * @property {() => void | Promise<void>} doom Nothing that it has written or writes can then commit.
+ * @property {(key: string) => string | undefined} [tokenOf] As it sees the key. Only for `saveInSync`.
  * @property {() => void} [leave] Undoes what `doom` has left on the connection.
  */
 
@@ -156,7 +169,7 @@ const { isUnreadable } = require('../base/format');
 
 /**
  * @typedef {'reserve' | 'complete' | 'release' | 'renew' | 'read' | 'forget' | 'put' | 'sweep'
- *   | 'scan' | 'replace' | 'resolve'} Op
+ *   | 'scan' | 'replace' | 'resolve' | 'saveSteps'} Op
  */
 
 /** The calls on one key, for a store that takes them all through one channel. */
@@ -205,7 +218,18 @@ class MessageDriver {
   resolve(call) {
     return this.send('resolve', call);
   }
+
+  /** @type {Driver['saveSteps']} */
+  saveSteps = (call) => this.send('saveSteps', call);
 }
+
+/** The token or receipt by which the store shows that it holds this write. */
+const markOf = (/** @type {Saving} */ call) =>
+  'nextToken' in call ? call.nextToken : call.receipt;
+
+/** Whether a run that has begun needs this call, so that it outlives the app's client. */
+const isOwed = (/** @type {Op} */ op) =>
+  op === 'complete' || op === 'saveSteps' || op === 'release' || op === 'renew';
 
 /** @type {(...args: Parameters<typeof native.heldReservation>) => Held} */
 const heldReservation = (...args) => JSON.parse(native.heldReservation(...args));
@@ -248,6 +272,8 @@ module.exports = {
   dateIn,
   hadNoEffect,
   heldReservation,
+  isOwed,
+  markOf,
   noEffect,
   problem,
 };

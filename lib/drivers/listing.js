@@ -4,21 +4,32 @@
 
 const { asUnreadable } = require('./contract');
 
-/** @import { Held, Listing, Read, Timed } from './contract' */
-/** @typedef {(call: Timed) => AsyncIterable<string[]> | Iterable<string[]>} KeyPages */
+/** @import { Held, Listing, Read, Timed, Walk } from './contract' */
+/** @typedef {(walk: Walk) => AsyncIterable<string[]> | Iterable<string[]>} KeyPages */
 
 const PAGE_ROWS = 100;
+const RESERVATION_ROWS = 1000;
 /** For a store that gives every record whole, however large. */
 const UNBATCHED_ROWS = 16;
 
 /**
- * @param {(call: Timed & { after: string, limit: number }) => Promise<string[]>} scan Gives live keys in order.
+ * Asks for live keys in order. With a `window`, the store looks at that many rows, and gives the keys
+ * of their reservations and of the last row. No index finds those, and so no call takes long.
+ * @typedef {Timed & { after: string, limit: number, window?: number }} Scan
+ */
+
+/**
+ * @param {(call: Scan) => Promise<string[]>} scan
+ * @param {(timeoutMs: number) => number} windowFor
  * @returns {KeyPages}
  */
-const keysInOrder = (scan) =>
-  async function* ({ timeoutMs }) {
+const keysInOrder = (scan, windowFor) =>
+  async function* ({ timeoutMs, onlyReservations }) {
+    const size = onlyReservations
+      ? { limit: RESERVATION_ROWS, window: windowFor(timeoutMs) }
+      : { limit: PAGE_ROWS };
     for (let after = ''; ;) {
-      const keys = await scan({ after, limit: PAGE_ROWS, timeoutMs });
+      const keys = await scan({ after, timeoutMs, ...size });
       if (keys.length === 0) return;
       after = keys[keys.length - 1];
       yield keys;
@@ -33,7 +44,8 @@ const keysInOrder = (scan) =>
  * @returns {Listing['pages']}
  */
 const pagesOf = (keyPages, read, isBatched) =>
-  async function* ({ timeoutMs, isWanted }) {
+  async function* (walk) {
+    const { timeoutMs, isWanted } = walk;
     /** @type {string[]} */
     const large = [];
     const rowsOf = async (/** @type {string} */ key, skipsLarge = true) => {
@@ -42,7 +54,7 @@ const pagesOf = (keyPages, read, isBatched) =>
       );
       return held ? [{ key, ...held }] : [];
     };
-    for await (const page of keyPages({ timeoutMs })) {
+    for await (const page of keyPages(walk)) {
       const keys = page.filter(isWanted);
       do {
         const some = keys.splice(0, isBatched ? PAGE_ROWS : UNBATCHED_ROWS);
@@ -52,4 +64,4 @@ const pagesOf = (keyPages, read, isBatched) =>
     }
   };
 
-module.exports = { PAGE_ROWS, keysInOrder, pagesOf };
+module.exports = { PAGE_ROWS, RESERVATION_ROWS, keysInOrder, pagesOf };

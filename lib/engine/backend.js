@@ -34,11 +34,12 @@ class Backend {
   /**
    * Every live record whose row key is wanted, with a turn of the event loop after each page.
    * @param {(rowKey: string) => boolean} [isWanted]
+   * @param {boolean} [onlyReservations] Whether answers may be left out.
    */
-  async *pages(isWanted = () => true) {
+  async *pages(isWanted = () => true, onlyReservations = false) {
     const counting = (/** @type {string} */ key) => (this.scanned++, isWanted(key));
     const listing = /** @type {Listing} */ (this.driver.listing);
-    const walk = listing.pages({ timeoutMs: this.timeoutMs, isWanted: counting });
+    const walk = listing.pages({ timeoutMs: this.timeoutMs, isWanted: counting, onlyReservations });
     const pages = walk[Symbol.asyncIterator]();
     try {
       for (let page; !(page = await this.inTime(pages.next())).done; await this.clock.nextTurn()) {

@@ -4,16 +4,30 @@ const { Transaction } = require('../base/native');
 const { backoff } = require('../base/backoff');
 const { inFlight, reasonOf } = require('../base/errors');
 const { ignore } = require('../base/events');
+const { markOf } = require('../drivers/contract');
 const errors = require('./commit-errors');
+const { asOwner } = require('./journal');
 const { UNAVAILABLE } = require('./records');
 
 /** @import * as Core from '../../native/binding' */
-/** @import { Complete, Joined, SaveOutcome, Transactions } from '../drivers/contract' */
+/** @import { Fate, Joined, SaveOutcome, Saving, Transactions } from '../drivers/contract' */
 /** @import { Engine } from './engine' */
+/** @import { Lease } from './lease' */
 /** @import { Answer } from './records' */
-/** @import { Run } from './run' */
+/** @import { Reservation } from './reserver' */
 
-/** @typedef {Complete & { value: unknown, answer: Answer, sentAt: number }} Save */
+/** @typedef {Saving & { value: unknown, answer: Answer, sentAt: number }} Save */
+
+/**
+ * A handler or a step, whose result a transaction saves.
+ * @typedef {object} Saver
+ * @property {Reservation} reservation
+ * @property {Lease} lease
+ * @property {boolean} isInHandler
+ * @property {boolean} hasSaved Whether its result was sent to the store outside any transaction.
+ * @property {((value: unknown, options: unknown) => Answer) | undefined} answerOf
+ * @property {(answer: Answer, token: string) => Saving} saveOf
+ */
 
 /**
  * What became of a run's saves in transactions.
@@ -33,7 +47,7 @@ const QUIET_ATTEMPTS = 4;
 const RENEWAL_PATIENCE = 0.2;
 
 /**
- * The saves that one run makes inside transactions. Whether one committed is asked of the store
+ * The saves that one handler or step makes inside transactions. Whether one committed is asked of the store
  * when the handler ends: a client may report success for a transaction that was rolled back.
  * A call that is refused stops its transaction from committing, unless the key has an answer that
  * those writes may belong to.
@@ -56,17 +70,17 @@ class Commit {
   #attemptStartedAt;
   #clock;
   #engine;
-  #run;
+  #saver;
 
   /**
    * @param {Engine} engine
-   * @param {Run} run
+   * @param {Saver} saver
    */
-  constructor(engine, run) {
+  constructor(engine, saver) {
     this.#clock = engine.clock;
     this.#engine = engine;
-    this.#run = run;
-    this.#attemptStartedAt = run.lease.startedAt;
+    this.#saver = saver;
+    this.#attemptStartedAt = saver.lease.startedAt;
   }
 
   get #transactions() {
@@ -96,8 +110,8 @@ class Commit {
   /** @type {Commit['saveIn']} */
   async #saveIn(tx, value, options) {
     const joined = this.#join('saveIn', tx);
-    if (!this.#run.isInHandler) {
-      if (!this.#run.hasSaved && !(await joined.isOutsideTransaction())) await joined.doom();
+    if (!this.#saver.isInHandler) {
+      if (!this.#saver.hasSaved && !(await joined.isOutsideTransaction())) await joined.doom();
       throw errors.tooLate('saveIn');
     }
     let save;
@@ -124,8 +138,8 @@ class Commit {
    */
   saveInSync(db, value, options) {
     const joined = this.#join('saveInSync', db);
-    if (!this.#run.isInHandler) {
-      if (!this.#run.hasSaved && !joined.isOutsideTransaction()) joined.doom();
+    if (!this.#saver.isInHandler) {
+      if (!this.#saver.hasSaved && !joined.isOutsideTransaction()) joined.doom();
       // No end of the handler is left to do it.
       this.#clock.setImmediate(() => joined.leave?.());
       throw errors.tooLate('saveInSync');
@@ -133,16 +147,39 @@ class Commit {
     if (joined.isOutsideTransaction()) throw this.noteNoTransaction();
     let save;
     try {
-      save = this.#prepareChecked(value, options);
+      save = this.#prepareChecked(value, options, this.#tokenSeenBy(joined));
     } catch (error) {
       this.#doom(joined);
       throw error;
     }
-    const outcome = /** @type {SaveOutcome} */ (joined.save(save, this.#saves));
+    const outcome = /** @type {SaveOutcome} */ (this.#send(joined, save));
     if (outcome === 'saved') return (this.#saves.push(save), value);
     if (outcome === 'repeated') throw errors.repeated('saveInSync');
     joined.doom();
     throw this.#noteRefusal();
+  }
+
+  /**
+   * There is no time to wait and learn which of the run's writes has landed, so the transaction is
+   * asked. A save of its own is not built on, since its work would then be done twice.
+   * @param {Joined} joined
+   */
+  #tokenSeenBy(joined) {
+    const { reservation } = this.#saver;
+    const { key } = this.#engine.records.ownerOf(reservation);
+    const path = reservation.journal?.pathTo(joined.tokenOf?.(key)) ?? [];
+    return this.#saves.some((save) => path.includes(markOf(save))) ? undefined : path.at(-1);
+  }
+
+  /** A step's save that is known to have committed. The run goes on, under the token that it left. */
+  #findCommitted() {
+    const { journal } = this.#saver.reservation;
+    return journal && this.#saves.find((save) => journal.hasCommitted(markOf(save)));
+  }
+
+  /** @type {(joined: Joined, save: Save) => SaveOutcome | Promise<SaveOutcome>} */
+  #send(joined, save) {
+    return this.#findCommitted() ? 'fenced' : joined.save(save, this.#saves);
   }
 
   /**
@@ -151,7 +188,7 @@ class Commit {
    */
   #join(method, tx) {
     const { transactions } = this.#engine.backend.driver;
-    if (transactions && !this.#run.answerOf) throw errors.insideStoreTransaction(method);
+    if (transactions && !this.#saver.answerOf) throw errors.insideStoreTransaction(method);
     try {
       if (!transactions) throw errors.noTransactions(method);
       if (method !== transactions.method) throw errors.wrongMethod(method, transactions.method);
@@ -168,13 +205,17 @@ class Commit {
   /**
    * @param {any} value
    * @param {unknown} options
+   * @param {string} [token]
    */
-  #prepareChecked(value, options) {
+  #prepareChecked(value, options, token) {
     const { method } = this.#transactions;
     if (typeof value?.then === 'function') throw errors.notAwaited(method);
     if (typeof value === 'function' || typeof value === 'symbol') throw errors.notJson(method);
-    const answer = /** @type {NonNullable<Run['answerOf']>} */ (this.#run.answerOf)(value, options);
-    const save = this.prepare(value, answer);
+    const answer = /** @type {NonNullable<Saver['answerOf']>} */ (this.#saver.answerOf)(
+      value,
+      options,
+    );
+    const save = this.prepare(value, answer, token);
     if (answer.error) throw errors.notJson(method, answer.error.cause);
     return save;
   }
@@ -184,9 +225,8 @@ class Commit {
    * @param {Answer} answer
    * @returns {Save}
    */
-  prepare(value, answer) {
-    const callOf = (/** @type {Answer} */ it) =>
-      this.#engine.writer.prepare(this.#run.reservation, it);
+  prepare(value, answer, token = String(this.#saver.reservation.token)) {
+    const callOf = (/** @type {Answer} */ it) => this.#saver.saveOf(it, token);
     let call = callOf(answer);
     // Otherwise no attempt at this transaction could ever commit.
     if (this.#transactions.isTooLarge?.(call)) call = callOf(UNAVAILABLE);
@@ -199,21 +239,38 @@ class Commit {
    * @param {Joined} joined
    * @param {Save} save
    * @param {(method: string) => Error & { code: string }} noTransaction
+   * @returns {Promise<void>}
    */
   async write(joined, save, noTransaction) {
     this.#saves.push(save);
-    const outcome = await joined.save(save, this.#saves);
+    const outcome = await this.#send(joined, save);
     if (outcome === 'saved') return;
     this.#saves.splice(this.#saves.indexOf(save), 1);
     if (outcome === 'no_transaction') throw this.noteNoTransaction(noTransaction);
     if (outcome === 'repeated') throw errors.repeated('saveIn');
+    if (outcome === 'fenced' && (await this.#wasOvertakenByStep(save))) {
+      return this.write(
+        joined,
+        Object.assign(save, this.prepare(save.value, save.answer)),
+        noTransaction,
+      );
+    }
     await this.#doom(joined);
-    if (outcome === 'locked') throw this.#engine.report(this.#run.request, errors.locked());
+    if (outcome === 'locked')
+      throw this.#engine.report(this.#saver.reservation.request, errors.locked());
     // After a lapse, a takeover that never started may have held the key and given it back.
-    const hasLapsed = this.#run.lease.loss || this.#run.lease.leftMs === 0;
+    const hasLapsed = this.#saver.lease.loss || this.#saver.lease.leftMs === 0;
     if (hasLapsed || !(await this.#isStillOwner())) throw this.#noteRefusal();
     // The transaction cannot see a reservation that the store has.
     throw errors.cannotSeeRecord();
+  }
+
+  /** @param {Save} save One that found another token on the key. */
+  async #wasOvertakenByStep({ token, timeoutMs }) {
+    const asking = this.#saver.reservation.journal?.hasMovedOn(token, timeoutMs);
+    return (
+      asking && (await this.#engine.backend.inTime(asking).catch(ignore)) && !this.#findCommitted()
+    );
   }
 
   /**
@@ -241,7 +298,7 @@ class Commit {
     // An adapter that queries through the client's pool may need this transaction's connection.
     const patienceMs = Math.ceil(this.#engine.backend.timeoutMs * RENEWAL_PATIENCE);
     const isOwner = await this.#clock
-      .withDeadline(this.#run.lease.renewAhead(quietMs), patienceMs)
+      .withDeadline(this.#saver.lease.renewAhead(quietMs), patienceMs)
       .catch(ignore);
     this.#attemptStartedAt = this.#clock.now();
     if (isOwner) return error;
@@ -283,10 +340,21 @@ class Commit {
    */
   async #look(timeoutMs, isBackground) {
     if (this.#committed) return this.#committed;
-    const owner = { ...this.#engine.records.ownerOf(this.#run.reservation), timeoutMs };
-    const looking = this.#transactions.fateOf(owner, this.#saves);
-    const fate = await this.#clock.withDeadline(looking, timeoutMs, isBackground);
+    const fate = await this.#clock.withDeadline(this.#askFate(timeoutMs), timeoutMs, isBackground);
     if (typeof fate === 'object') this.#committed = /** @type {Save} */ (fate);
+    return fate;
+  }
+
+  /** @param {number} timeoutMs */
+  async #askFate(timeoutMs) {
+    const { reservation } = this.#saver;
+    let fate = /** @type {Fate} */ ('gone');
+    await asOwner(reservation, timeoutMs, async () => {
+      const owner = { ...this.#engine.records.ownerOf(reservation), timeoutMs };
+      fate = this.#findCommitted() ?? (await this.#transactions.fateOf(owner, this.#saves));
+      return fate !== 'gone';
+    });
+    if (typeof fate === 'object') reservation.journal?.adopt(markOf(fate));
     return fate;
   }
 
@@ -330,7 +398,7 @@ class Commit {
       const fate = await this.#untilKnown();
       if (fate === 'gone' && this.#mayHaveVanished()) throw errors.vanished();
     } catch (cause) {
-      const error = this.#engine.report(this.#run.request, cause);
+      const error = this.#engine.report(this.#saver.reservation.request, cause);
       return { transaction: inDoubt(), error, outranksThrow: true, isOverdue: true };
     }
     if (this.#committed) return { transaction: Transaction.Committed, save: this.#committed };
@@ -346,8 +414,8 @@ class Commit {
   /** Whether a save may have committed and then left the store, as opposed to being replaced. */
   #mayHaveVanished() {
     if (this.#isRefused) return false;
-    const [{ sentAt, ttlMs }] = this.#saves;
-    return this.#run.lease.leftMs > 0 || this.#clock.now() - sentAt >= ttlMs;
+    const [[{ sentAt }], { ttlMs }] = [this.#saves, this.#saver.reservation.request];
+    return this.#saver.lease.leftMs > 0 || this.#clock.now() - sentAt >= ttlMs;
   }
 }
 

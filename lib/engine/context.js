@@ -2,25 +2,65 @@
 
 const { Choice } = require('../base/native');
 
-/** @import { HandlerContext, RequestIdempotency } from '../../index' */
+/** @import { HandlerContext, RequestIdempotency, StepOptions } from '../../index' */
+/** @import { StepStart } from '../../native/binding' */
+/** @import { Commit } from './commit' */
+/** @import { Lease } from './lease' */
 /** @import { Run } from './run' */
 
 /**
- * What a handler sees of its run. The members are getters, so unused ones cost nothing, and the
+ * What handlers and steps both see. The members are getters, so unused ones cost nothing, and the
  * functions need no `this`, so they can be destructured.
+ */
+class SavingContext {
+  #work;
+
+  /**
+   * @param {{ lease: Lease, useCommit(): Commit }} work
+   * @param {boolean} recovered
+   */
+  constructor(work, recovered) {
+    this.recovered = recovered;
+    this.#work = work;
+  }
+
+  get signal() {
+    return this.#work.lease.signal;
+  }
+
+  /** @returns {<T>(tx: unknown, value: T, options?: unknown) => Promise<T>} */
+  get saveIn() {
+    return (tx, value, options) => this.#work.useCommit().saveIn(tx, value, options);
+  }
+
+  /** @returns {<T>(db: unknown, value: T, options?: unknown) => T} */
+  get saveInSync() {
+    return (db, value, options) => this.#work.useCommit().saveInSync(db, value, options);
+  }
+}
+
+class StepContext extends SavingContext {
+  /**
+   * @param {ConstructorParameters<typeof SavingContext>[0]} call
+   * @param {StepStart} start
+   */
+  constructor(call, { key, recovered }) {
+    super(call, recovered);
+    this.key = key;
+  }
+}
+
+/**
+ * What a handler sees of its run.
  * @implements {HandlerContext}
  */
-class Context {
+class Context extends SavingContext {
   #run;
 
   /** @param {Run} run */
   constructor(run) {
-    this.recovered = run.recovered;
+    super(run, run.recovered);
     this.#run = run;
-  }
-
-  get signal() {
-    return this.#run.lease.signal;
   }
 
   get keep() {
@@ -31,14 +71,9 @@ class Context {
     return () => this.#run.choose(Choice.Abandon);
   }
 
-  /** @returns {<T>(tx: unknown, value: T, options?: unknown) => Promise<T>} */
-  get saveIn() {
-    return (tx, value, options) => this.#run.useCommit().saveIn(tx, value, options);
-  }
-
-  /** @returns {<T>(db: unknown, value: T, options?: unknown) => T} */
-  get saveInSync() {
-    return (db, value, options) => this.#run.useCommit().saveInSync(db, value, options);
+  /** @returns {(name: string, work: (context: any) => unknown, options?: StepOptions) => Promise<any>} */
+  get step() {
+    return (name, work, options) => this.#run.step(name, work, options);
   }
 }
 
@@ -70,4 +105,4 @@ class RequestContext extends Context {
   }
 }
 
-module.exports = { Context, RequestContext };
+module.exports = { Context, RequestContext, StepContext };

@@ -23,7 +23,8 @@ const { Writer } = require('./writer');
 /** @import { Finding } from '../../native/binding' */
 /** @import { EventType } from '../base/events' */
 /** @import { Trace } from '../base/tracing' */
-/** @import { Driver } from '../drivers/contract' */
+/** @import { Driver, Held } from '../drivers/contract' */
+/** @import { Parting } from './journal' */
 /** @import { Reservation } from './reserver' */
 
 /**
@@ -42,9 +43,12 @@ const { Writer } = require('./writer');
  * @property {Trace | undefined} trace
  * @property {object} [guardedUnder] The settings of an HTTP request's guard.
  * @property {AbortSignal} [signal] Ends the wait of `waitMs`.
+ * @property {Resuming} [resuming] Set by `store.resume`.
+ * @property {string} [keyHash] For events, where the row's key hides the real scope and key.
  * @property {string} [legacyKey] The key to use if `tenant-idempotency` left a record under it.
  */
 
+/** @typedef {Parting & { rowKey: string, held: Held }} Resuming The key as it was found. */
 /** @typedef {{ scope: string, key: string, name?: string }} Names */
 
 /** @typedef {Finding & { retryAfter?: number }} Found For a key in flight, that is in seconds. */
@@ -178,7 +182,7 @@ class Engine {
    * @param {Request} request
    * @param {string} token
    */
-  resume(request, token) {
+  runOf(request, token) {
     return new Run(this, reservationOf(request, this.records.rowKeyOf(request), token));
   }
 
@@ -235,7 +239,8 @@ class Engine {
   #outcomeOf(request, found) {
     if (found.verdict === 'reserved') {
       const run = new Run(this, found);
-      if (request.scope === '' || !SPELLS_NOTHING.test(request.scope)) return run;
+      if (request.scope === '' || request.resuming || !SPELLS_NOTHING.test(request.scope))
+        return run;
       // Only now, so that work which once ran under such a scope is still replayed.
       const error = this.refuse(request, badScope(request));
       run.withdraw();

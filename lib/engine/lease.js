@@ -3,6 +3,7 @@
 const { backoff } = require('../base/backoff');
 const { failure, reasonOf } = require('../base/errors');
 const { ignore } = require('../base/events');
+const { asOwner } = require('./journal');
 
 /** @import { Engine } from './engine' */
 /** @import { Reservation } from './reserver' */
@@ -102,10 +103,13 @@ class Lease {
    * Gives whether the key is still this run's.
    * @param {number} leaseMs
    */
-  async renew(leaseMs, timeoutMs = this.#engine.backend.timeoutMs, isBackground = false) {
+  renew(leaseMs, timeoutMs = this.#engine.backend.timeoutMs, isBackground = false) {
     const { backend, clock, records } = this.#engine;
-    const call = { ...records.ownerOf(this.#reservation), leaseMs, timeoutMs };
-    return Boolean(await clock.withDeadline(backend.driver.renew(call), timeoutMs, isBackground));
+    const reservation = this.#reservation;
+    const send = () =>
+      !reservation.journal?.hasParted &&
+      backend.driver.renew({ ...records.ownerOf(reservation), leaseMs, timeoutMs });
+    return clock.withDeadline(asOwner(reservation, timeoutMs, send), timeoutMs, isBackground);
   }
 
   /** Starts it anew, so that it is live when this resolves. False if the key is another's by now. */
@@ -184,7 +188,8 @@ class Lease {
 
   /** @param {number} now */
   #canExtend(now) {
-    if (this.#engine.backend.driver.lacks?.renew || this.isPaused) return false;
+    if (this.#engine.backend.driver.lacks?.renew) return false;
+    if (this.isPaused && !this.#run.isInStep) return false;
     return this.#nextEnd(now) >= Math.max(now, this.#reservation.leaseEndsAt) + 1;
   }
 

@@ -29,6 +29,7 @@ class MemoryReserver extends Reserver {
    * @returns {Reservation | Finding | Promise<Reservation | Finding>}
    */
   reserve(request) {
+    if (request.resuming) return super.reserve(request);
     const { backend, records } = this;
     const { scope, key, ttlMs, fingerprint, route, name } = request;
     const memory = memoryOf(backend);
@@ -41,7 +42,7 @@ class MemoryReserver extends Reserver {
       token,
       backend.leaseMs,
       ttlMs,
-      records.modeOf(request),
+      records.modeOf(request, true),
       fingerprint,
       startedAt,
       route,
@@ -50,7 +51,7 @@ class MemoryReserver extends Reserver {
     );
     if (found === null) return reservationOf(request, '', token, startedAt, now + backend.leaseMs);
     const finding = asFinding(found);
-    // A takeover is rare, so it goes the way of every other store's.
+    // A takeover is rare, so it is judged again, and made, as on every other store.
     return finding.verdict === 'take_over' ? super.reserve(request) : finding;
   }
 }
@@ -60,7 +61,9 @@ class MemoryWriter extends Writer {
    * @override
    * @type {Writer['save']}
    */
-  save({ request, token, startedAt }, { body, head, status }, onEnd) {
+  save(reservation, answer, onEnd) {
+    if (reservation.journal) return super.save(reservation, answer, onEnd);
+    const [{ request, token, startedAt }, { body, head, status }] = [reservation, answer];
     const { scope, key, ttlMs, fingerprint, route, name } = request;
     const written = native.memoryComplete(
       memoryOf(this.backend).id,
@@ -80,6 +83,16 @@ class MemoryWriter extends Writer {
     );
     if (written === EVICTED) request.events.emit('idempotency.evicted');
     onEnd(written === FENCED);
+    return written !== FENCED;
+  }
+
+  /**
+   * @override
+   * @type {Writer['sendAnswer']}
+   */
+  async sendAnswer({ events }, call) {
+    const written = memoryOf(this.backend).sendNow('complete', call);
+    if (written === EVICTED) events.emit('idempotency.evicted');
     return written !== FENCED;
   }
 

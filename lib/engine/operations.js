@@ -3,6 +3,7 @@
 const native = require('../base/native');
 const { reasonOf } = require('../base/errors');
 const { asUnreadable } = require('../drivers/contract');
+const { isInterrupted, partingToken } = require('./journal');
 const { sweep } = require('./sweeper');
 const { wakeDuplicates } = require('./waiting');
 
@@ -10,6 +11,7 @@ const { wakeDuplicates } = require('./waiting');
 /** @import { Held, Row } from '../drivers/contract' */
 /** @import { Engine, Request } from './engine' */
 /** @import { Answer } from './records' */
+/** @import { Run } from './run' */
 
 /**
  * A row, with the request that names it, unless it was named by its id.
@@ -35,11 +37,16 @@ class Operations {
    * @param {string} [scope]
    * @returns {[Entry, boolean | null]}
    */
-  #describe({ id, request }, { state, record, remainingMs = -1 }, scope) {
+  #describe({ id, request }, held, scope) {
+    const { record, remainingMs = -1 } = held;
     const [{ format }, now] = [this.#engine.records, this.#engine.clock.date()];
-    const [facts, isOfScope] = JSON.parse(native.describe(format, id, request, record, now, scope));
+    const described = native.describe(format, id, request, record, now, scope);
+    const [{ sentStatus, ...facts }, isOfScope] = JSON.parse(described);
+    const state = isInterrupted(held) ? 'interrupted' : held.state;
+    if (state === 'interrupted' && sentStatus) facts.status = sentStatus;
     const expiry = remainingMs >= 0 && { expiresAt: new Date(now + remainingMs) };
-    if (facts.startedAt) facts.startedAt = new Date(facts.startedAt);
+    for (const it of [facts, ...(facts.steps ?? [])])
+      if (it.startedAt) it.startedAt = new Date(it.startedAt);
     return [{ id, state, ...expiry, ...facts }, isOfScope];
   }
 
@@ -77,8 +84,7 @@ class Operations {
       const [{ body, head, status }, from] = [answerFor(entry), held.record];
       const record = native.encodeResolved(records.format, key, request, from, body, head, status);
       if (record === null || !driver.resolve) return false;
-      // A route may keep its keys for longer than the store does.
-      const ttlMs = Math.max((request ?? this.#engine).ttlMs, held.remainingMs ?? 0);
+      const ttlMs = this.#ttlOf(target, held);
       const call = { key, from, record, ttlMs, receipt: clock.newToken(), timeoutMs };
       if (!(await backend.inTime(driver.resolve(call)))) continue;
       const { scope, key: own, name } = request ?? entry;
@@ -88,15 +94,85 @@ class Operations {
     return false;
   }
 
+  /** @type {(target: Target, held: Held) => number} A route may keep its keys for longer than the store does. */
+  #ttlOf({ request }, { remainingMs = 0 }) {
+    return Math.ceil(Math.max((request ?? this.#engine).ttlMs, remainingMs));
+  }
+
+  /**
+   * The key keeps its state, under a new token.
+   * @param {Target} target
+   * @param {string} name
+   * @param {string} result
+   */
+  async resolveStep(target, name, result) {
+    const { backend, records, reserver } = this.#engine;
+    const { clock, driver, timeoutMs } = backend;
+    const { id: key, request } = target;
+    for (let attempt = 0; attempt < ATTEMPTS; attempt++) {
+      const held = await reserver.read(key);
+      if (held?.state !== 'abandoned') return false;
+      const journal = records.journalIn(request, key, held.record);
+      if (!journal.resolve(name, result)) return false;
+      const record = journal.encode(
+        records.format,
+        key,
+        this.#describe(target, held)[0].status ?? 0,
+      );
+      const nextToken = partingToken(clock.newToken(), isInterrupted(held));
+      const lease = { leaseMs: 0, retainMs: this.#ttlOf(target, held), ifAbandoned: true };
+      const saving = driver.saveSteps?.({
+        key,
+        token: held.token,
+        nextToken,
+        record,
+        timeoutMs,
+        ...lease,
+      });
+      if (saving && (await backend.inTime(saving))) return true;
+    }
+    return false;
+  }
+
+  /**
+   * Takes over a key that nobody is at work on, whatever request it belongs to.
+   * @param {Target} target
+   * @returns {Promise<{ run: Run, entry: Entry } | undefined>}
+   */
+  async beginResuming(target) {
+    const [engine, rowKey] = [this.#engine, target.id];
+    for (let attempt = 0; attempt < ATTEMPTS; attempt++) {
+      const held = await engine.reserver.read(rowKey);
+      if (held?.state !== 'abandoned') return undefined;
+      const [entry] = this.#describe(target, held);
+      const { scope = '', key, name } = target.request ?? entry;
+      const run = await engine.begin({
+        ...(key === undefined ? { scope, key: rowKey, keyHash: rowKey } : { scope, key }),
+        name,
+        fingerprint: undefined,
+        wantsResponse: false,
+        ttlMs: this.#ttlOf(target, held),
+        waitMs: 0,
+        events: engine.events,
+        route: undefined,
+        metadata: entry.metadata,
+        trace: engine.startTrace(),
+        resuming: { rowKey, held, isInterrupted: isInterrupted(held), status: entry.status ?? 0 },
+      });
+      if (run.verdict === 'run') return { run, entry };
+    }
+    return undefined;
+  }
+
   /**
    * The rows that are of `scope` or may be, a page at a time.
    * @param {string | undefined} scope
    * @returns {AsyncGenerator<Array<{ row: Row, entry: Entry, isSure: boolean }>>}
    */
-  async *#pagesOf(scope) {
+  async *#pagesOf(scope, onlyReservations = false) {
     const isWanted = (/** @type {string} */ id) =>
       scope === undefined || native.mayBeOfScope(id, scope);
-    for await (const rows of this.#engine.backend.pages(isWanted)) {
+    for await (const rows of this.#engine.backend.pages(isWanted, onlyReservations)) {
       yield rows.flatMap((row) => {
         const [entry, isOfScope] = this.#describe({ id: row.key }, row, scope);
         return isOfScope === false ? [] : { row, entry, isSure: isOfScope === true };
@@ -104,11 +180,12 @@ class Operations {
     }
   }
 
-  /** @param {{ state?: Entry['state'], scope?: string }} filter */
-  async *list({ state, scope }) {
-    for await (const page of this.#pagesOf(scope)) {
+  /** @param {{ states?: Array<Entry['state']>, scope?: string }} filter */
+  async *list({ states, scope }) {
+    const onlyReservations = states?.every((it) => it === 'abandoned' || it === 'interrupted');
+    for await (const page of this.#pagesOf(scope, onlyReservations)) {
       for (const { entry, isSure } of page) {
-        if (isSure && (state === undefined || entry.state === state)) yield entry;
+        if (isSure && (states?.includes(entry.state) ?? true)) yield entry;
       }
     }
   }

@@ -3,10 +3,11 @@
 const native = require('../base/native');
 const { resultUnavailable } = require('../base/errors');
 const { Sealer } = require('../base/format');
+const { isInterrupted } = require('./journal');
 
-/** @import { Finding } from '../../native/binding' */
+/** @import { Finding, Journal } from '../../native/binding' */
 /** @import { Layout } from '../base/format' */
-/** @import { Complete } from '../drivers/contract' */
+/** @import { Complete, Held } from '../drivers/contract' */
 /** @import { Backend } from './backend' */
 /** @import { Names, Request } from './engine' */
 /** @import { Reservation } from './reserver' */
@@ -76,9 +77,9 @@ class Records extends Sealer {
     return { key: rowKey || this.rowKeyOf(request), token: String(token) };
   }
 
-  /** @param {Request} request */
-  modeOf(request) {
-    return (request.wantsResponse ? WANTS_RESPONSE : 0) | (this.takesOver ? TAKES_OVER : 0);
+  /** @type {(request: Request, takesOver: boolean) => number} */
+  modeOf(request, takesOver) {
+    return (request.wantsResponse ? WANTS_RESPONSE : 0) | (takesOver ? TAKES_OVER : 0);
   }
 
   /** @type {(request: Request, rowKey: string, startedAt: number) => string} */
@@ -110,12 +111,19 @@ class Records extends Sealer {
     return native.encodeTakeover(this.format, rowKey, request, abandoned, now);
   }
 
-  /** @type {(request: Request, rowKey: string, record: string, hasLapsed: boolean) => Finding} */
-  judge(request, rowKey, record, hasLapsed) {
-    const [mode, now] = [this.modeOf(request), this.#backend.clock.date()];
+  /** @type {(request: Request | undefined, rowKey: string, reservation: string) => Journal} */
+  journalIn(request, rowKey, reservation) {
+    const { maxResultBytes } = this.#backend.driver;
+    return native.openJournal(this.format, rowKey, request, reservation, maxResultBytes);
+  }
+
+  /** @type {(request: Request, rowKey: string, held: Held, hasLapsed: boolean) => Finding} */
+  judge(request, rowKey, held, hasLapsed) {
+    const takesOver = this.takesOver || request.resuming !== undefined || isInterrupted(held);
+    const [mode, now] = [this.modeOf(request, takesOver), this.#backend.clock.date()];
     const { fingerprint } = request;
     return asFinding(
-      native.judge(this.format, rowKey, request, record, hasLapsed, fingerprint, mode, now),
+      native.judge(this.format, rowKey, request, held.record, hasLapsed, fingerprint, mode, now),
     );
   }
 
@@ -127,10 +135,12 @@ class Records extends Sealer {
    */
   saveOf(reservation, answer) {
     const { clock, timeoutMs } = this.#backend;
-    const { request, startedAt, leaseEndsAt } = reservation;
+    const { request, startedAt, leaseEndsAt, journal } = reservation;
     const { key, token } = this.ownerOf(reservation);
-    const encode = (/** @type {Answer} */ { body, head, status, awaitsAnswer }) =>
-      native.encodeAnswer(
+    const encode = (/** @type {Answer} */ { body, head, status, awaitsAnswer }) => {
+      if (journal && request.resuming)
+        return journal.core.encodeAnswer(this.format, key, body, head, status);
+      return native.encodeAnswer(
         this.format,
         key,
         request,
@@ -142,7 +152,9 @@ class Records extends Sealer {
         request.route,
         metadataOf(request, body),
         awaitsAnswer ? clock.date() + leaseEndsAt - clock.now() : undefined,
+        journal?.core,
       );
+    };
     let record;
     try {
       record = encode(answer);

@@ -6,10 +6,11 @@ const { hadNoEffect } = require('../drivers/contract');
 const { Breaker } = require('./breaker');
 const { GiveBacks } = require('./give-backs');
 
-/** @import { Finding } from '../../native/binding' */
-/** @import { Reserved } from '../drivers/contract' */
+/** @import { Finding, Journal as Steps } from '../../native/binding' */
+/** @import { Held, Reserve, Reserved } from '../drivers/contract' */
 /** @import { Backend } from './backend' */
 /** @import { Request } from './engine' */
+/** @import { Journal } from './journal' */
 /** @import { Records } from './records' */
 /** @import { RetryQueue } from './retry-queue' */
 /** @import { Sweeper } from './sweeper' */
@@ -24,6 +25,9 @@ const { GiveBacks } = require('./give-backs');
  * @property {string | undefined} replaced The token of the owner that it took over from.
  * @property {number} startedAt As `Date.now()` gives it, or 0 if that is not known.
  * @property {number} leaseEndsAt On this process's monotonic clock. Never later than in the store.
+ * @property {string | undefined} takeover The record with which it took the key over.
+ * @property {Steps | undefined} inherited The steps in that.
+ * @property {Journal | undefined} journal
  */
 
 /**
@@ -35,6 +39,8 @@ const { GiveBacks } = require('./give-backs');
  * @property {number} startedAt
  * @property {string | undefined} token Set while the store has a reserve that it has not answered.
  * @property {string | undefined} replacing The token of the owner that it takes over from.
+ * @property {string | undefined} takeover The record that it puts in place of that owner's.
+ * @property {Steps | undefined} steps Those in that record.
  * @property {boolean} callerGaveUp
  */
 
@@ -58,6 +64,9 @@ const reservationOf = (request, rowKey, token, startedAt = 0, leaseEndsAt = 0) =
   replaced: undefined,
   startedAt,
   leaseEndsAt,
+  takeover: undefined,
+  inherited: undefined,
+  journal: undefined,
 });
 
 /** Reserves keys through a driver, and sees that one whose caller has left is freed again. */
@@ -91,7 +100,7 @@ class Reserver {
    */
   reserve(request, leaseMs = this.backend.leaseMs) {
     const { clock, timeoutMs } = this.backend;
-    const key = this.records.rowKeyOf(request);
+    const key = request.resuming?.rowKey ?? this.records.rowKeyOf(request);
     this.#giveBacks.checkRoom();
     this.#breaker.admit();
     /** @type {Attempt} */
@@ -102,6 +111,8 @@ class Reserver {
       startedAt: clock.date(),
       token: undefined,
       replacing: undefined,
+      takeover: undefined,
+      steps: undefined,
       callerGaveUp: false,
     };
     this.pending++;
@@ -165,15 +176,16 @@ class Reserver {
     if (before) await before.catch((error) => this.#fail(error, true));
     const own = records.reservation(request, key, attempt.startedAt);
 
-    let record = own;
+    const refusal = request.resuming && this.#judge(attempt, request.resuming.held, own);
+    if (refusal) return refusal;
     for (let tries = 0; tries < TAKEOVER_ATTEMPTS && !attempt.callerGaveUp; tries++) {
       const token = (attempt.token = this.newToken());
-      const { replacing } = attempt;
+      const { replacing, takeover: record = own, steps } = attempt;
       const leaseEndsAt = clock.now() + leaseMs;
       let held;
       try {
         const call = { key, token, record, leaseMs, retainMs: request.ttlMs, replacing, timeoutMs };
-        held = await driver.reserve(call);
+        held = await (steps ? this.#takeOverSteps(call) : driver.reserve(call));
       } catch (error) {
         const leftNothing = hadNoEffect(error) || Boolean(driver.issuesTokens);
         if (leftNothing) this.#giveBacks.cancel({ key, token });
@@ -182,19 +194,47 @@ class Reserver {
       }
       this.#breaker.noteReply();
       attempt.token = undefined;
-      if (held.state === 'reserved') return this.#accept(attempt, held, token, leaseEndsAt);
+      if (held?.state === 'reserved') return this.#accept(attempt, held, token, leaseEndsAt);
       if (attempt.callerGaveUp) this.#giveBacks.cancel({ key, token });
 
-      // A reservation that this process has yet to save or free is not abandoned.
-      const owed = held.state === 'abandoned' && this.#retries.find({ key, token: held.token });
-      if (owed) owed.hurry();
-      const found = records.judge(request, key, held.record, held.state === 'abandoned' && !owed);
-      if (found.verdict === 'in_flight') found.leaseLeftMs ??= owed ? 1 : held.remainingMs;
-      if (held.state !== 'abandoned' || owed) return found;
-      attempt.replacing = held.token;
-      record = records.takeover(request, key, held.record) ?? own;
+      attempt.replacing = attempt.takeover = attempt.steps = undefined;
+      const found = held ? this.#judge(attempt, held, own) : request.resuming && inFlight();
+      if (found) return found;
     }
     return inFlight();
+  }
+
+  /**
+   * Gives what the caller has found, or else readies the attempt to take the key over.
+   * @param {Attempt} attempt
+   * @param {Held} held
+   * @param {string} own The record for a key that is new.
+   */
+  #judge(attempt, held, own) {
+    const [{ request, key }, { records }] = [attempt, this];
+    // A reservation that this process has yet to save or free is not abandoned.
+    const owed = held.state === 'abandoned' && this.#retries.find({ key, token: held.token });
+    if (owed) owed.hurry();
+    const found = records.judge(request, key, held, held.state === 'abandoned' && !owed);
+    if (found.verdict === 'in_flight') found.leaseLeftMs ??= owed ? 1 : held.remainingMs;
+    if (held.state !== 'abandoned' || owed) return found;
+    attempt.replacing = held.token;
+    attempt.takeover = records.takeover(request, key, held.record) ?? own;
+    const steps =
+      this.backend.driver.saveSteps && records.journalIn(request, key, attempt.takeover);
+    if (request.resuming || !steps?.isEmpty()) attempt.steps = steps;
+    return undefined;
+  }
+
+  /**
+   * Unlike `reserve`, this cannot bring back a key that was erased after it was read.
+   * @param {Reserve} call
+   * @returns {Promise<Reserved | undefined>} Undefined if the key has changed.
+   */
+  async #takeOverSteps({ token: nextToken, replacing: token = '', ...rest }) {
+    const call = { ...rest, token, nextToken, ifAbandoned: true };
+    const isTaken = await this.backend.driver.saveSteps?.(call);
+    return isTaken ? { state: 'reserved', recovered: true } : undefined;
   }
 
   /**
@@ -210,7 +250,9 @@ class Reserver {
     const reservation = reservationOf(request, key, token, startedAt, leaseEndsAt);
     reservation.recovered = recovered === true;
     reservation.replaced = replacing;
-    const mayBeTakeover = recovered !== false && !this.records.takesOver;
+    reservation.takeover = attempt.takeover;
+    reservation.inherited = attempt.steps;
+    const mayBeTakeover = recovered !== false && !this.records.takesOver && !replacing;
     if (callerGaveUp || mayBeTakeover) {
       this.giveBack(reservation);
       if (callerGaveUp) return inFlight();

@@ -6,14 +6,17 @@ const { ignore, warnOnce } = require('../base/events');
 const { redirectOf } = require('../base/thrown');
 const { Commit, errorAfter } = require('./commit');
 const { Lease } = require('./lease');
+const { Placeholder } = require('./placeholder');
 const { UNAVAILABLE } = require('./records');
+const { Steps } = require('./steps');
 const { wakeDuplicates } = require('./waiting');
 
 const { Answer: Grade, Answerer, Choice, Handler, Settlement, Transaction } = native;
 
 /** @import * as Core from '../../native/binding' */
-/** @import { Conclusion } from './commit' */
+/** @import { Conclusion, Saver } from './commit' */
 /** @import { Engine } from './engine' */
+/** @import { Journal } from './journal' */
 /** @import { Loss } from './lease' */
 /** @import { Answer } from './records' */
 /** @import { Reservation } from './reserver' */
@@ -34,10 +37,13 @@ class Run {
   verdict = 'run';
   /** @type {((value: unknown, options: unknown) => Answer) | undefined} What `saveIn` stores. */
   answerOf = undefined;
+  /** That of the response which the client was sent, if it is known. */
+  sentStatus = 0;
 
   /**
-   * `committing` waits to learn how a transaction ended, and `writing` is a save or release.
-   * @type {'reserved' | 'running' | 'committing' | 'writing' | 'ended'}
+   * `committing` waits to learn how a transaction ended, `draining` for steps that outlast the
+   * handler, and `writing` is a save or release.
+   * @type {'reserved' | 'running' | 'committing' | 'draining' | 'writing' | 'ended'}
    */
   #state = 'reserved';
   /** @type {Core.Choice} */
@@ -47,10 +53,12 @@ class Run {
   #isSettled = false;
   #isOutOfTime = false;
   #hasSaved = false;
-  /** @type {Promise<string | undefined> | undefined} The record that a later answer replaces. */
+  /** @type {Placeholder | undefined} */
   #placeholder = undefined;
   /** @type {Commit | undefined} Set once the run has to do with a transaction. */
   #commit = undefined;
+  /** @type {Steps | undefined} */
+  #steps = undefined;
   #engine;
 
   /**
@@ -62,6 +70,7 @@ class Run {
     this.reservation = reservation;
     /** @type {Lease} */
     this.lease = new Lease(engine, reservation, this);
+    if (reservation.inherited) this.#steps = new Steps(engine, this);
   }
 
   get request() {
@@ -84,6 +93,30 @@ class Run {
   /** Whether an answer was sent to the store outside any transaction. */
   get hasSaved() {
     return this.#hasSaved;
+  }
+
+  get isInStep() {
+    return this.#steps !== undefined && this.#steps.running > 0;
+  }
+
+  get takesSteps() {
+    return this.#state === 'running' && !this.#isSettled && !this.#placeholder;
+  }
+
+  /** Whether this run has saved its key, in a transaction or not. */
+  async hasAnswer() {
+    if (this.#hasSaved || this.#placeholder) return true;
+    return Boolean(this.#commit?.hasSaves && (await this.#commit.hasCommitted()));
+  }
+
+  /** @type {Steps['step']} */
+  step(name, work, options) {
+    return (this.#steps ??= new Steps(this.#engine, this)).step(name, work, options);
+  }
+
+  /** @type {Saver['saveOf']} */
+  saveOf(answer, token) {
+    return Object.assign(this.#engine.writer.prepare(this.reservation, answer), { token });
   }
 
   /** Makes the commit on first use, since most handlers have no transaction. */
@@ -188,13 +221,7 @@ class Run {
     if (this.#commit && hasEnded && answerer !== Answerer.Nobody) {
       return this.#settleAfter(this.#commit, answerer, grade, answer);
     }
-    const settlement = native.settle(
-      this.#choice,
-      this.#handler,
-      answerer,
-      grade,
-      Transaction.None,
-    );
+    const settlement = this.#settlementOf(answerer, grade, answer, Transaction.None);
     const writing = this.#carryOut(settlement, answer, answerer !== Answerer.Handler);
     return writing instanceof Promise ? writing.then(ignore) : undefined;
   }
@@ -209,12 +236,19 @@ class Run {
     this.#isSettled = true;
     this.endHandler();
     const conclusion = await commit.conclude();
-    const { transaction } = conclusion;
-    const settlement = native.settle(this.#choice, this.#handler, answerer, grade, transaction);
+    const settlement = this.#settlementOf(answerer, grade, answer, conclusion.transaction);
     const writing = this.#carryOut(settlement, answer, false);
     // If the store is slow or the row is locked, the caller has waited long enough.
     if (!conclusion.isOverdue) await writing;
     return conclusion;
+  }
+
+  /** @type {(by: Core.Answerer, grade: Core.Answer, answer: Answer, tx: Core.Transaction) => Core.Settlement} */
+  #settlementOf(answerer, grade, { body }, transaction) {
+    const [choice, handler, isLost] = [this.#choice, this.#handler, body === undefined];
+    return this.#steps?.holdKey
+      ? native.settleWithSteps(choice, handler, answerer, grade, transaction, isLost)
+      : native.settle(choice, handler, answerer, grade, transaction);
   }
 
   /**
@@ -230,7 +264,10 @@ class Run {
     }
     if (settlement === Settlement.SaveUnavailable && mayYetAnswer) return this.#savePlaceholder();
     this.#isSettled = true;
-    if (this.#placeholder) return this.#settlePlaceholder(settlement, answer);
+    if (this.#placeholder) {
+      const replacing = settlement === Settlement.Save && this.#placeholder.replaceWith(answer);
+      return replacing ? replacing.then(() => this.end(false)) : this.end(false);
+    }
     switch (settlement) {
       case Settlement.Save:
       case Settlement.SaveUnavailable:
@@ -238,11 +275,36 @@ class Run {
         return this.save(settlement === Settlement.Save ? answer : UNAVAILABLE);
       case Settlement.Free:
         return this.release();
+      case Settlement.Interrupt:
+        return this.#afterSteps(() => this.#part(true));
       case Settlement.AbandonNow:
+        if (this.#steps?.holdKey) return this.#afterSteps(() => this.#part(false));
         return this.lease.expire().then(() => this.end(false));
+      case Settlement.Abandon:
+        return this.#afterSteps(() => this.end(false));
       default:
         return this.end(settlement === Settlement.Fenced);
     }
+  }
+
+  /**
+   * A retry must not start a step that is still running here. The caller does not wait for that.
+   * @param {() => unknown} action
+   */
+  #afterSteps(action) {
+    if (!this.#steps?.running) return action();
+    this.#moveTo('draining');
+    return void (this.#steps.onIdle = action);
+  }
+
+  /** @param {boolean} isInterrupted Or else abandoned. Either way the lease ends, and the steps stay. */
+  #part(isInterrupted) {
+    const own = { isInterrupted, status: isInterrupted ? this.sentStatus : 0 };
+    const parting = (isInterrupted && this.request.resuming) || own;
+    const journal = /** @type {Journal} */ (this.reservation.journal);
+    if (journal.owesResults) this.#renewUntil(Infinity);
+    else this.lease.stop();
+    return journal.part(parting, this.#startWrite('release'));
   }
 
   /** @param {Answer} answer One that is about to be kept. */
@@ -252,45 +314,19 @@ class Run {
     if (hasFailed) this.request.events.emit('idempotency.kept_failure', this.request);
   }
 
-  /** Saves the key as result-unavailable, for an answer to replace if one still comes. */
   #savePlaceholder() {
-    if (this.#placeholder) return undefined;
+    if (this.#placeholder) return;
     this.#reportIfFailure(UNAVAILABLE);
-    const { writer } = this.#engine;
-    const call = writer.prepare(this.reservation, UNAVAILABLE);
     // The lease must outlast the write. After it, a handler that goes on is past its time.
     this.#renewUntil(Infinity);
     const hasEnded = this.#handler !== Handler.Running;
-    const onEnd = (/** @type {boolean} */ isFenced) => {
+    if (hasEnded) this.#moveTo('writing');
+    this.#placeholder = new Placeholder(this.#engine, this, (isFenced) => {
       this.lease.stop();
       if (hasEnded) return this.end(isFenced);
       if (this.#state === 'running') this.lease.lose(isFenced ? 'FENCED' : 'LAPSED');
       wakeDuplicates(this.request);
-    };
-    if (hasEnded) this.#moveTo('writing');
-    this.#placeholder = new Promise((resolve) => {
-      writer.savePrepared(this.reservation, call, (isFenced) => {
-        onEnd(isFenced);
-        resolve(isFenced ? undefined : call.record);
-      });
     });
-    return undefined;
-  }
-
-  /**
-   * @param {Core.Settlement} settlement
-   * @param {Answer} answer
-   */
-  async #settlePlaceholder(settlement, answer) {
-    if (settlement === Settlement.Save) {
-      const replacing = Promise.resolve(this.#placeholder).then((record) =>
-        record ? this.replace(record, answer) : undefined,
-      );
-      await this.#engine.backend.inTime(replacing).catch(() => {
-        this.request.events.alert('idempotency.save_failed', this.request, 'TIMEOUT');
-      });
-    }
-    this.end(false);
   }
 
   /**
@@ -344,7 +380,7 @@ class Run {
    */
   #startWrite(operation) {
     // After a commit in doubt, it may be this run's own transaction that ended the reservation.
-    const canBeFenced = this.#state === 'running';
+    const canBeFenced = this.#isAtWork;
     this.#moveTo('writing');
     const { trace } = this.request;
     const sentAt = trace ? this.#engine.clock.now() : 0;
@@ -371,11 +407,16 @@ class Run {
     wakeDuplicates(this.request);
   }
 
-  /** @param {'committing' | 'writing' | 'ended'} state */
+  get #isAtWork() {
+    return this.#state === 'running' || this.#state === 'draining';
+  }
+
+  /** @param {'committing' | 'draining' | 'writing' | 'ended'} state */
   #moveTo(state) {
-    const wasBusy = this.#state === 'running' || this.#state === 'committing';
+    const wasBusy = this.#isAtWork || this.#state === 'committing';
+    if (!wasBusy && state === 'draining') this.#engine.onHandlerStart();
     this.#state = state;
-    if (wasBusy && state !== 'committing') this.#engine.onHandlerEnd();
+    if (wasBusy && (state === 'writing' || state === 'ended')) this.#engine.onHandlerEnd();
   }
 
   /** The lease cannot be renewed again. A save in a transaction protects the key by itself. */
@@ -386,13 +427,13 @@ class Run {
 
   onLeaseLapsed() {
     // Its lease was meant to end. It can still save a late answer, until someone takes over.
-    if (this.lease.isPaused) return this.end(false);
+    if (this.lease.isPaused && !this.isInStep) return this.end(false);
     if (this.#state !== 'committing') this.#loseUnlessCommitted('LAPSED');
   }
 
   onRenewalRefused() {
     // A save under way may be what ended the reservation. Its own reply will tell.
-    if (this.#state === 'running' && !this.#placeholder) this.#loseUnlessCommitted('FENCED');
+    if (this.#isAtWork && !this.#placeholder) this.#loseUnlessCommitted('FENCED');
   }
 
   /**
@@ -403,7 +444,7 @@ class Run {
     if (!this.#commit?.hasSaves || this.lease.loss === reason) return this.lease.lose(reason);
     this.#commit.hasCommitted().then((hasCommitted) => {
       if (hasCommitted) this.lease.stop();
-      else if (this.#state === 'running') this.lease.lose(reason);
+      else if (this.#isAtWork) this.lease.lose(reason);
     });
   }
 }

@@ -47,7 +47,7 @@ class Save {
   async attempt(timeoutMs) {
     const call = this.#attempts++ === 0 ? this.#call : { ...this.#call, timeoutMs };
     try {
-      if (await this.#writer.backend.driver.complete(call)) return true;
+      if (await this.#writer.complete(this.#reservation, call)) return true;
       if (!this.#placeholder) return await this.#afterFence(call);
     } catch (error) {
       if (!(await this.#isForAnswer(error, timeoutMs))) throw error;
@@ -62,7 +62,7 @@ class Save {
     const { driver } = backend;
     this.#placeholder ??= records.saveOf(this.#reservation, UNAVAILABLE);
     const placeholder = { ...this.#placeholder, timeoutMs: call.timeoutMs };
-    if (!(await driver.complete(placeholder))) {
+    if (!(await this.#writer.complete(this.#reservation, placeholder))) {
       // The token owns nothing, so this only asks whether the answer landed and lost its reply.
       const asking =
         driver.hasReceipts && driver.complete({ ...placeholder, receipt: call.receipt });
@@ -113,7 +113,10 @@ class Save {
     const token = backend.clock.newToken();
     const names = { key: `oncekey-probe-${token}`, ttlMs: TRIAL_TTL_MS };
     const request = { ...this.#reservation.request, ...names };
-    const trial = records.saveOf({ ...this.#reservation, request, rowKey: '', token }, UNAVAILABLE);
+    const trial = records.saveOf(
+      { ...this.#reservation, request, rowKey: '', token, journal: undefined },
+      UNAVAILABLE,
+    );
     const lease = { record: BLANK_RESERVATION, leaseMs: TRIAL_TTL_MS, retainMs: 0 };
     const held = await backend.driver.reserve({ key: trial.key, token, timeoutMs, ...lease });
     if (held.state !== 'reserved') return false;

@@ -2,7 +2,7 @@
 
 const { Answer: Grade, Answerer, Handler: Ending, Transaction } = require('../base/native');
 const { backoff } = require('../base/backoff');
-const { inFlight } = require('../base/errors');
+const { inFlight, misuse } = require('../base/errors');
 const { ignore } = require('../base/events');
 const { shortLived } = require('../base/short-lived');
 const { endedByHandler } = require('./commit-errors');
@@ -16,6 +16,14 @@ const { Context } = require('./context');
 /** @typedef {Parameters<IdempotencyStore['transaction']>[1]} Handler */
 
 const LONGEST_LOOK_PAUSE_MS = 1000;
+
+class TransactionContext extends Context {
+  /** @override */
+  get step() {
+    const advice = 'transaction() has no steps. Use execute(), and saveIn() inside a step';
+    return () => Promise.reject(misuse(advice));
+  }
+}
 
 /**
  * `store.transaction`: begins a transaction for the handler, saves in it as `saveIn` does, and
@@ -50,7 +58,7 @@ class TransactionalRun {
     if (run.lease.loss) run.lease.onLost();
     let value;
     try {
-      value = await handler(session.tx, new Context(run));
+      value = await handler(session.tx, new TransactionContext(run));
       if (session.refusal) throw session.refusal;
     } catch (error) {
       if (session.wasCutOff) throw inFlight(this.#engine.backend.leaseMs);

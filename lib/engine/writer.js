@@ -2,10 +2,12 @@
 
 const { reasonOf } = require('../base/errors');
 const { isRefusal } = require('../drivers/client-errors');
+const { asOwner } = require('./journal');
 const { Save } = require('./save');
 
 /** @import { Complete } from '../drivers/contract' */
 /** @import { Backend } from './backend' */
+/** @import { Request } from './engine' */
 /** @import { Answer, Records } from './records' */
 /** @import { Reservation } from './reserver' */
 /** @import { Write, Written } from './retry' */
@@ -53,6 +55,45 @@ class Writer {
   savePrepared(reservation, call, onEnd) {
     const save = new Save(this, reservation, call);
     const saving = this.#send('save', reservation, call, (ms) => save.attempt(ms), onEnd);
+    return saving.then((written) => this.#reportIfUnsaved(reservation, written));
+  }
+
+  /**
+   * One attempt at a save.
+   * @param {Reservation} reservation
+   * @param {Complete} call
+   * @returns {Promise<boolean>}
+   */
+  complete(reservation, call) {
+    const { request, journal } = reservation;
+    if (!journal) return this.sendAnswer(request, call);
+    // A step that was called before the answer still gets to start.
+    const again = () => this.complete(reservation, call);
+    const send = (/** @type {string} */ token) => this.sendAnswer(request, { ...call, token });
+    const own = () => asOwner(reservation, call.timeoutMs, send);
+    return journal.underWay?.then(again, own) ?? own();
+  }
+
+  /**
+   * @protected
+   * @param {Request} _request
+   * @param {Complete} call
+   */
+  sendAnswer(_request, call) {
+    return this.backend.driver.complete(call);
+  }
+
+  /**
+   * @param {Reservation} reservation
+   * @param {boolean} hasResults Whether finished work would run again for the lack of this write.
+   * @param {Write['attempt']} attempt
+   * @param {OnEnd} onEnd
+   */
+  saveSteps(reservation, hasResults, attempt, onEnd) {
+    this.#sweeper.expect(reservation.request.ttlMs);
+    const owner = this.records.ownerOf(reservation);
+    if (!hasResults) return this.#send('release', reservation, owner, attempt, onEnd);
+    const saving = this.#send('save', reservation, owner, attempt, onEnd);
     return saving.then((written) => this.#reportIfUnsaved(reservation, written));
   }
 

@@ -204,6 +204,7 @@ class Exchange {
    */
   begin(status, sender) {
     if (this.#overtaking || this.#isSettled) return;
+    this.#run.sentStatus = status;
     if (sender === 'handler' || this.#hasEnded) {
       this.onReturn(status);
       return this.#run.holdLeaseForResponse();
@@ -265,6 +266,7 @@ class Exchange {
     this.#awaitsDelivery = false;
     if (!this.#hasEnded) this.begin(status, 'other');
     if (this.#overtaking) return this.#overtaking.grace;
+    this.#run.sentStatus = status;
     const isUndone = status >= 400 && this.#run.handler === Handler.Succeeded;
     if (isUndone && answer?.status !== status) return this.#settle({ ...UNAVAILABLE, status });
     return answer && this.#settle(answer);
@@ -289,6 +291,7 @@ class Exchange {
    */
   async fail(thrown) {
     this.onThrow(thrown);
+    if (!this.#request.isOver()) this.#run.sentStatus ||= 500;
     const sent = this.#run.handler === Handler.Succeeded ? SERVER_ERROR : UNAVAILABLE;
     return errorAfter(thrown, await this.#conclude(this.#toStore(sent)));
   }
@@ -329,8 +332,11 @@ class Exchange {
   #conclude(answer) {
     if (this.#isSettled) return undefined;
     this.#isSettled = true;
-    const answerer = this.#overtaking ? Answerer.Other : Answerer.Handler;
-    return this.#run.settle(answerer, this.#gradeOf(answer), answer);
+    const run = this.#run;
+    run.sentStatus ||= answer.status;
+    const wasTimedOut = run.handler === Handler.Succeeded && isTimeout(answer.status);
+    const answerer = this.#overtaking || wasTimedOut ? Answerer.Other : Answerer.Handler;
+    return run.settle(answerer, this.#gradeOf(answer), answer);
   }
 
   /** @param {Answer} answer */

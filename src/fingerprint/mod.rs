@@ -157,7 +157,7 @@ fn caller_part(id: &str) -> String {
 }
 
 /// Appends `bytes` behind their length (LEB128), so that no field can run into the next.
-fn push_field(output: &mut Vec<u8>, bytes: &[u8]) {
+pub fn push_field(output: &mut Vec<u8>, bytes: &[u8]) {
     let mut length = bytes.len();
     while length >= 0x80 {
         output.push(length.to_le_bytes()[0] | 0x80);

@@ -7,6 +7,7 @@ use napi_derive::napi;
 use serde::Deserialize;
 
 use super::arguments::{self, Body, member, names, whole};
+use super::steps::Journal;
 use super::{Finding, Result, Text, finding};
 use crate::error::Error;
 use crate::key::{self, Naming};
@@ -106,11 +107,13 @@ pub fn encode_answer(
     route: Option<Text>,
     metadata: Option<Text>,
     awaited_until: Option<f64>,
+    journal: Option<&Journal>,
 ) -> Result<Text> {
     let [scope_hash, name] = &hidden_names(format, &row_key, Some(&request));
     let note = Note::new(route.as_deref(), metadata.as_deref());
     let awaited_until = awaited_until.map_or(0, whole);
-    let facts = Facts { awaited_until, scope_hash, name, ..note.facts(whole(started_at)) };
+    let steps = journal.map(|it| it.0.steps()).unwrap_or_default();
+    let facts = Facts { awaited_until, scope_hash, name, steps, ..note.facts(whole(started_at)) };
     let record = body.record(fingerprint.as_deref(), head.as_deref(), status);
     encode_checked(format, &row_key, &record.with_facts(facts)).map(Text)
 }
@@ -139,7 +142,7 @@ pub fn encode_resolved(
     format.open(&row_key, || names(request.as_ref()), &stored, resolve)?.transpose()
 }
 
-fn encode_checked(format: &Format, row_key: &str, record: &Record) -> Result<String> {
+pub fn encode_checked(format: &Format, row_key: &str, record: &Record) -> Result<String> {
     // First, so that what can never fit is not sealed in vain.
     check_size(record.body.len() + record.head.len())?;
     let stored = format.codec.encode(row_key, record)?;

@@ -155,9 +155,14 @@ pub fn memory_apply(id: u32, now: f64, op: String) -> Result<String> {
 
 /// JSON: the keys in one part of the store. Nothing once `part` is past the last.
 #[napi(catch_unwind)]
-pub fn memory_keys(id: u32, now: f64, part: u32) -> Result<Option<String>> {
+pub fn memory_keys(
+    id: u32,
+    now: f64,
+    part: u32,
+    only_reservations: bool,
+) -> Result<Option<String>> {
     with_store(id, now, |store, _| {
-        Ok(store.keys_in(part as usize).map(|keys| store::to_json(&keys)))
+        Ok(store.keys_in(part as usize, only_reservations).map(|keys| store::to_json(&keys)))
     })
 }
 

@@ -1,6 +1,6 @@
 //! The functions that JavaScript calls. Nothing outside this module knows napi.
 //!
-//! Each is a free function, which is several times cheaper to call than a method, and each has
+//! Those of every request are free functions, which are several times cheaper than methods. Each has
 //! `catch_unwind`, without which a panic would abort the process.
 
 mod arguments;
@@ -11,6 +11,7 @@ mod memory;
 mod request;
 mod run;
 mod sqlite;
+mod steps;
 mod text;
 
 use napi::bindgen_prelude::{Buffer, Either};

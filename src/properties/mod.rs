@@ -2,6 +2,7 @@
 //! its samples, and `npm run fuzz` on what libFuzzer makes of them.
 
 mod headers;
+mod journal;
 mod json;
 mod multipart;
 mod query;
@@ -16,8 +17,14 @@ pub struct Parser {
     pub check: fn(&[u8], &[u8]),
 }
 
-pub const PARSERS: [Parser; 5] =
-    [record::PARSER, headers::PARSER, multipart::PARSER, json::PARSER, query::PARSER];
+pub const PARSERS: [Parser; 6] = [
+    record::PARSER,
+    journal::PARSER,
+    headers::PARSER,
+    multipart::PARSER,
+    json::PARSER,
+    query::PARSER,
+];
 
 /// How many bytes at the start of an input say how to change the rest.
 pub const EDIT_BYTES: usize = 3;

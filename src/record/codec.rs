@@ -159,7 +159,7 @@ impl Codec {
         let Head { about, headers } = serde_json::from_slice(&head).map_err(|_| DAMAGED)?;
         let (kind, metadata) = match &about {
             None => (Kind::Response, ""),
-            Some(about) if about.v != About::VERSION => {
+            Some(about) if !about.is_of_known_version() => {
                 return Err(Error::Unreadable("a later version of oncekey wrote it"));
             }
             Some(about) if about.status != cells.status => return Err(INCONSISTENT),

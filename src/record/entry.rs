@@ -1,11 +1,11 @@
 //! What an operator is shown of a record. It never holds the answer.
 
-use std::num::NonZeroU64;
+use std::num::{NonZeroU16, NonZeroU64};
 
 use serde::Serialize;
 use serde_json::value::RawValue;
 
-use super::{Format, Kind, Record};
+use super::{Format, Kind, Record, Step};
 use crate::key::{self, Names};
 
 #[derive(Clone, Default, Serialize)]
@@ -28,6 +28,11 @@ pub struct Entry {
     request: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     metadata: Option<Box<RawValue>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    steps: Vec<Step>,
+    /// It counts only while the key is interrupted, which its store knows.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    sent_status: Option<NonZeroU16>,
     #[serde(skip)]
     scope_hash: String,
     #[serde(skip)]
@@ -69,6 +74,8 @@ impl Entry {
             started_at: NonZeroU64::new(facts.started_at),
             request: facts.route.into(),
             metadata: RawValue::from_string(record.metadata().into()).ok(),
+            steps: facts.steps.iter().map(Step::without_result).collect(),
+            sent_status: NonZeroU16::new(facts.sent_status),
             scope_hash: facts.scope_hash.into(),
             ..Self::default()
         }

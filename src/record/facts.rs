@@ -5,6 +5,8 @@ use std::fmt::Write;
 
 use percent_encoding::{CONTROLS, utf8_percent_encode};
 
+use super::Step;
+
 const MAX_ROUTE_BYTES: usize = 1024;
 const MAX_METADATA_UNITS: usize = 64 << 10;
 
@@ -25,6 +27,9 @@ pub struct Facts<'a> {
     pub scope_hash: &'a str,
     /// Likewise: the name of a wrapped function, percent-encoded.
     pub name: &'a str,
+    pub steps: &'a [Step],
+    /// That of the response which was sent as the run was last interrupted.
+    pub sent_status: u16,
 }
 
 /// A request's route and metadata. They only help to find a record, so they must never be why a

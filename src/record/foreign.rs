@@ -30,8 +30,10 @@ fn unwrap(value: &str) -> Option<String> {
 pub fn to_entry(stored: &str) -> Result<String> {
     let own = Codec::default().decode("", stored, |record| {
         let value = String::from_utf8_lossy(record.body);
-        let says_it_all =
-            record.kind == Kind::Value && record.fingerprint.is_empty() && unwrap(&value).is_none();
+        let says_it_all = record.kind == Kind::Value
+            && record.fingerprint.is_empty()
+            && record.facts.steps.is_empty()
+            && unwrap(&value).is_none();
         Ok(says_it_all.then(|| match &*record.head {
             "" => format!(r#"{{"value":{value}}}"#),
             metadata => format!(r#"{{"value":{value},"metadata":{metadata}}}"#),

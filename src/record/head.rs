@@ -1,10 +1,10 @@
 //! The `headers` cell, before it is sealed.
 
-use std::num::NonZeroU64;
+use std::num::{NonZeroU16, NonZeroU64};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Facts, Kind, Record};
+use super::{Facts, Kind, Record, Step};
 use crate::fingerprint::Fingerprint;
 use crate::headers::Headers;
 
@@ -19,7 +19,7 @@ pub struct Head {
 }
 
 /// Every release ignores the members that it does not know, so one can be added within a version.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct About {
     pub v: u32,
     pub kind: Kind,
@@ -65,14 +65,25 @@ pub struct About {
     pub scope: String,
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub name: String,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub steps: Vec<Step>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sent: Option<NonZeroU16>,
 }
 
 impl About {
-    pub const VERSION: u32 = 1;
+    /// A release that knows no steps would run them all again, so it must refuse their reservation.
+    fn version(kind: Kind, steps: &[Step]) -> u32 {
+        if kind == Kind::Pending && !steps.is_empty() { 2 } else { 1 }
+    }
+
+    pub fn is_of_known_version(&self) -> bool {
+        self.v == Self::version(self.kind, &self.steps)
+    }
 
     pub fn new(record: &Record) -> Self {
         Self {
-            v: Self::VERSION,
+            v: Self::version(record.kind, record.facts.steps),
             kind: record.kind,
             status: record.status,
             metadata: record.metadata().to_owned(),
@@ -92,6 +103,8 @@ impl About {
             route: record.facts.route.to_owned(),
             scope: record.facts.scope_hash.to_owned(),
             name: record.facts.name.to_owned(),
+            steps: record.stored_steps(),
+            sent: NonZeroU16::new(record.facts.sent_status),
         }
     }
 
@@ -104,6 +117,8 @@ impl About {
             metadata: &self.metadata,
             scope_hash: &self.scope,
             name: &self.name,
+            steps: &self.steps,
+            sent_status: self.sent.map_or(0, NonZeroU16::get),
         }
     }
 

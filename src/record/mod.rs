@@ -7,6 +7,7 @@ mod facts;
 pub mod foreign;
 mod format;
 mod head;
+mod step;
 mod tenant;
 #[cfg(test)]
 mod tests;
@@ -22,6 +23,8 @@ pub use codec::{Codec, Protection};
 pub use entry::Entry;
 pub use facts::{Facts, Note};
 pub use format::Format;
+pub use head::About;
+pub use step::{Step, StepState};
 
 const MALFORMED: Error = Error::Unreadable("it is not in the shape that its store promises");
 
@@ -122,12 +125,28 @@ impl<'a> Record<'a> {
         Self { facts: Facts { taken_over_at: now, ..self.facts }, ..self.clone() }
     }
 
-    /// `answer` as the outcome of this record's run. `None` if that is known already.
-    pub fn resolved_by<'b>(&'b self, answer: Record<'b>) -> Option<Record<'b>> {
+    /// What is stored of its steps. An answer has no use for their results, and unless it is a
+    /// failure, only for those that nobody knows the outcome of.
+    pub fn stored_steps(&self) -> Vec<Step> {
+        if self.kind == Kind::Pending {
+            return self.facts.steps.to_vec();
+        }
+        let has_failed = self.kind == Kind::Unavailable || self.is_failure();
+        let is_kept = |step: &&Step| has_failed || step.state == StepState::Started;
+        self.facts.steps.iter().filter(is_kept).map(Step::without_result).collect()
+    }
+
+    /// `answer` as the outcome of this record's run.
+    pub fn answered_by<'b>(&'b self, answer: Record<'b>) -> Record<'b> {
         let is_value = answer.kind == Kind::Value;
         let head = if is_value { self.facts.metadata.into() } else { answer.head };
-        let resolved = Record { fingerprint: self.fingerprint, head, ..answer };
+        let facts = Facts { awaited_until: 0, sent_status: 0, ..self.facts };
+        Record { fingerprint: self.fingerprint, head, ..answer }.with_facts(facts)
+    }
+
+    /// The same, or `None` if the outcome is known already.
+    pub fn resolved_by<'b>(&'b self, answer: Record<'b>) -> Option<Record<'b>> {
         (matches!(self.kind, Kind::Pending | Kind::Unavailable) || self.is_failure())
-            .then(|| resolved.with_facts(Facts { awaited_until: 0, ..self.facts }))
+            .then(|| self.answered_by(answer))
     }
 }

@@ -85,6 +85,8 @@ pub enum Settlement {
     Save,
     SaveUnavailable,
     Free,
+    /// Keep the steps, and let the same request go on from them at once.
+    Interrupt,
     /// Let the lease run out, since the work may still be going on somewhere.
     Abandon,
     /// End the lease at once. The next run is told of this one.
@@ -119,6 +121,22 @@ impl Ending {
                 Self { handler: Handler::Returned, answer: Answer::Failure, ..self }.at_the_end()
             }
             _ => self.at_the_end(),
+        }
+    }
+
+    /// The same for a run that has begun a step. A retry can make its answer anew, so that one which
+    /// a timeout has cost is not given up as lost.
+    pub fn settle_with_steps(self, is_answer_lost: bool) -> Settlement {
+        let is_lost_to_timeout = is_answer_lost
+            && self.answerer != Answerer::Handler
+            && self.choice != Choice::Keep
+            && self.transaction != Transaction::Autocommitted;
+        match self.settle() {
+            Settlement::Free if self.handler != Handler::NeverStarted => Settlement::Interrupt,
+            Settlement::Save | Settlement::SaveUnavailable if is_lost_to_timeout => {
+                Settlement::Interrupt
+            }
+            settlement => settlement,
         }
     }
 

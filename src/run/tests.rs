@@ -72,6 +72,20 @@ fn no_key_is_freed_after_keep_or_abandon_or_writes_that_may_stand() {
 }
 
 #[test]
+fn once_a_step_has_begun_nothing_frees_the_key_and_kept_work_stays_kept() {
+    for is_lost in [false, true] {
+        assert_all(
+            |it| it.handler != H::NeverStarted,
+            |it, without| match it.settle_with_steps(is_lost) {
+                S::Free => false,
+                S::Interrupt => has_ended(it) && it.choice != Choice::Keep,
+                with => with == without,
+            },
+        );
+    }
+}
+
+#[test]
 fn a_handler_that_has_ended_settles_its_key() {
     assert_all(has_ended, |_, settlement| !matches!(settlement, S::Wait | S::WaitForLapse));
 }

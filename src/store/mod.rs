@@ -15,6 +15,7 @@ use crate::error::{Error, Result};
 #[serde(tag = "op", content = "args", rename_all = "camelCase", rename_all_fields = "camelCase")]
 pub enum Op {
     Reserve(Reserve),
+    SaveSteps(SaveSteps),
     Complete {
         key: String,
         token: String,
@@ -56,6 +57,8 @@ pub enum Op {
     Scan {
         after: String,
         limit: u64,
+        /// If given, it looks at this many rows, and gives their reservations and the last of them.
+        window: Option<u64>,
     },
     Replace {
         key: String,
@@ -74,6 +77,32 @@ pub struct Reserve {
     pub retain_ms: u64,
     /// The token of an abandoned reservation to take over.
     pub replacing: Option<String>,
+}
+
+/// Gives the reservation of `token` another record, lease and token.
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SaveSteps {
+    pub key: String,
+    pub token: String,
+    pub next_token: String,
+    pub record: String,
+    pub lease_ms: u64,
+    pub retain_ms: u64,
+    #[serde(default)]
+    pub if_abandoned: bool,
+}
+
+impl SaveSteps {
+    fn may_replace(&self, held: Lease, remaining_ms: u64) -> bool {
+        let is_abandoned = remaining_ms > 0 && held.has_lapsed(remaining_ms);
+        held.token == self.token && (is_abandoned || !self.if_abandoned)
+    }
+
+    /// As a recovered one, which no release deletes.
+    fn lease(&self) -> Lease<'_> {
+        Lease { token: &self.next_token, retain_ms: self.retain_ms, recovered: true }
+    }
 }
 
 #[derive(Debug, Serialize)]
@@ -108,7 +137,7 @@ impl From<Error> for Reply {
 #[serde(tag = "state", rename_all = "snake_case", rename_all_fields = "camelCase")]
 pub enum Held {
     Reserved { recovered: bool },
-    InFlight { record: String, remaining_ms: u64 },
+    InFlight { record: String, remaining_ms: u64, token: String },
     Abandoned { record: String, remaining_ms: u64, token: String },
     Completed { record: String, remaining_ms: u64 },
 }
@@ -121,7 +150,11 @@ impl Held {
             Some(lease) if lease.has_lapsed(remaining_ms) => {
                 Self::Abandoned { record, remaining_ms, token: lease.token.to_owned() }
             }
-            Some(lease) => Self::InFlight { record, remaining_ms: remaining_ms - lease.retain_ms },
+            Some(Lease { token, retain_ms, .. }) => Self::InFlight {
+                record,
+                remaining_ms: remaining_ms - retain_ms,
+                token: token.to_owned(),
+            },
         }
     }
 
@@ -151,7 +184,7 @@ impl From<Held> for Reply {
 pub struct Lease<'a> {
     pub token: &'a str,
     pub retain_ms: u64,
-    /// Whether it was taken over from an owner that vanished.
+    /// Whether it was taken over from an owner that vanished, or has steps.
     pub recovered: bool,
 }
 

@@ -8,7 +8,7 @@ const path = require('node:path');
 const { parseArgs } = require('node:util');
 const { ROOT, TARGET, hostTriple } = require('../scripts/addon');
 
-const PARSERS = ['record', 'headers', 'multipart', 'json', 'query'];
+const PARSERS = ['record', 'journal', 'headers', 'multipart', 'json', 'query'];
 const CAPS = ['-timeout=2', '-rss_limit_mb=512', '-malloc_limit_mb=128', '-max_len=2048'];
 const STRETCHED_BYTES = 256 << 10;
 

@@ -15,6 +15,7 @@ mod library {
     pub mod record;
     pub mod replay;
     pub mod seal;
+    pub mod steps;
 }
 
 use std::path::Path;
@@ -22,7 +23,7 @@ use std::sync::LazyLock;
 use std::{env, fs};
 
 use library::properties::{EDIT_BYTES, PARSERS, Parser};
-use library::{error, fingerprint, headers, key, record, replay, seal};
+use library::{error, fingerprint, headers, key, record, replay, seal, steps};
 
 static PARSER: LazyLock<Parser> = LazyLock::new(|| {
     let name = env::var("FUZZ_PARSER").expect("FUZZ_PARSER names the parser");

@@ -24,6 +24,7 @@ class CustomDriver {
     listing:
       'an adapter with list(). One that extends a built-in adapter has it only without hashKeys',
     resolve: 'an adapter with resolve()',
+    saveSteps: 'an adapter with saveSteps(), renew(), inspect() and forget()',
   };
   /** @type {Required<OperableAdapter>} */
   #adapter;
@@ -58,6 +59,9 @@ class CustomDriver {
     );
     this.listing = typeof adapter.list === 'function' ? { pages } : undefined;
     this.resolve = typeof adapter.resolve === 'function' ? this.#resolve : undefined;
+    const hasSteps = typeof adapter.saveSteps === 'function' && adapter.renew && !recovery;
+    this.saveSteps = hasSteps ? this.#saveSteps : undefined;
+    this.maxResultBytes = inherited?.maxResultBytes;
   }
 
   async *#keyPages() {
@@ -81,6 +85,15 @@ class CustomDriver {
     const { value, metadata } = toEntry(record);
     return this.#adapter.resolve(key, found, value, metadata, dateIn(ttlMs));
   };
+
+  /** @type {Required<Driver>['saveSteps']} */
+  #saveSteps = async ({ key, token, leaseMs, record, nextToken, retainMs, ifAbandoned = false }) =>
+    this.#adapter.saveSteps(key, token, dateIn(leaseMs), {
+      note: record,
+      nextToken,
+      retainMs,
+      ifAbandoned,
+    });
 
   /** @type {Driver['reserve']} */
   async reserve({ key, record: note, leaseMs, retainMs, replacing, token, timeoutMs }) {
@@ -134,8 +147,8 @@ class CustomDriver {
     if (state === 'absent') return null;
     const record = recordOf(found);
     const remainingMs = expiresAt && expiresAt.getTime() - Date.now();
-    // An inspection does not give the token, and only a takeover needs it.
-    return { state, record, remainingMs, token: '' };
+    // Only an adapter with steps need give the token.
+    return { state, record, remainingMs, token: found.token ?? '' };
   }
 
   /** @type {Driver['forget']} */

@@ -28,6 +28,9 @@ class KeyValueDriver extends MessageDriver {
   layout = { table: 'store', naming: 'bare' };
   /** A `set` that failed may have landed, and the next one would overwrite it. */
   lacks = { sureReplace: true };
+  /** Steps that only this process knew of would not outlive it. */
+  saveSteps = undefined;
+  needs = { saveSteps: 'a built-in store, and not one with get(), set() and delete() alone' };
   #store;
   #locks;
 

@@ -30,7 +30,7 @@ class MemoryDriver extends MessageDriver {
   renewers = new Set();
   listing = {
     pages: pagesOf(
-      () => this.#keyPages(),
+      ({ onlyReservations }) => this.#keyPages(onlyReservations),
       (call) => this.read(call),
       false,
     ),
@@ -86,10 +86,11 @@ class MemoryDriver extends MessageDriver {
     return this.sendNow(op, args);
   }
 
-  *#keyPages() {
+  /** @param {boolean} onlyReservations */
+  *#keyPages(onlyReservations) {
     for (
       let part = 0, json;
-      (json = native.memoryKeys(this.id, this.now(), part)) !== null;
+      (json = native.memoryKeys(this.id, this.now(), part, onlyReservations)) !== null;
       part++
     ) {
       yield /** @type {string[]} */ (JSON.parse(json));

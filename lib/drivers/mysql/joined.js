@@ -5,13 +5,14 @@ const { withDeadline } = require('../../base/clock');
 const { misuse, storeUnavailable } = require('../../base/errors');
 const { ignore } = require('../../base/events');
 const { shortLived } = require('../../base/short-lived');
+const { markOf } = require('../contract');
 const { DEFAULT_PATIENCE_MS } = require('../retry');
 const { isAlreadyEnded, savepointsOf, senderOf } = require('../sql/clients');
 const { rowLocked, saveOnceUnlocked } = require('../sql/locks');
 const { endedTransaction, isInTransaction } = require('./errors');
 const { PROBE } = require('./sql');
 
-/** @import { Complete, Joined, SaveOutcome } from '../contract' */
+/** @import { Joined, SaveOutcome, Saving } from '../contract' */
 /** @import { MysqlTable } from './table' */
 
 // MySQL prepares neither SAVEPOINT nor START TRANSACTION, and Prisma prepares every statement.
@@ -74,8 +75,8 @@ class JoinedTransaction {
   }
 
   /**
-   * @param {Complete} call
-   * @param {Complete[]} earlier
+   * @param {Saving} call
+   * @param {Saving[]} earlier
    * @returns {Promise<SaveOutcome>}
    */
   async save(call, earlier) {
@@ -95,8 +96,8 @@ class JoinedTransaction {
   /**
    * Locks and marks the row, and gives what a save would come to. The store's own connection sees what has
    * committed, and which rows are locked.
-   * @param {Complete} call
-   * @param {Complete[]} earlier
+   * @param {Saving} call
+   * @param {Saving[]} earlier
    * @returns {Promise<SaveOutcome>}
    */
   async #lock(call, earlier) {
@@ -119,7 +120,7 @@ class JoinedTransaction {
       throw storeUnavailable(error);
     });
     if (owner?.token !== call.token) return 'fenced';
-    if (earlier.some(({ receipt }) => receipt === token)) return 'repeated';
+    if (earlier.some((save) => markOf(save) === token)) return 'repeated';
     if (token === undefined) throw rowLocked();
     return 'fenced';
   }

@@ -6,7 +6,7 @@
 
 const { createHash } = require('node:crypto');
 
-/** @import { Complete, Owner, Release, Renew, Replace, Reserve, Resolve } from '../contract' */
+/** @import { Complete, Owner, Release, Renew, Replace, Reserve, Resolve, SaveSteps, Saving } from '../contract' */
 
 const NOW = `(TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) DIV 1000)`;
 /** It changes nothing, and fails inside a transaction. */
@@ -50,6 +50,22 @@ function each(calls, valueOf) {
 const saving = (calls) => `t.token = ${each(calls, (it) => hex(it.receipt))},
   t.record = ${each(calls, (it) => blob(it.record))}, t.retain_ms = NULL, t.recovered = 0,
   t.expires_at = ${NOW} + ${each(calls, (it) => whole(it.ttlMs))}`;
+
+/** @param {Array<Reserve | SaveSteps>} calls */
+const leasing = (
+  calls,
+) => `t.token = ${each(calls, (it) => hex('nextToken' in it ? it.nextToken : it.token))},
+  t.record = ${each(calls, (it) => blob(it.record))}, t.retain_ms = ${each(calls, (it) => whole(it.retainMs))},
+  t.expires_at = ${NOW} + ${each(calls, (it) => whole(it.leaseMs + it.retainMs))}`;
+
+const savingSteps = (/** @type {SaveSteps[]} */ calls) => `${leasing(calls)}, t.recovered = 1`;
+
+/** @param {SaveSteps[]} calls */
+function maySaveSteps(calls) {
+  const conditionOf = (/** @type {SaveSteps} */ call) =>
+    call.ifAbandoned ? `${hasToken(call)} AND ${IS_LIVE} AND ${HAS_LAPSED}` : hasToken(call);
+  return `(${calls.map(conditionOf).join(' OR ')}) AND retain_ms IS NOT NULL`;
+}
 
 /** @param {string} table A checked identifier. */
 const schemaSql = (table) => `CREATE TABLE IF NOT EXISTS ${quoted(table)} (
@@ -95,6 +111,13 @@ function statements(name) {
     /** @type {(after: string, limit: number) => string} */
     scan: (after, limit) => `SELECT k FROM ${byKey}
       WHERE ${after && `k > ${hex(after)} AND`} ${IS_LIVE} ORDER BY k LIMIT ${limit}`,
+    /** @type {(after: string, window: number) => string} Nothing if fewer rows are left. */
+    lastOfWindow: (after, window) =>
+      `SELECT k FROM ${byKey} WHERE k > ${hex(after)} ORDER BY k LIMIT 1 OFFSET ${window - 1}`,
+    /** @type {(after: string, last: string | undefined, limit: number) => string} */
+    scanReservations: (after, last, limit) => `SELECT k FROM ${byKey} WHERE k > ${hex(after)} AND
+      ${last ? `k <= ${hex(last)} AND (retain_ms IS NOT NULL OR ${isKey(last)})` : 'retain_ms IS NOT NULL'}
+      ORDER BY k LIMIT ${limit}`,
     /** @param {number} limit */
     expired: (limit) =>
       `SELECT k FROM ${table} WHERE expires_at <= ${NOW} ORDER BY expires_at LIMIT ${limit}`,
@@ -111,9 +134,7 @@ function statements(name) {
       const mayTake = (/** @type {Reserve} */ { key, replacing: token }) =>
         `${isKey(key)} AND (NOT (${IS_LIVE})${token ? ` OR token = ${hex(token)} AND ${HAS_LAPSED}` : ''})`;
       return `UPDATE ${free(calls.map(mayTake).join(' OR '), calls.length)}
-        SET t.token = ${each(calls, (it) => hex(it.token))}, t.record = ${each(calls, (it) => blob(it.record))},
-          t.retain_ms = ${each(calls, (it) => whole(it.retainMs))}, t.recovered = was.${IS_LIVE},
-          t.expires_at = ${NOW} + ${each(calls, (it) => whole(it.leaseMs + it.retainMs))}`;
+        SET ${leasing(calls)}, t.recovered = was.${IS_LIVE}`;
     },
 
     /** @param {Complete[]} calls */
@@ -122,6 +143,12 @@ function statements(name) {
     /** @param {Complete[]} calls Unlike the other writes, it waits for a locked row. */
     completeAll: (calls) => `UPDATE ${byKey} SET ${saving(calls)} WHERE ${isOwnedBy(calls)}`,
 
+    /** @param {SaveSteps[]} calls */
+    saveSteps: (calls) =>
+      `UPDATE ${free(maySaveSteps(calls), calls.length)} SET ${savingSteps(calls)}`,
+    /** @param {SaveSteps[]} calls It waits too. */
+    saveAllSteps: (calls) =>
+      `UPDATE ${byKey} SET ${savingSteps(calls)} WHERE ${maySaveSteps(calls)}`,
     /** @param {Renew[]} calls */
     renew: (calls) => `UPDATE ${free(isOwnedBy(calls), calls.length)}
       SET t.expires_at = ${NOW} + was.retain_ms + ${each(calls, (it) => whole(it.leaseMs))}`,
@@ -156,9 +183,10 @@ function statements(name) {
     mark: (call) =>
       `UPDATE ${byKey} SET recovered = recovered | ${MARK} WHERE ${isOwnedBy([call])}`,
 
-    /** @param {Complete} call After a rollback it would commit by itself, so it needs the mark. */
+    /** @param {Saving} call After a rollback it would commit by itself, so it needs the mark. */
     completeMarked: (call) =>
-      `UPDATE ${byKey} SET ${saving([call])} WHERE ${isOwnedBy([call])} AND recovered & ${MARK}`,
+      `UPDATE ${byKey} SET ${'nextToken' in call ? savingSteps([call]) : saving([call])}
+        WHERE ${isOwnedBy([call])} AND recovered & ${MARK}`,
   };
 
   /**

@@ -89,6 +89,9 @@ class MysqlTable {
       rowsFor(session, calls, sql.unlockedRows(keysOf(calls), session.server.isMariadb)),
     );
     this.takeOver = this.#batched('reserve', (session, calls) => this.#takeOver(session, calls));
+    this.saveSteps = this.#batched('saveSteps', (session, calls) =>
+      this.#saveSteps(session, calls),
+    );
     this.renew = this.#batched('renew', (session, calls) => this.#renew(session, calls));
     this.release = this.#batched('release', (session, calls) => this.#release(session, calls));
     this.complete = this.#batched('complete', async (session, calls) => {
@@ -192,6 +195,20 @@ class MysqlTable {
    * @param {Session} session
    * @param {Call[]} calls
    */
+  async #saveSteps(session, calls) {
+    const saves = argsOf(firstOfEachKey(calls));
+    const count =
+      (await session.writeUnlessLocked(() => this.sql.saveAllSteps(saves))) ??
+      (await session.write(this.sql.saveSteps(saves)));
+    if (count === 0 || count === calls.length) return calls.map(() => count > 0);
+    const rows = await rowsFor(session, calls, this.sql.rows(keysOf(calls)));
+    return calls.map(({ args }, at) => rows[at]?.token === args.nextToken);
+  }
+
+  /**
+   * @param {Session} session
+   * @param {Call[]} calls
+   */
   async #renew(session, calls) {
     const sentAt = performance.now();
     const count = await session.write(this.sql.renew(argsOf(firstOfEachKey(calls))));
@@ -266,8 +283,12 @@ class MysqlTable {
   #query = (sql, timeoutMs) => this.#alone({ timeoutMs, work: (session) => session.read(sql) });
 
   /** @type {Table['scan']} */
-  async scan({ after, limit, timeoutMs }) {
-    return (await this.#query(this.sql.scan(after, limit), timeoutMs)).flat();
+  async scan({ after, limit, window, timeoutMs }) {
+    const keysFrom = async (/** @type {string} */ sql) =>
+      (await this.#query(sql, timeoutMs)).flat();
+    if (!window) return keysFrom(this.sql.scan(after, limit));
+    const [last] = await keysFrom(this.sql.lastOfWindow(after, window));
+    return keysFrom(this.sql.scanReservations(after, last, limit));
   }
 
   /**

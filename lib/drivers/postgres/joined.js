@@ -1,11 +1,12 @@
 'use strict';
 
 const { ignore } = require('../../base/events');
+const { markOf } = require('../contract');
 const { isAlreadyEnded, savepointsOf } = require('../sql/clients');
 const { rowLocked, saveOnceUnlocked } = require('../sql/locks');
 const { MARK, READ_MARK, doomStatements, isAmong } = require('./sql');
 
-/** @import { Complete, Joined, SaveOutcome } from '../contract' */
+/** @import { Joined, SaveOutcome, Saving } from '../contract' */
 /** @import { Statements } from './sql' */
 
 /** @typedef {(text: string, values: string[]) => Promise<string[][]>} Query */
@@ -31,7 +32,7 @@ class JoinedTransaction {
   /**
    * One statement, if the transaction has written anything. Otherwise that saves nothing, since it
    * may be running on a pool, and two more find out why.
-   * @param {Complete} call
+   * @param {Saving} call
    * @returns {Promise<SaveOutcome>}
    */
   save(call) {
@@ -50,11 +51,15 @@ class JoinedTransaction {
 
   /**
    * @protected
-   * @param {Complete} call
+   * @param {Saving} call
    */
-  async write({ key, token, receipt, record, ttlMs }) {
-    const values = [receipt, record, String(ttlMs), key, token];
-    return (await this.query(this.sql.saveInJoined, values)).length > 0;
+  async write(call) {
+    const [statement, lifetimeMs] =
+      'nextToken' in call
+        ? [this.sql.saveStepsInJoined, call.leaseMs + call.retainMs]
+        : [this.sql.saveInJoined, call.ttlMs];
+    const values = [markOf(call), call.record, String(lifetimeMs), call.key, call.token];
+    return (await this.query(statement, values)).length > 0;
   }
 
   /**

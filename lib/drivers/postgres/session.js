@@ -9,7 +9,7 @@ const { JoinedTransaction } = require('./joined');
 const { BEGIN, READ_MARK } = require('./sql');
 
 /** @import { Transaction } from '../../../index' */
-/** @import { Complete, Session } from '../contract' */
+/** @import { Complete, Session, Saving } from '../contract' */
 /** @import { Query } from './joined' */
 /** @import { Statements } from './sql' */
 
@@ -50,7 +50,7 @@ class OwnTransaction extends JoinedTransaction {
 
   /**
    * @override
-   * @param {Complete} call
+   * @param {Saving} call
    */
   save(call) {
     return super

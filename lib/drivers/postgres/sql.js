@@ -25,6 +25,9 @@ const IS_LIVE = `t.expires_at - ${NOW} > interval '0'`;
 const ROW = `t.key, t.state, t.token, t.metadata::text,
   date_part('epoch', t.expires_at - ${NOW})::text AS seconds`;
 
+const ANSWERED = `state = 'completed', metadata = NULL`;
+const recovered = (/** @type {string} */ retainMs) =>
+  `metadata = jsonb_build_object('retainMs', ${retainMs}, 'recovered', true)`;
 const LAPSED = `t.expires_at <= ${later(RETAIN_MS)}`;
 
 // Two settings last as long as a transaction. `oncekey.open` shows that two statements ran in the
@@ -120,15 +123,17 @@ function statements(table, isOwn = true) {
    * @param {string} isInTransaction
    * @param {string} [more]
    */
-  const saveInTransaction = (isInTransaction, more = '') => `WITH saved AS (
-      UPDATE ${table} SET state = 'completed', token = $1::text, value = to_jsonb($2::text),
-        metadata = NULL, expires_at = ${later('$3::text::float8')}
+  const saveInTransaction = (isInTransaction, more = '', state = ANSWERED) => `WITH saved AS (
+      UPDATE ${table} SET token = $1::text, value = to_jsonb($2::text),
+        expires_at = ${later('$3::text::float8')}, ${state}
       WHERE key = (
         SELECT key FROM ${table} WHERE key = $4::text AND state = 'in_flight' AND token = $5::text
           AND (${isInTransaction}) ${SKIP_LOCKED})
       RETURNING token
     )
     SELECT set_config('oncekey.saved', concat(${SAVED}, ' ', token), true) AS saved${more} FROM saved`;
+  // A transaction has an id once it has written. A lone statement on a pool has none yet.
+  const IS_JOINED = `txid_current_if_assigned() IS NOT NULL OR ${IS_MARKED}`;
 
   const INSERT = `INSERT INTO ${table} (key, state, token, value, metadata, expires_at)`;
   // An insert skips existing keys, so as not to wait for their locks. That leaves a row that another
@@ -179,6 +184,18 @@ function statements(table, isOwn = true) {
 
     completeOne: `${SAVE} WHERE key = (SELECT key FROM ${table} WHERE ${MAY_SAVE} ${SKIP_LOCKED})
       ${RETURNING_XID}`,
+
+    saveSteps: `WITH ${matched(
+      ', $3::text[], $4::text[], $5::float8[], $6::float8[], $7::bool[]',
+      ', next, record, lease, retain, if_abandoned',
+      `${IS_OWNED} AND (c.if_abandoned IS NOT TRUE OR ${IS_LIVE} AND ${LAPSED})`,
+    )}
+      UPDATE ${table} t SET token = matched.next, value = to_jsonb(matched.record),
+        ${recovered('matched.retain')}, expires_at = ${later('matched.lease + matched.retain')}
+      FROM matched WHERE ${IS_MATCHED} RETURNING matched.at::text${XID}`,
+    saveStepsOne: `UPDATE ${table} SET token = $3, value = to_jsonb($4::text),
+        ${recovered('$6::float8')}, expires_at = ${later('$5::float8 + $6::float8')}
+      WHERE key = (SELECT key FROM ${table} WHERE ${MAY_SAVE} ${SKIP_LOCKED}) ${RETURNING_XID}`,
 
     renew: `WITH ${matched(', $3::float8[]', ', lease', IS_OWNED)}
       UPDATE ${table} t SET expires_at = ${later(`matched.lease + ${RETAIN_MS}`)}
@@ -231,8 +248,19 @@ function statements(table, isOwn = true) {
 
     scan: `SELECT key FROM ${table} t WHERE key > $1 AND ${IS_LIVE} ORDER BY key LIMIT $2`,
 
-    // A transaction has an id once it has written. A lone statement on a pool has none yet.
-    saveInJoined: saveInTransaction(`txid_current_if_assigned() IS NOT NULL OR ${IS_MARKED}`),
+    scanReservations: `WITH bound AS (
+        SELECT max(key) AS last FROM (SELECT key FROM ${table} WHERE key > $1 ORDER BY key LIMIT $3) keys
+      )
+      (SELECT key FROM ${table} WHERE key > $1 AND key < (SELECT last FROM bound) AND state = 'in_flight'
+        ORDER BY key LIMIT $2)
+      UNION ALL SELECT last FROM bound WHERE last IS NOT NULL ORDER BY key LIMIT $2`,
+
+    saveInJoined: saveInTransaction(IS_JOINED),
+    saveStepsInJoined: saveInTransaction(
+      IS_JOINED,
+      '',
+      `metadata = metadata || jsonb_build_object('recovered', true)`,
+    ),
 
     // The timeout frees the row if this process stalls before its COMMIT.
     saveInOwn: saveInTransaction(

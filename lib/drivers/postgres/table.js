@@ -88,6 +88,7 @@ class PostgresTable {
     this.unlocked = this.#batched('complete', (calls) => this.#byKey(calls, 'unlockedOwners'));
     this.takeOver = this.#batched('reserve', (calls) => this.#takeOver(calls));
     this.complete = this.#batched('complete', (calls) => this.#complete(calls));
+    this.saveSteps = this.#batched('saveSteps', (calls) => this.#saveSteps(calls));
     this.renew = this.#batched('renew', (calls) => this.#update(calls, 'renew', ['leaseMs']));
     this.release = this.#batched('release', (calls) =>
       this.#update(calls, 'release', ['restoring']),
@@ -118,8 +119,9 @@ class PostgresTable {
   }
 
   /** @type {Table['scan']} */
-  async scan({ after, limit, timeoutMs }) {
-    const rows = await this.query({ text: 'scan', values: [after, limit], timeoutMs });
+  async scan({ after, limit, window, timeoutMs }) {
+    const [text, ...more] = window ? ['scanReservations', window] : ['scan'];
+    const rows = await this.query({ text, values: [after, limit, ...more], timeoutMs });
     return rows.map(({ key }) => key);
   }
 
@@ -257,6 +259,16 @@ class PostgresTable {
     if (calls.length > 1) return this.#update(calls, 'complete', fields);
     const values = columns(calls, ['key', 'token', ...fields]).flat();
     return [hasChanged(await this.#execute(calls, 'completeOne', values))];
+  }
+
+  /** @param {Call[]} calls */
+  async #saveSteps(calls) {
+    const fields = ['nextToken', 'record', 'leaseMs', 'retainMs'];
+    if (calls.length > 1 || calls[0].args.ifAbandoned) {
+      return this.#update(calls, 'saveSteps', [...fields, 'ifAbandoned']);
+    }
+    const values = columns(calls, ['key', 'token', ...fields]).flat();
+    return [hasChanged(await this.#execute(calls, 'saveStepsOne', values))];
   }
 
   /**

@@ -5,7 +5,6 @@
 const { setMaxListeners } = require('node:events');
 const { failure } = require('../../base/errors');
 const { ignore } = require('../../base/events');
-const { PAGE_ROWS } = require('../listing');
 
 /**
  * @typedef {object} Client
@@ -21,7 +20,7 @@ const { PAGE_ROWS } = require('../listing');
 
 /**
  * @typedef {object} Primary
- * @property {(cursor: string, match: string) => Promise<[unknown, unknown[]]>} scan
+ * @property {(script: string, args: string[]) => Promise<any>} eval With no keys.
  * @property {() => Promise<unknown>} info
  */
 
@@ -52,8 +51,8 @@ const ioredis = (client) => ({
     const addressOf = (/** @type {any} */ { options }) => `${options.host}:${options.port}`;
     const nodes = client.isCluster ? sortedBy(client.nodes('master'), addressOf) : [client];
     return nodes.map((/** @type {any} */ node) => ({
-      scan: (/** @type {string} */ cursor, /** @type {string} */ match) =>
-        node.scan(cursor, 'MATCH', match, 'COUNT', PAGE_ROWS),
+      eval: (/** @type {string} */ script, /** @type {string[]} */ args) =>
+        node.eval(script, 0, ...args),
       info: () => node.info(),
     }));
   },
@@ -100,10 +99,7 @@ function nodeRedis(client) {
       const masters = isCluster && sortedBy(client.masters, ({ address }) => address);
       const nodes = masters ? masters.map((node) => client.nodeClient(node)) : [commands];
       return (await Promise.all(nodes)).map((node) => ({
-        async scan(cursor, match) {
-          const page = await node.scan(cursor, { MATCH: match, COUNT: PAGE_ROWS });
-          return [page.cursor, page.keys];
-        },
+        eval: (script, args) => node.eval(script, { keys: [], arguments: args }),
         info: () => node.info(),
       }));
     },

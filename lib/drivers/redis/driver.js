@@ -3,20 +3,20 @@
 const { failure, misuse } = require('../../base/errors');
 const { Batcher, ONE_BY_ONE } = require('../batcher');
 const { checkClient, surviveErrorEvents } = require('../client-errors');
-const { MessageDriver } = require('../contract');
+const { MessageDriver, isOwed } = require('../contract');
 const { forgetWhatIsRead } = require('../forget');
-const { PAGE_ROWS, pagesOf } = require('../listing');
+const { PAGE_ROWS, RESERVATION_ROWS, pagesOf } = require('../listing');
 const { DEFAULT_PATIENCE_MS } = require('../retry');
 const { checkRedis, notChecked } = require('./check');
 const { clientOf, withoutCommand } = require('./client');
 const { Connection } = require('./connection');
-const { SCAN_DATABASE, SCRIPT, SCRIPT_SHA, argumentsOf, replyOf } = require('./script');
+const { SCAN, SCRIPT, SCRIPT_SHA, argumentsOf, replyOf } = require('./script');
 const { Sharding } = require('./sharding');
 
 /** @import { RedisAdapterOptions } from '../../../index' */
 /** @import { Layout } from '../../base/format' */
 /** @import { Call } from '../batcher' */
-/** @import { Driver, Listing, Read, Timed } from '../contract' */
+/** @import { Driver, Listing, Read, Timed, Walk } from '../contract' */
 /** @import { Client } from './client' */
 
 /** A storage key or its hash. Other keys under the prefix are someone else's. */
@@ -107,11 +107,11 @@ class RedisDriver extends MessageDriver {
     const values = [];
     for (const { op, args } of calls) values.push(op, ...argumentsOf(op, args));
     const { timeoutMs = DEFAULT_PATIENCE_MS } = calls[0].args;
-    const isOwed = calls.some(({ op }) => op === 'complete' || op === 'release' || op === 'renew');
+    const areOwed = calls.some(({ op }) => isOwed(op));
     /** @type {(client: Client, database: number) => Promise<unknown>} */
     const evaluate = (client, database) =>
       this.#evaluate(client, keys, values.concat(String(largest), String(database)));
-    const replies = await this.#connection.use(timeoutMs, evaluate, isOwed).catch((error) => {
+    const replies = await this.#connection.use(timeoutMs, evaluate, areOwed).catch((error) => {
       throw withoutCommand(error);
     });
     // Inside the app's MULTI, a client says "QUEUED".
@@ -138,8 +138,8 @@ class RedisDriver extends MessageDriver {
     }
   }
 
-  /** @param {Timed} call */
-  async *#keyPages({ timeoutMs = DEFAULT_PATIENCE_MS }) {
+  /** @param {Walk} walk */
+  async *#keyPages({ timeoutMs, onlyReservations }) {
     // twemproxy closes the connection at a command that it does not know.
     if (await this.#sharding.isBehindProxy()) {
       throw misuse(
@@ -154,14 +154,13 @@ class RedisDriver extends MessageDriver {
       await use((it) => it.eval('return KEYS[1]', [`${this.#prefix}k`], [])),
     ).slice(0, -1);
     const match = `${start.replace(/[\\*?[\]]/g, '\\$&')}*`;
+    const wanted = onlyReservations ? [RESERVATION_ROWS, 'p1 '] : [PAGE_ROWS, ''];
     for (const at of (await use((client) => client.primaries())).keys()) {
       let cursor = '0';
       do {
         /** @type {[unknown, unknown[]]} */
         const [next, keys] = await use(async (it, database) =>
-          database < 0
-            ? (await it.primaries())[at].scan(cursor, match)
-            : it.eval(SCAN_DATABASE, [], [database, cursor, match, PAGE_ROWS].map(String)),
+          (await it.primaries())[at].eval(SCAN, [database, cursor, match, ...wanted].map(String)),
         );
         yield keys.map((key) => String(key).slice(start.length)).filter((key) => ROW_KEY.test(key));
         cursor = String(next);

@@ -59,6 +59,11 @@ local function apply(key, verb, given, ms, value)
   elseif verb == 'complete' then
     if owner == given then return put(key, value, ms) end
     return match(held, '^d1 %S+') == match(value, '^d1 %S+') and 1 or 0
+  elseif verb == 'saveSteps' then
+    local mustHaveLapsed, from = match(given, '^(%a) (.*)')
+    if owner == match(value, LEASE) then return 1 end
+    if owner ~= from or mustHaveLapsed == 'y' and call('PTTL', key) > tonumber(retain) then return 0 end
+    return put(key, value, ms)
   elseif verb == 'read' then
     return { held, call('PTTL', key) }
   elseif verb == 'forget' then
@@ -111,10 +116,15 @@ while true do
   db = db + 1
 end`;
 
-/** A page of keys from the database that it names, whichever the connection is in. */
-const SCAN_DATABASE = `
-redis.call('SELECT', ARGV[1])
-return redis.call('SCAN', ARGV[2], 'MATCH', ARGV[3], 'COUNT', ARGV[4])`;
+/** A page of keys. It takes the database or -1, a cursor, a pattern, a count, and a start for values. */
+const SCAN = `
+if ARGV[1] ~= '-1' then redis.call('SELECT', ARGV[1]) end
+local page, start, keys = redis.call('SCAN', ARGV[2], 'MATCH', ARGV[3], 'COUNT', ARGV[4]), ARGV[5], {}
+if start == '' then return page end
+for _, key in ipairs(page[2]) do
+  if redis.pcall('GETRANGE', key, 0, #start - 1) == start then keys[#keys + 1] = key end
+end
+return { page[1], keys }`;
 
 const SCRIPT_SHA = createHash('sha1').update(SCRIPT).digest('hex');
 const RECOVERED = 2;
@@ -129,6 +139,11 @@ function argumentsOf(op, call) {
     case 'reserve': {
       const value = `p1 ${call.token} ${call.retainMs} n\n${call.record}`;
       return [call.replacing ?? '', String(call.leaseMs + call.retainMs), value];
+    }
+    case 'saveSteps': {
+      const given = `${call.ifAbandoned ? 'y' : 'n'} ${call.token}`;
+      const value = `p1 ${call.nextToken} ${call.retainMs} r\n${call.record}`;
+      return [given, String(call.leaseMs + call.retainMs), value];
     }
     case 'complete':
     case 'resolve':
@@ -180,4 +195,4 @@ function replyOf(op, reply) {
   return failure('the Redis client gave an unexpected reply', 'ADAPTER_REPLY');
 }
 
-module.exports = { SCAN_DATABASE, SCRIPT, SCRIPT_SHA, WHICH_DATABASE, argumentsOf, replyOf };
+module.exports = { SCAN, SCRIPT, SCRIPT_SHA, WHICH_DATABASE, argumentsOf, replyOf };

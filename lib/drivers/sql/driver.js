@@ -18,6 +18,9 @@ const { isRowLocked, lockPolicy, rowLocked } = require('./locks');
 
 const MAX_STEPS = 16;
 const SWEEP_ROWS = 1000;
+/** Far fewer than a server can pass, so that a scan is well within its deadline. */
+const SCANNED_ROWS_PER_MS = 20;
+const MOST_SCANNED_ROWS = 100_000;
 /** Long enough for another process's batch or sweep, which also lock rows. */
 const LONGEST_TAKEOVER_WAIT_MS = 500;
 const LONGEST_STREAK = 4;
@@ -51,7 +54,10 @@ class SqlDriver {
       table: name.slice(name.indexOf('.') + 1).toLowerCase(),
       naming: hashKeys ? 'hashed' : 'indexed',
     };
-    const keys = keysInOrder((call) => this.#untilUnlocked(() => table.scan(call), call.timeoutMs));
+    const keys = keysInOrder(
+      (call) => this.#untilUnlocked(() => table.scan(call), call.timeoutMs),
+      (timeoutMs) => Math.min(Math.ceil(timeoutMs * SCANNED_ROWS_PER_MS), MOST_SCANNED_ROWS),
+    );
     /** @type {Listing} */
     this.listing = {
       pages: pagesOf(keys, (call) => this.read(call), true),
@@ -152,12 +158,19 @@ class SqlDriver {
     if (isFree) return held;
     // That statement gives nothing for a deleted row either.
     if (!(await this.#table.owner({ key, timeoutMs }))) return null;
-    return { state: 'in_flight', record: held.record, remainingMs: 0 };
+    return { ...held, state: 'in_flight', remainingMs: 0 };
   }
 
   /** @type {Driver['complete']} */
   complete(call) {
     return this.#asOwner(this.#table.complete, call);
+  }
+
+  /** @type {Required<Driver>['saveSteps']} */
+  saveSteps(call) {
+    if (!call.ifAbandoned) return this.#asOwner(this.#table.saveSteps, call);
+    // A row that is locked is not abandoned.
+    return this.#untilUnlocked(() => this.#table.saveSteps(call).then(Boolean), call.timeoutMs);
   }
 
   /** @type {Driver['release']} */

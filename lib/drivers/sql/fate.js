@@ -1,12 +1,14 @@
 'use strict';
 
-/** @import { Complete, Fate, Owner } from '../contract' */
+const { markOf } = require('../contract');
+
+/** @import { Fate, Owner, Saving } from '../contract' */
 /** @import { Table } from './table' */
 
 /**
  * @param {Table} table
  * @param {Owner} owner
- * @param {Complete[]} saves
+ * @param {Saving[]} saves
  * @returns {Promise<Fate>}
  */
 async function fateOf(table, owner, saves) {
@@ -17,7 +19,7 @@ async function fateOf(table, owner, saves) {
     if (!row) return 'open';
   }
   if (row?.token === owner.token) return 'unsaved';
-  return saves.find(({ receipt }) => receipt === row?.token) ?? 'gone';
+  return saves.find((save) => markOf(save) === row?.token) ?? 'gone';
 }
 
 module.exports = { fateOf };

@@ -5,13 +5,14 @@
 
 const { failure } = require('../../base/errors');
 const { Batcher } = require('../batcher');
-const { noEffect } = require('../contract');
+const { isOwed, noEffect } = require('../contract');
 const { DEFAULT_PATIENCE_MS } = require('../retry');
 
 /** @import { CheckProblem } from '../../../index' */
 /** @import { Call, Transport } from '../batcher' */
 /** @import { OwnPool } from './pool' */
-/** @import { Complete, Held, Keyed, Op, Owner, Renew, Replace, Reserve, Resolve, Timed } from '../contract' */
+/** @import { Complete, Held, Keyed, Op, Owner, Renew, Replace, Reserve, Resolve, SaveSteps, Timed } from '../contract' */
+/** @import { Scan } from '../listing' */
 
 /**
  * `token` is the owner's, or the receipt of the save. `held` is null if the row has expired.
@@ -29,7 +30,7 @@ const { DEFAULT_PATIENCE_MS } = require('../retry');
  * @property {(call: Reserve) => Promise<boolean>} insert True only if it inserted the key.
  * @property {(call: Keyed) => Promise<Stored | undefined>} read
  * @property {(call: Keyed) => Promise<OwnerRow | undefined>} owner
- * @property {(call: Timed & { after: string, limit: number }) => Promise<string[]>} scan Live keys.
+ * @property {(call: Scan) => Promise<string[]>} scan
  * @property {(call: Timed, rows: number) => Promise<{ removed: number, found: number }>} sweep
  * @property {(call: Timed) => Promise<CheckProblem[]>} check
  *
@@ -37,6 +38,7 @@ const { DEFAULT_PATIENCE_MS } = require('../retry');
  * @property {(call: Keyed) => Promise<OwnerRow | undefined>} unlocked
  * @property {(call: Reserve) => Promise<{ isRecovered: boolean } | undefined>} takeOver
  * @property {(call: Complete) => Promise<unknown>} complete Truthy only if it saved.
+ * @property {(call: SaveSteps) => Promise<unknown>} saveSteps
  * @property {(call: Renew) => Promise<unknown>} renew
  * @property {(call: Owner) => Promise<unknown>} release
  *
@@ -57,7 +59,7 @@ const { DEFAULT_PATIENCE_MS } = require('../retry');
 
 /**
  * Gives a function whose calls share statements. Once the app has ended its pool, only what a run
- * that has begun needs is still sent: a save, a release or a renewal.
+ * that has begun needs is still sent.
  * @param {OwnPool<any> | undefined} pool
  * @param {Op} op
  * @param {Transport} transport
@@ -65,9 +67,8 @@ const { DEFAULT_PATIENCE_MS } = require('../retry');
  */
 function batched(pool, op, transport) {
   const batcher = new Batcher({ whenReady: pool?.whenReady, ...transport });
-  const isOwed = op === 'complete' || op === 'release' || op === 'renew';
   const refuse = () => Promise.reject(noEffect(failure('its pool has been ended', 'CLOSED')));
-  return (call) => (isOwed || !pool?.isEnded ? batcher.add(op, call) : refuse());
+  return (call) => (isOwed(op) || !pool?.isEnded ? batcher.add(op, call) : refuse());
 }
 
 /**

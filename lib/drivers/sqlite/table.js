@@ -7,6 +7,9 @@ const { keysInOrder, pagesOf } = require('../listing');
 /** @import { Layout } from '../../base/format' */
 /** @import { Driver, Listing, Timed } from '../contract' */
 
+/** Looking at a row is this much quicker than deleting it. */
+const LOOKS_PER_DELETE = 20;
+
 /**
  * What both SQLite forms share. The statements are in `src/store/sqlite/table.rs`.
  * @implements {Driver}
@@ -40,7 +43,10 @@ class TableDriver extends MessageDriver {
     this.expectsSecret = seal !== false;
     this.onEvent = options.onEvent;
     this.#sweepRows = sweepRows;
-    const keys = keysInOrder((call) => this.send('scan', call));
+    const keys = keysInOrder(
+      (call) => this.send('scan', call),
+      () => sweepRows * LOOKS_PER_DELETE,
+    );
     /** @type {Listing} */
     this.listing = {
       pages: pagesOf(keys, (call) => this.read(call), isBatched),

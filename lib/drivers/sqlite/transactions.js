@@ -2,7 +2,7 @@
 
 const { misuse } = require('../../base/errors');
 
-/** @import { Complete, Held, Joined, Op, SaveOutcome, Transactions } from '../contract' */
+/** @import { Held, Joined, Op, SaveOutcome, Saving, Transactions } from '../contract' */
 
 /**
  * What this needs of the driver that has the user's handle.
@@ -15,6 +15,9 @@ const { misuse } = require('../../base/errors');
  */
 
 const DOOM_TABLE = 'oncekey_doomed';
+
+/** @param {Saving} call The engine keeps more on it, which need not be JSON. */
+const withoutValue = (call) => ({ ...call, value: undefined, answer: undefined });
 
 /**
  * The transaction that is open on the handle.
@@ -32,20 +35,26 @@ class HandleTransaction {
   }
 
   /**
-   * @param {Complete} call
-   * @param {Complete[]} earlier
+   * @param {Saving} call
+   * @param {Saving[]} earlier
    * @returns {SaveOutcome}
    */
   save(call, earlier) {
     const handle = this.#handle;
     if (this.isOutsideTransaction()) return 'no_transaction';
-    const { key, token, record, ttlMs } = call;
-    if (handle.apply('complete', { key, token, record, ttlMs })) return 'saved';
+    const { key } = call;
+    if (handle.apply('nextToken' in call ? 'saveSteps' : 'complete', withoutValue(call)))
+      return 'saved';
     // Only a rollback shows whether an earlier save was made in this transaction, or has committed.
     const holdsEarlier = () => findSave(earlier, handle.apply('read', { key })) !== undefined;
     if (!holdsEarlier()) return 'fenced';
     this.doom();
     return holdsEarlier() ? 'fenced' : 'repeated';
+  }
+
+  /** @param {string} key */
+  tokenOf(key) {
+    return this.#handle.apply('read', { key })?.token;
   }
 
   isOutsideTransaction() {
@@ -89,11 +98,16 @@ class HandleTransaction {
 }
 
 /**
- * The table has no column for a receipt, so a save is known by its record.
- * @param {Complete[]} saves
+ * The table has no column for a receipt, so an answer is known by its record.
+ * @param {Saving[]} saves
  * @param {Held | null} held
  */
-const findSave = (saves, held) => saves.find(({ record }) => record === held?.record);
+const findSave = (saves, held) =>
+  saves.find((save) =>
+    'nextToken' in save
+      ? held?.state !== 'completed' && held?.token === save.nextToken
+      : held?.record === save.record,
+  );
 
 /** @implements {Transactions} */
 class HandleTransactions {
@@ -118,7 +132,7 @@ class HandleTransactions {
     if (handle.isInTransaction()) return 'open';
     /** @type {Held | null} */
     const held = handle.apply('read', owner);
-    if (held && held.state !== 'completed') return 'unsaved';
+    if (held?.state !== 'completed' && held?.token === owner.token) return 'unsaved';
     return findSave(saves, held) ?? 'gone';
   }
 }

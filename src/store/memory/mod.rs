@@ -109,11 +109,12 @@ impl Memory {
     }
 
     /// The keys in one shard of the map. A key never moves to another.
-    pub fn keys_in(&self, shard: usize) -> Option<Vec<String>> {
+    pub fn keys_in(&self, shard: usize, only_reservations: bool) -> Option<Vec<String>> {
         let table = self.entries.shards().get(shard)?.read();
         // SAFETY: the read lock keeps the table, and so each bucket, alive and unchanged.
         let entries = unsafe { table.iter().map(|bucket| &bucket.as_ref().0) };
-        Some(entries.map(|entry| String::from_utf8_lossy(entry.key()).into_owned()).collect())
+        let wanted = entries.filter(|entry| !only_reservations || entry.lease().is_some());
+        Some(wanted.map(|entry| String::from_utf8_lossy(entry.key()).into_owned()).collect())
     }
 
     fn complete_with(

@@ -4,7 +4,7 @@ use super::entry::{Content, Entry};
 use super::{Memory, Written};
 use crate::error::{Error, Result};
 use crate::record::Codec;
-use crate::store::{Held, Lease, Op, Reply, Reserve};
+use crate::store::{Held, Lease, Op, Reply, Reserve, SaveSteps};
 
 impl Memory {
     /// A write answers with a count: 0 if fenced, 1 if stored, 2 if that evicted a live record.
@@ -12,6 +12,7 @@ impl Memory {
         let count = |written: Written| Reply::Count(written as usize);
         Ok(match op {
             Op::Reserve(reserve) => self.reserve(reserve, now)?.into(),
+            Op::SaveSteps(save) => Reply::Done(self.save_steps(save, now)),
             Op::Complete { key, token, record, ttl_ms } => {
                 count(self.complete_with(key, token, &Content::Packed(record), *ttl_ms, now))
             }
@@ -79,6 +80,20 @@ impl Memory {
         drop(held);
         self.insert(reservation(true));
         Ok(Held::Reserved { recovered: true })
+    }
+
+    fn save_steps(&self, save: &SaveSteps, now: u64) -> bool {
+        let SaveSteps { key, record, lease_ms, retain_ms, .. } = save;
+        let may_replace = |entry: &Entry| {
+            let remaining_ms = entry.expires_at().saturating_sub(now);
+            entry.lease().is_some_and(|held| save.may_replace(held, remaining_ms))
+        };
+        let is_replaced = self.remove_if(key.as_bytes(), may_replace).is_some();
+        if is_replaced {
+            let expires_at = now + lease_ms + retain_ms;
+            self.insert(Entry::new(key, expires_at, Some(save.lease()), &Content::Packed(record)));
+        }
+        is_replaced
     }
 
     /// Swaps the reservation that `token` owns for what `next` makes of it, which may be nothing.

@@ -9,7 +9,7 @@ use super::row::{self, COLUMNS, Row};
 use super::{Cell, Database, Param, schema};
 use crate::error::{Error, Result};
 use crate::record::Cells;
-use crate::store::{Held, Lease, Op, Reply, Reserve};
+use crate::store::{Held, Lease, Op, Reply, Reserve, SaveSteps};
 
 /// How often a call starts over when another process changes its row between two statements.
 const ATTEMPTS: usize = 16;
@@ -40,6 +40,7 @@ pub struct Table {
     expired_sizes: String,
     size: String,
     scan: String,
+    scan_reservations: String,
 }
 
 impl Table {
@@ -80,6 +81,11 @@ impl Table {
             size: format!("SELECT octet_length(body) FROM {table} WHERE k = ?"),
             scan: format!(
                 "SELECT k FROM {table} WHERE k > ? AND expires_at > ? ORDER BY k LIMIT ?"
+            ),
+            scan_reservations: format!(
+                "SELECT k FROM (SELECT max(k) AS last FROM (SELECT k FROM {table} WHERE k > ? \
+                 ORDER BY k LIMIT ?)) CROSS JOIN {table} WHERE k > ? AND k <= last \
+                 AND (status_code = 0 OR k = last) ORDER BY k LIMIT ?"
             ),
             checked: AtomicBool::new(false),
             options,
@@ -129,6 +135,7 @@ impl<D: Database> Call<'_, D> {
         let (table, now) = (self.table, self.now);
         Ok(match op {
             Op::Reserve(reserve) => self.reserve(reserve)?.map(Reply::from),
+            Op::SaveSteps(save) => self.save_steps(save)?.map(Reply::Done),
             Op::Complete { key, token, record, ttl_ms } => {
                 let owner = [Text(key), Text(&row::lease_prefix(token))];
                 let done =
@@ -165,10 +172,14 @@ impl<D: Database> Call<'_, D> {
                 _ => Some(Reply::Done(false)),
             },
             Op::Sweep { limit } => Some(self.sweep(*limit)?),
-            Op::Scan { after, limit } => {
-                let rows = self
-                    .database
-                    .all(&table.scan, &[Text(after), Integer(now), Integer(*limit)])?;
+            Op::Scan { after, limit, window } => {
+                let (after, limit) = (Text(after), Integer(*limit));
+                let rows = match *window {
+                    Some(rows) => self
+                        .database
+                        .all(&table.scan_reservations, &[after, Integer(rows), after, limit]),
+                    None => self.database.all(&table.scan, &[after, Integer(now), limit]),
+                }?;
                 Some(Reply::Keys(rows.into_iter().flatten().filter_map(key_in).collect()))
             }
             Op::Replace { key, from, to } => match self.select(key)? {
@@ -201,6 +212,17 @@ impl<D: Database> Call<'_, D> {
         }
         let done = self.set_lease(&row, record, lease(true), *lease_ms)?;
         Ok(done.then_some(Held::Reserved { recovered: true }))
+    }
+
+    fn save_steps(&mut self, save: &SaveSteps) -> Result<Option<bool>> {
+        if let Some(row) = self.select(&save.key)?
+            && row.lease()?.is_some_and(|held| save.may_replace(held, row.remaining_ms(self.now)))
+        {
+            return Ok(self
+                .set_lease(&row, &save.record, save.lease(), save.lease_ms)?
+                .then_some(true));
+        }
+        Ok(Some(false))
     }
 
     fn read(&mut self, key: &str) -> Result<Option<Held>> {
