@@ -5,6 +5,7 @@
 const { randomUUID } = require('node:crypto');
 const fs = require('node:fs');
 const path = require('node:path');
+const { transformSync } = require('esbuild');
 const { PostgresAdapter, createIdempotencyStore } = require('..');
 const { sqlOf } = require('./support/backends');
 const { mysqlConnection } = require('./support/mysql');
@@ -90,11 +91,11 @@ describe(`guard a route: ${runs('shop.mjs')}`, () => {
     expect((await post({ path: '/payments', key: null, headers: ACME })).status).toBe(400);
   });
 
-  test('a failure after keep() is replayed', async () => {
+  test('a retry goes on from the step that failed', async () => {
     const post = await launchServer(['shop.mjs']);
     expect(await twice(post, { path: '/subscriptions', headers: ACME })).toMatchObject([
-      { status: 500, isReplay: false },
-      { status: 500, isReplay: true },
+      { status: 500 },
+      { status: 201, isReplay: false },
     ]);
   });
 
@@ -233,6 +234,42 @@ describe(`a provider that takes a key: ${runs('charges.mjs')}`, () => {
     expect([(await post(payment())).status, stripe.charges()]).toEqual([502, 0]);
     stripe.fault = undefined;
     expect([(await onceSettled(post, payment())).status, stripe.charges()]).toEqual([201, 1]);
+  });
+});
+
+describe(`a checkout in steps: ${runs('checkout.mts')}`, () => {
+  const cart = (paymentMethod, key) => ({
+    path: '/checkout',
+    key,
+    json: { amount: 42, paymentMethod },
+    headers: ACME,
+  });
+
+  test('a lost reply costs no second order, charge or mail, with a retry or without', async () => {
+    for (const [name, text] of clientOfMock()) write(name, text);
+    const { code } = transformSync(read('checkout.mts').replace('60_000', '1000'), {
+      loader: 'ts',
+    });
+    write('checkout.mjs', code);
+    const stripe = await mockStripe();
+    const post = await launchServer(['checkout.mjs'], {
+      ...(await newDatabase('postgres')),
+      ...stripe.env,
+    });
+    const mails = () => post.output().split('Mailed').length - 1;
+    for (const [at, key] of ['retried', 'left'].entries()) {
+      stripe.fault = 'lost reply';
+      expect((await post(cart('pm_good', key))).status).toBe(500);
+      stripe.fault = undefined;
+      if (key === 'left') await until(() => mails() === 2);
+      const { order } = JSON.parse((await onceSettled(post, cart('pm_good', key))).text);
+      expect([order.id, stripe.charges()]).toEqual([at + 1, at + 1]);
+    }
+    expect(await twice(post, cart('pm_declined', 'declined'))).toMatchObject([
+      { status: 402 },
+      { status: 402, isReplay: true },
+    ]);
+    expect(mails()).toBe(2);
   });
 });
 

@@ -46,3 +46,15 @@ httpIdempotency(store, { metadata: (req) => ({ order: req.body.order }) });
 for await (const { id, expiresAt } of store.list({ state: 'abandoned', scope: 42 })) {
   if (expiresAt.getTime() > 0) await store.resolve({ id }, { id: 'ch_1' }, { status: 201 });
 }
+
+await store.execute({ key: 'k' }, async ({ step }) => {
+  const order = await step('order', async ({ key }) => ({ key, at: new Date(), skip() {} }));
+  order satisfies { key: string; at: string };
+  // @ts-expect-error A step gives what JSON made of its result.
+  order.at.getTime();
+  (await step('mail', () => {}, { atMostOnce: true })) satisfies null;
+});
+for await (const entry of store.list({ state: ['interrupted', 'abandoned'] })) {
+  await store.resolve(entry, null, { step: entry.steps?.[0].name ?? 'mail' });
+  await store.resume(entry, ({ step, metadata }) => step('mail', () => metadata), { status: 201 });
+}

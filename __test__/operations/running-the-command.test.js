@@ -233,3 +233,23 @@ test('--help has an example of each command', async () => {
     'list show resolve forget forget-scope reseal check',
   ]);
 });
+
+test('it shows steps, and resolves one', async () => {
+  const { store, oncekey } = await openWithCommand();
+  const mail = () => store.execute(ref, ({ step }) => step('mail', never, { atMostOnce: true }));
+  await expect(mail()).rejects.toThrow('must not run');
+  const { lines } = await oncekey('list', '--state', 'abandoned', '--state', 'interrupted');
+  expect(lines[1]).toMatch(/^interrupted .* mail:started/);
+  const resolve = (step, ...more) =>
+    oncekey('resolve', ...BY_KEY, '--step', step, '--value', '"sent"', ...more);
+  expect([
+    await resolve('mail', '--status', '201'),
+    await resolve('male'),
+    await resolve('mail'),
+  ]).toMatchObject([
+    { status: 2 },
+    { status: 1, told: ['oncekey: It has no such step'] },
+    { status: 0 },
+  ]);
+  expect((await mail()).value).toBe('sent');
+});

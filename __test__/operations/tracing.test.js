@@ -30,6 +30,7 @@ function startSdk() {
     providers: { tracerProvider, meterProvider: new MeterProvider({ readers: [reader] }) },
     tracer: tracerProvider.getTracer('app'),
     spans,
+    exporter,
     outcomes: () => spans().map(({ attributes }) => attributes['idempotency.outcome']),
     async points(name) {
       const [scope] = (await reader.collect()).resourceMetrics.scopeMetrics;
@@ -195,3 +196,27 @@ test.each(['postgres', 'ioredis', 'custom'])(
     expect(sent.filter(isForeign)).toEqual([]);
   },
 );
+
+test('each step is a span, under its call or its outer step, and over what it calls', async () => {
+  const [{ store }, { tracer, exporter }] = [await open('memory'), instrumented()];
+  const handler = async ({ step }) => {
+    await step('outer', () => step('inner', () => tracer.startSpan('provider').end()));
+    await step('fails', never);
+  };
+  for (const _attempt of [1, 2]) await store.execute(ref, handler).catch(() => {});
+  const spans = exporter.getFinishedSpans();
+  const nameOf = (span) => span?.attributes['idempotency.step'] ?? span?.name;
+  const parentOf = (span) =>
+    spans.find((it) => it.spanContext().spanId === span.parentSpanContext?.spanId);
+  const shown = spans
+    .filter(({ name }) => name !== 'oncekey')
+    .map((span) => [nameOf(span), nameOf(parentOf(span)), span.attributes['idempotency.outcome']]);
+  expect(shown).toEqual([
+    ['provider', 'inner', undefined],
+    ['inner', 'outer', 'run'],
+    ['outer', 'oncekey', 'run'],
+    ['fails', 'oncekey', 'error'],
+    ['outer', 'oncekey', 'replay'],
+    ['fails', 'oncekey', 'error'],
+  ]);
+});

@@ -18,6 +18,7 @@ const GUIDES = [
   'guard-a-route',
   'pick-a-store',
   'charge-once',
+  'steps',
   'run-in-production',
   'operations',
 ];

@@ -18,6 +18,17 @@ test.concurrent.each(STORES)(
   300_000,
 );
 
+test.concurrent.each(STORES.filter((store) => store !== 'money'))(
+  'a short run of checkouts on %s breaks no rule',
+  async (store) => {
+    const settings = { ...short, store, requests: 600, kills: 4, leaseMs: 600, isCheckout: true };
+    const { figures, violations, isComplete } = await torture(settings);
+    expect([violations, isComplete]).toEqual([[], true]);
+    expect(figures.resumed).toBeGreaterThan(0);
+  },
+  300_000,
+);
+
 test('a fleet that is half on the last release breaks no rule', async () => {
   const { violations, isComplete } = await torture({ ...short, store: 'redis', isMixed: true });
   expect([violations, isComplete]).toEqual([[], true]);

@@ -4,12 +4,13 @@ const { checkArgument, checkOptions, is } = require('../base/options');
 const { OPTIONAL } = require('./optional');
 const { Probe } = require('./probe');
 const { REQUIRED } = require('./required');
+const { STEPS } = require('./steps');
 
 /** @type {typeof import('../../types/testing').conformanceCases} */
 function conformanceCases(createAdapter, options = {}) {
   checkArgument('conformanceCases: createAdapter', createAdapter, is.function);
   checkOptions('conformanceCases', options, { tickMs: is.timeout, secret: is.secret });
-  return [...REQUIRED, ...OPTIONAL].map(({ name, needs = [], check }) => ({
+  return [...REQUIRED, ...OPTIONAL, ...STEPS].map(({ name, needs = [], check }) => ({
     name,
     async run() {
       const adapter = /** @type {any} */ (await createAdapter());

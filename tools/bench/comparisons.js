@@ -118,6 +118,18 @@ const COMPARISONS = {
     });
   },
 
+  async steps() {
+    const contenders = ['oncekey, three steps', 'DBOS, three steps'];
+    await rates('Steps on Postgres, 64 callers', 'postgres', contenders, {
+      count: 1280,
+      callers: 64,
+    });
+    await rates('Steps on Postgres, one caller', 'postgres', contenders, {
+      count: 250,
+      callers: 1,
+    });
+  },
+
   async transactions() {
     const rows = [];
     for (const [client, workload] of [

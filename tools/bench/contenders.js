@@ -20,6 +20,9 @@ const CONTENDERS = {
   'last release': (place) => oncekey({ ...place, seal: false, library: lastRelease('release') }),
   'oncekey, sealed': (place) => oncekey(place, { secret: 'a secret for benchmarks, and no more' }),
 
+  'oncekey, three steps': (place) => require('./steps').onOncekey(place),
+  'DBOS, three steps': (place) => require('./steps').onDbos(place),
+
   transfers: (place, options) => require('./transfers').transfers(place, options),
 
   'tenant-idempotency'({ kind, port, name }) {

@@ -19,6 +19,7 @@ async function clear({ kind, port, name }) {
     await client.flushall().finally(() => client.disconnect());
   } else if (kind === 'postgres' || kind === 'mysql') {
     const { pool } = sqlOf({ kind, port });
+    if (kind === 'postgres') await pool.query(`DROP SCHEMA IF EXISTS ${name}_dbos CASCADE`);
     await pool.query(`DROP TABLE ${name}`).finally(() => pool.end());
   }
 }

@@ -54,6 +54,16 @@ const SCALING = {
     printTable('A million records expire', ['Store', 'Longest stall ms'], [['memory', stallMs]]);
   },
 
+  async polling() {
+    const rows = [];
+    for (const kind of ['memory', 'sqlite', 'ioredis', 'postgres', 'mysql']) {
+      const { count, seconds, stallMs, p99Ms } = await trial(kind, { trial: 'polling', contender });
+      rows.push([kind, count, seconds, stallMs, p99Ms]);
+    }
+    const head = ['Store', 'Found', 'Seconds', 'Longest stall ms', 'Traffic p99 ms'];
+    printTable('Listing ten interrupted keys among a million', head, rows);
+  },
+
   async operations() {
     const rows = [];
     for (const kind of ['memory', 'sqlite', 'ioredis', 'postgres']) {

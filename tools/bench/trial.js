@@ -118,6 +118,19 @@ const TRIALS = {
     };
   },
 
+  /** Finds ten interrupted keys among a million. */
+  async polling(execute) {
+    const { store } = execute;
+    await fill(execute, 1_000_000, 256);
+    const fail = ({ step }) => step('charge', () => Promise.reject(new Error('declined')));
+    for (const key of newKeys(10)) await store.execute({ key }, fail).catch(() => {});
+    return besideTraffic(execute, async () => {
+      let count = 0;
+      for await (const _entry of store.list({ state: ['interrupted', 'abandoned'] })) count++;
+      return count;
+    });
+  },
+
   instrumentation: (execute) => require('./instrumentation').instrumentation(execute),
 
   async waiters(execute, { count }) {

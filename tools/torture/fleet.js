@@ -27,7 +27,7 @@ class Seat {
     const settings = { ...this.settings, id, place: { ...place, port: this.relay?.port } };
     // The rest are killed before optimised code would repay the CPU that compiling it takes.
     const options = { env: process.env, execArgv: this.isSurvivor ? [] : ['--no-opt'] };
-    const child = new Child(require.resolve('./server'), settings, options);
+    const child = new Child(require.resolve(settings.program), settings, options);
     child.exited.then(([code, signal]) => signal === 'SIGKILL' || this.onCrash(signal ?? code));
     this.child = child;
     this.isListening = false;

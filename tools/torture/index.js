@@ -19,13 +19,15 @@ const USAGE = [
   ...Object.entries(NUMBERS).map(
     ([flag, [setting, help]]) => `  ${`--${flag} N`.padEnd(15)}${help} (${DEFAULTS[setting]})`,
   ),
+  '  --checkout     take checkouts of three steps; --requests then counts checkouts',
   '  --mixed        run half of the servers on the last release',
-  '  --unfenced     let any owner save, to see the checker object',
+  '  --unfenced     let any owner save, or a mail be sent again, to see the checker object',
 ].join('\n');
 
 /** Gives the stores and the settings, or throws what is wrong with them. */
 function readArguments() {
   const options = {
+    checkout: { type: 'boolean' },
     mixed: { type: 'boolean' },
     unfenced: { type: 'boolean' },
     help: { type: 'boolean' },
@@ -34,12 +36,17 @@ function readArguments() {
   const { values, positionals } = parseArgs({ allowPositionals: true, options });
   const unknown = positionals.find((store) => !STORES.includes(store));
   if (unknown) throw new Error(`There is no store "${unknown}"`);
-  const settings = { isUnfenced: values.unfenced, isMixed: values.mixed };
+  const settings = {
+    isUnfenced: values.unfenced,
+    isMixed: values.mixed,
+    isCheckout: values.checkout,
+  };
   for (const [flag, [setting]] of Object.entries(NUMBERS)) {
     settings[setting] = Number(values[flag] ?? DEFAULTS[setting]);
     if (!(settings[setting] >= 0)) throw new Error(`--${flag} takes a number`);
   }
-  return { stores: positionals.length > 0 ? positionals : STORES, settings, help: values.help };
+  const all = STORES.filter((store) => !(values.checkout && store === 'money'));
+  return { stores: positionals.length > 0 ? positionals : all, settings, help: values.help };
 }
 
 function report({ figures, violations, isComplete }) {

@@ -7,6 +7,7 @@ const path = require('node:path');
 const { setTimeout: sleep } = require('node:timers/promises');
 const { lastRelease } = require('../../__test__/support/last-release');
 const { check } = require('./check');
+const { Checkouts } = require('./checkouts');
 const { Clients } = require('./clients');
 const { Fleet } = require('./fleet');
 const { readLedger } = require('./ledger');
@@ -28,14 +29,48 @@ function randomStream(seed, name) {
   return () => parseInt(hash('md5', `${seed} ${name} ${drawn++}`).slice(0, 8), 16) / 2 ** 32;
 }
 
+/** The clients of the run with one effect for each key, and its rules. */
+class Payments extends Clients {
+  #store;
+
+  constructor(fleet, store, randomFor) {
+    super(fleet, store, randomFor);
+    this.#store = store;
+    this.audited = () => this.audit(randomFor('audit'), AUDITORS);
+  }
+
+  async check(ledger) {
+    const { outages, strains, leaseMs } = this.fleet;
+    const made = { requests: this.requests, drops: this.drops, statuses: { ...this.statuses } };
+    // Handlers whose clients have left are still running.
+    await sleep(leaseMs * 2);
+    await this.audited();
+    const history = {
+      keys: this.keys,
+      ledger: readLedger(ledger),
+      orders: await this.#store.orders(),
+    };
+    const { figures, violations } = check({ ...history, outages, strains, leaseMs });
+    violations.push(
+      ...this.surprises.map((answer) => ({ rule: 'an unexpected answer', ...answer })),
+      ...(await this.#store.wrongBalances()).map((it) => ({ rule: 'a balance is wrong', ...it })),
+    );
+    return { figures: { ...made, ...figures }, violations };
+  }
+}
+
 async function runOn(store, ledger, settings) {
-  const { seed, requests, kills, maxMinutes, customers, leaseMs, isUnfenced, oldLibrary } =
-    settings;
+  const { seed, requests, kills, maxMinutes, customers, leaseMs } = settings;
+  const { isUnfenced, isCheckout, oldLibrary } = settings;
   const randomFor = (name) => randomStream(seed, name);
   const fleet = new Fleet(store, leaseMs);
   // The last release runs some of these handlers twice by itself, which says nothing of the mixture.
   const hasEndings = store.hasEndings && !oldLibrary;
-  const clients = new Clients(fleet, { ...store, hasEndings }, randomFor);
+  const clients = new (isCheckout ? Checkouts : Payments)(
+    fleet,
+    { ...store, hasEndings },
+    randomFor,
+  );
   const startedAt = Date.now();
   const isEnough = () =>
     clients.requests >= requests &&
@@ -49,32 +84,17 @@ async function runOn(store, ledger, settings) {
     Date.now() > startedAt + maxMinutes * 60_000;
 
   try {
-    await fleet.start({ ledger, isUnfenced, oldLibrary, hasEndings });
+    await clients.prepare?.();
+    const program = isCheckout ? './checkout-server' : './server';
+    await fleet.start({ program, ledger, isUnfenced, oldLibrary, hasEndings });
     const shop = (_, at) => clients.shop(`c${at}`, randomFor(at), isDone);
     await Promise.all([fleet.harm(randomFor, isDone), ...Array.from({ length: customers }, shop)]);
-    const made = { requests: clients.requests, ...fleet.faults, drops: clients.drops };
-    made.statuses = { ...clients.statuses };
     const isComplete = isEnough();
-    // Handlers whose clients have left are still running.
-    await sleep(leaseMs * 2);
-    await clients.audit(randomFor('audit'), AUDITORS);
-
-    const { figures, violations } = check({
-      keys: clients.keys,
-      ledger: readLedger(ledger),
-      orders: await store.orders(),
-      outages: fleet.outages,
-      strains: fleet.strains,
-      leaseMs,
-    });
-    violations.push(
-      ...clients.surprises.map((answer) => ({ rule: 'an unexpected answer', ...answer })),
-      ...(await store.wrongBalances()).map((it) => ({ rule: 'a balance is wrong', ...it })),
-      ...fleet.crashes.map((how) => ({ rule: 'a server ended by itself', how })),
-    );
+    const { figures, violations } = await clients.check(ledger);
+    violations.push(...fleet.crashes.map((how) => ({ rule: 'a server ended by itself', how })));
     const seconds = Math.round((Date.now() - startedAt) / 1000);
     return {
-      figures: { store: settings.store, seed, seconds, ...made, ...figures },
+      figures: { store: settings.store, seed, seconds, ...fleet.faults, ...figures },
       violations,
       isComplete,
     };

@@ -74,6 +74,7 @@ async function redis(directory) {
     place,
     serverFaults: { ...PROCESS_FAULTS, ...NETWORK_FAULTS },
     storeFaults: { failovers },
+    currentPort: () => pair.primary.port,
     close: pair.stop,
   };
 }

@@ -116,13 +116,17 @@ while true do
   db = db + 1
 end`;
 
-/** A page of keys. It takes the database or -1, a cursor, a pattern, a count, and a start for values. */
+/**
+ * A page of keys. It takes the database or -1, a cursor, a pattern, a count, and what values
+ * must start with. A key whose value it may not look at is given too.
+ */
 const SCAN = `
 if ARGV[1] ~= '-1' then redis.call('SELECT', ARGV[1]) end
 local page, start, keys = redis.call('SCAN', ARGV[2], 'MATCH', ARGV[3], 'COUNT', ARGV[4]), ARGV[5], {}
 if start == '' then return page end
 for _, key in ipairs(page[2]) do
-  if redis.pcall('GETRANGE', key, 0, #start - 1) == start then keys[#keys + 1] = key end
+  local found = redis.pcall('GETRANGE', key, 0, #start - 1)
+  if found == start or type(found) ~= 'string' then keys[#keys + 1] = key end
 end
 return { page[1], keys }`;
 
