@@ -1,7 +1,7 @@
 'use strict';
 
 const { MemoryAdapter, MysqlAdapter, PostgresAdapter } = require('./lib/api/adapters');
-const { RedisAdapter, SqliteAdapter } = require('./lib/api/adapters');
+const { DynamoAdapter, MongoAdapter, RedisAdapter, SqliteAdapter } = require('./lib/api/adapters');
 const { httpIdempotency, idempotencyKey } = require('./lib/api/guards');
 const { dbStore, memoryStore, resealMigrate } = require('./lib/api/record-stores');
 const { createIdempotencyStore } = require('./lib/api/store');
@@ -24,6 +24,8 @@ module.exports = {
   RedisAdapter,
   PostgresAdapter,
   MysqlAdapter,
+  MongoAdapter,
+  DynamoAdapter,
   IdempotencyError,
   IdempotencyInFlightError,
   InvalidIdempotencyKeyError,

@@ -9,7 +9,9 @@ const { transformSync } = require('esbuild');
 const { PostgresAdapter, createIdempotencyStore } = require('..');
 const { sqlOf } = require('./support/backends');
 const { mysqlConnection } = require('./support/mysql');
-const { HOST, ports } = require('./support/servers');
+const { dynamoEnv } = require('./support/dynamo');
+const { mongoUrl } = require('./support/mongo');
+const { HOST, MONGO, ports } = require('./support/servers');
 const { SECRET, defer, sleep, until, untilState } = require('./support');
 const { node, run } = require('./support/commands');
 const { GUIDES, PROVIDER, blocksOf, projectOf } = require('./support/docs');
@@ -17,7 +19,7 @@ const { clientOfMock, mockStripe } = require('./support/stripe');
 
 jest.setTimeout(180_000);
 
-const NEIGHBOURS = ['@opentelemetry', 'express', 'ioredis', 'kysely', 'mysql2', 'pg'];
+const NEIGHBOURS = '@aws-sdk @opentelemetry express ioredis kysely mongodb mysql2 pg'.split(' ');
 const { expectReplay, launchServer, project, projectWith, read, runs, write } = projectOf(
   GUIDES,
   NEIGHBOURS,
@@ -32,6 +34,14 @@ async function newDatabase(kind) {
   await pool.query(`CREATE DATABASE ${name}`).finally(() => pool.end());
   const user = kind === 'mysql' ? mysqlConnection(port).user : 'oncekey';
   return { DATABASE_URL: `${kind}://${user}@${HOST}:${port}/${name}` };
+}
+
+async function newDynamoTable() {
+  const env = { ...dynamoEnv(ports().dynamodb), IDEMPOTENCY_TABLE: `guide_${randomUUID()}` };
+  // dynalite has no time to live.
+  write('create.mjs', read('create-table.mjs').replace(/.*updateTimeToLive[^]*/, ''));
+  await node(['create.mjs'], { ...project, env: { ...process.env, ...env } });
+  return env;
 }
 
 const twice = async (post, request) => [await post(request), await post(request)];
@@ -119,6 +129,10 @@ describe(`guard a route: ${runs('shop.mjs')}`, () => {
 test.each([
   [runs('postgres-store.mjs'), () => newDatabase('postgres')],
   [runs('mysql-store.mjs'), () => newDatabase('mysql')],
+  ...[runs('mongo-store.mjs')]
+    .slice(0, MONGO.length)
+    .map((file) => [file, () => ({ MONGODB_URL: mongoUrl(ports().mongodb) })]),
+  [runs('create-table.mjs') && runs('dynamo-store.mjs'), newDynamoTable],
   [runs('redis-store.mjs'), () => ({ REDIS_URL: `redis://${HOST}:${ports().redis}` })],
   [runs('sqlite-store.mjs'), () => ({ IDEMPOTENCY_SECRET: SECRET })],
 ])('%s replays in a second process', async (file, envOf) => {

@@ -10,8 +10,10 @@ const { install, pack } = require('./support/package');
 
 jest.setTimeout(180_000);
 
-const SQL_CLIENTS =
-  '@prisma better-sqlite3 drizzle-orm knex kysely mysql2 pg postgres sequelize typeorm'.split(' ');
+const CLIENTS =
+  '@aws-sdk @prisma better-sqlite3 drizzle-orm knex kysely mongodb mongoose mysql2 pg postgres sequelize typeorm'.split(
+    ' ',
+  );
 
 const directory = fs.mkdtempSync(path.join(os.tmpdir(), 'oncekey-package-'));
 const bare = { cwd: path.join(directory, 'bare') };
@@ -26,7 +28,7 @@ async function setUp({ cwd }, neighbours) {
 beforeAll(async () => {
   tarball = await pack(path.join(directory, 'source'));
   await setUp(bare, []);
-  await setUp(full, ['@opentelemetry', '@types', 'express', 'ioredis', 'redis', ...SQL_CLIENTS]);
+  await setUp(full, ['@opentelemetry', '@types', 'express', 'ioredis', 'redis', ...CLIENTS]);
 });
 
 afterAll(() => fs.rmSync(directory, { recursive: true }));
@@ -36,7 +38,8 @@ test('it brings no other package, and exports only what is documented', async ()
   expect(installed.filter((name) => !name.startsWith('.'))).toEqual(['oncekey']);
   const names = await node(['-p', 'Object.keys(require("oncekey")).sort().join(" ")'], bare);
   expect(names).toBe(
-    'IdempotencyError IdempotencyInFlightError InvalidIdempotencyKeyError MemoryAdapter MysqlAdapter ' +
+    'DynamoAdapter IdempotencyError IdempotencyInFlightError InvalidIdempotencyKeyError ' +
+      'MemoryAdapter MongoAdapter MysqlAdapter ' +
       'PostgresAdapter RedisAdapter SqliteAdapter createIdempotencyStore httpIdempotency ' +
       'idempotencyKey vault',
   );

@@ -11,6 +11,7 @@ const { defer, never, open, refused } = require('./support');
 const { ROOT } = require('./support/commands');
 const { GUIDES, RECIPES, blocksOf } = require('./support/docs');
 const { serve } = require('./support/http');
+const { MONGO } = require('./support/servers');
 const { MapAdapter } = require('./support/map-adapter');
 
 const PAGES = fs.readdirSync(path.join(ROOT, 'docs')).map((file) => path.basename(file, '.md'));
@@ -58,6 +59,12 @@ const CHECKS = {
       await run({ store, ref, db, insertTransfer: () => 7 });
       expect(await run({ store, ref, db, insertTransfer: never }, 'value')).toBe(7);
     },
+    async function onMongo(run) {
+      if (MONGO.length === 0) return;
+      const { store, client } = await open('mongodb');
+      await run({ store, ref, client, insertTransfer: () => 7 });
+      expect((await store.execute(ref, never)).value).toBe(7);
+    },
     async function saveInSync(run) {
       const { client: db } = await open('better-sqlite3');
       const given = { ...oncekey, db, secret: 'x'.repeat(32), ref, insertTransfer: () => 7 };
@@ -104,7 +111,7 @@ test.each(cases)('%s.md: %s', (page, _name, check, at) =>
 );
 
 // The one block of architecture.md is an outline, for contributors. The task pages have their own tests.
-const ELSEWHERE = ['architecture', ...GUIDES, ...RECIPES];
+const ELSEWHERE = ['architecture', 'functions', ...GUIDES, ...RECIPES];
 
 test.each(PAGES.filter((page) => !ELSEWHERE.includes(page)))('all code in %s.md is run', (page) => {
   expect(blocksOf(page)).toHaveLength(CHECKS[page]?.length ?? 0);

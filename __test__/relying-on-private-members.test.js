@@ -10,7 +10,7 @@ const { Hono } = require('hono');
 const { idempotency: onFastify } = require('oncekey/fastify');
 const { idempotency: onHono } = require('oncekey/hono');
 const { MysqlAdapter, PostgresAdapter, createIdempotencyStore, httpIdempotency } = require('..');
-const { defer, never, newPlace, open, refused } = require('./support');
+const { defer, describeMongo, never, newPlace, open, refused } = require('./support');
 const { mysqlPool, postgresPool } = require('./support/backends');
 const { EXPRESSES, serve } = require('./support/http');
 const { openOrm } = require('./support/orms');
@@ -80,6 +80,20 @@ test('Drizzle: execute() sends what toQuery() gives', async () => {
   defer(orm.close);
   const toQuery = () => ({ sql: 'SELECT $1::text AS a', params: ['b'] });
   expect((await orm.db.execute({ getSQL: () => ({ toQuery }) })).rows).toEqual([{ a: 'b' }]);
+});
+
+describeMongo('MongoDB', () => {
+  test("a session's client sends its commands. Without it, saveIn is refused", async () => {
+    const { store, client } = await open('mongodb');
+    await client.withSession(async (session) => {
+      expect([session.client === client, client.db().client === client]).toEqual([true, true]);
+    });
+    const hidden = { inTransaction: () => true };
+    await refused(
+      store.execute({ key: 'k' }, ({ saveIn }) => saveIn(hidden, 1)),
+      'INVALID_ARGUMENT',
+    );
+  });
 });
 
 describe('Node', () => {

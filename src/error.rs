@@ -29,7 +29,9 @@ pub enum Error {
     ResultUnavailable,
     #[error("The step {0:?} began before and did not finish, so it may have taken effect")]
     StepUnknown(String),
-    #[error("The step {0:?} ran, but its result could not be kept")]
+    #[error(
+        "The step {0:?} ran, but its result was too large, or more than JSON or the store could hold"
+    )]
     StepUnavailable(String),
     #[error("The record for this idempotency key cannot be read: {0}")]
     Unreadable(&'static str),

@@ -11,6 +11,8 @@ const SEPARATOR: &str = "::";
 const HASH_NAMESPACE: &str = "idempotency-key:";
 /// Postgres refuses an index entry over 2,704 bytes.
 const MAX_INDEXED_BYTES: usize = 2600;
+/// DynamoDB refuses a longer partition key.
+const MAX_PARTITION_BYTES: usize = 2048;
 
 /// What `encodeURIComponent` escapes. With `:` among them, a storage key splits one way only.
 const ESCAPED_IN_SCOPE: &AsciiSet = &NON_ALPHANUMERIC
@@ -158,6 +160,8 @@ pub enum Naming {
     Joined,
     /// The storage key, hashed only if it is too long for an index.
     Indexed,
+    /// Likewise, for a partition key.
+    Partition,
     /// An unscoped key stands as the client sent it.
     Bare,
     Hashed,
@@ -168,9 +172,10 @@ impl Naming {
         match self {
             Self::Hashed => hash(&storage_key),
             Self::Indexed if storage_key.len() > MAX_INDEXED_BYTES => hash(&storage_key),
+            Self::Partition if storage_key.len() > MAX_PARTITION_BYTES => hash(&storage_key),
             // A key that looks like a hash keeps its prefix, so a table's rows show its setting.
             Self::Bare if !is_hash(bare(&storage_key)) => bare(&storage_key).to_owned(),
-            Self::Joined | Self::Indexed | Self::Bare => storage_key,
+            Self::Joined | Self::Indexed | Self::Partition | Self::Bare => storage_key,
         }
     }
 

@@ -206,6 +206,46 @@ export class MysqlAdapter extends BuiltInAdapter {
   static schemaSql(table?: string): string;
 }
 
+/** The driver's `Db`, or a Mongoose connection, which need not have connected yet. */
+export interface MongoLikeDatabase {
+  collection(name: string): unknown;
+}
+
+export interface MongoAdapterOptions {
+  /** Default: `'idempotency_keys'`. */
+  collection?: string;
+  /** Stores a SHA3-512 hash in place of the key. Changing it forgets every key. Default: false. */
+  hashKeys?: boolean;
+}
+
+/** It needs no set-up step. `saveIn` needs a replica set or a sharded cluster. */
+export class MongoAdapter extends BuiltInAdapter {
+  constructor(db: MongoLikeDatabase, options?: MongoAdapterOptions);
+}
+
+/** A `DynamoDBClient` of `@aws-sdk/client-dynamodb`. */
+export interface DynamoLikeClient {
+  send(...args: any[]): unknown;
+}
+
+export interface DynamoAdapterOptions {
+  /** Default: `'idempotency_keys'`. */
+  table?: string;
+  /** Stores a SHA3-512 hash in place of the key. Changing it forgets every key. Default: false. */
+  hashKeys?: boolean;
+}
+
+export class DynamoAdapter extends BuiltInAdapter {
+  constructor(client: DynamoLikeClient, options?: DynamoAdapterOptions);
+  /** The input of `CreateTable`. Then turn the table's time to live on, for `expires_at`. */
+  static tableDefinition(table?: string): {
+    TableName: string;
+    KeySchema: Array<{ AttributeName: string; KeyType: 'HASH' }>;
+    AttributeDefinitions: Array<{ AttributeName: string; AttributeType: 'S' }>;
+    BillingMode: 'PAY_PER_REQUEST';
+  };
+}
+
 /** A finished response, as a `get`/`set`/`delete` store holds it. */
 export interface StoredResponse {
   fingerprint: string;

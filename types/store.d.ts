@@ -95,7 +95,7 @@ type Method = (...args: any[]) => unknown;
 
 /**
  * The open transaction of pg or mysql2 (a connection after BEGIN) or TypeORM, postgres.js, Kysely, Drizzle, Knex,
- * Prisma or Sequelize, in that order. Anything with a `query(text, values)` like pg's will do.
+ * Prisma or Sequelize, or MongoDB's `ClientSession`, in that order. Anything with a `query(text, values)` like pg's will do.
  */
 export type UserTransaction =
   | { query: Method }
@@ -104,7 +104,8 @@ export type UserTransaction =
   | { execute: Method; rollback: Method }
   | { raw: Method }
   | { $queryRawUnsafe: Method }
-  | { afterCommit: Method };
+  | { afterCommit: Method }
+  | { inTransaction: Method };
 
 export interface HandlerContext {
   /** An earlier owner vanished or was interrupted, and may have done work. Check before you act again. */
@@ -121,7 +122,7 @@ export interface HandlerContext {
    */
   readonly abandon: () => void;
   /**
-   * Writes the record through your open SQL transaction, so that it commits with your writes
+   * Writes the record through your open transaction, so that it commits with your writes
    * or not at all. Await it last, in the outermost transaction, and end that before you return.
    */
   readonly saveIn: <T>(tx: UserTransaction, value: T) => Promise<T>;
@@ -139,6 +140,8 @@ export interface ExecuteResult<T> {
   recovered?: boolean;
   /** Present if the lease was lost. Retries may get another owner's result. */
   leaseLost?: boolean;
+  /** Present if the value is not stored yet, or the store has refused it. See `flush`. */
+  unsaved?: boolean;
 }
 
 export type ReserveResult =
@@ -212,10 +215,10 @@ export interface IdempotencyStore {
    * Finishes an interrupted or abandoned key, and stores the handler's result as `resolve` would.
    * Gives false if the key is in neither state. A throw leaves it as it was.
    */
-  resume(
+  resume<T>(
     ref: Ref | EntryId,
-    handler: (context: ResumeContext) => unknown,
-    response?: SavedResponse,
+    handler: (context: ResumeContext) => T,
+    response?: SavedResponse | ((result: Awaited<T>) => SavedResponse),
   ): Promise<boolean>;
 
   /** Walks the records, beside live traffic. It may repeat one, and misses none that stays. */
@@ -228,6 +231,12 @@ export interface IdempotencyStore {
   cleanup(): Promise<number>;
   /** Seals every record under the first secret, beside live traffic. */
   reseal(): Promise<ResealResult>;
+  /**
+   * Waits for the saves and releases that are pending now, for one lease at most, and counts the
+   * answers that are still not stored. For `waitUntil`, or the end of a function that will be frozen.
+   */
+  flush(): Promise<{ unsaved: number }>;
+
   /**
    * Refuses new keys, waits up to `drainMs` (by default `storeTimeoutMs`) for running handlers, and then up to
    * `storeTimeoutMs` for pending writes and for reservations to give back. `unsaved` counts the

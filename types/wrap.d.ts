@@ -1,5 +1,7 @@
 import type { ResultMetadata } from './store';
 
+/** A type that is JSON already is left alone, so that a recursive one does not unfold for ever. */
+type Json = string | number | boolean | null | Json[] | { [name: string]: Json };
 type Omitted = undefined | void | symbol | ((...args: any[]) => unknown);
 
 /** The members of `T` that JSON always writes, and those that it may leave out. */
@@ -23,10 +25,10 @@ type JsonObject<T> = { [K in keyof T as Always<T, K>]: JsonForm<T[K]> } & {
 /** What is left of a `T` that went through JSON: a `Date` is a string, and `undefined` is null. */
 export type JsonForm<T> = unknown extends T
   ? T
-  : T extends { toJSON(...args: any[]): infer Json }
-    ? JsonForm<Json>
-    : T extends string | number | boolean | null
-      ? T
+  : T extends Json
+    ? T
+    : T extends { toJSON(...args: any[]): infer Given }
+      ? JsonForm<Given>
       : T extends Omitted
         ? null
         : T extends bigint

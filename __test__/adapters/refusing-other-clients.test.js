@@ -1,8 +1,15 @@
 'use strict';
 // A client is supported, or refused at construction. None of these connects.
 
-const { MysqlAdapter, PostgresAdapter, RedisAdapter } = require('../..');
+const {
+  DynamoAdapter,
+  MongoAdapter,
+  MysqlAdapter,
+  PostgresAdapter,
+  RedisAdapter,
+} = require('../..');
 const { defer } = require('../support');
+const { mongoClient } = require('../support/mongo');
 const { mysqlConnection } = require('../support/mysql');
 const { HOST, ports } = require('../support/servers');
 
@@ -13,6 +20,8 @@ const onMysql = () => mysqlConnection(ports().mysql);
 const WORKING = new Map([
   [PostgresAdapter, 'a pg Pool'],
   [MysqlAdapter, 'mysql2'],
+  [MongoAdapter, 'Mongoose'],
+  [DynamoAdapter, 'DynamoDBClient'],
   [RedisAdapter, 'ioredis, node-redis'],
 ]);
 
@@ -55,6 +64,9 @@ test.each([
     RedisAdapter,
     () => new (require('ioredis'))({ ...onRedis().socket, lazyConnect: true }).pipeline(),
   ],
+  ['MongoClient', MongoAdapter, () => mongoClient(ports().dynamodb)],
+  ['Mongoose', MongoAdapter, () => require('mongoose')],
+  ['Pool', DynamoAdapter, () => new (require('pg').Pool)(onPostgres())],
   ['undefined', RedisAdapter, () => undefined],
 ])('%s is refused by name, by %p', (name, Adapter, make) => {
   const refusal = (text) =>

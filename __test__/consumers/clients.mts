@@ -1,5 +1,6 @@
 // Compiles if the transaction of each real client goes to `saveIn` with no cast.
 
+import { DynamoDBClient } from '@aws-sdk/client-dynamodb';
 import { PrismaClient } from '@prisma/client';
 import Database from 'better-sqlite3';
 import { drizzle as drizzleOnMysql } from 'drizzle-orm/mysql2';
@@ -8,12 +9,15 @@ import { drizzle as drizzleOnPostgresJs } from 'drizzle-orm/postgres-js';
 import express from 'express';
 import type { Knex } from 'knex';
 import type { Kysely } from 'kysely';
+import { MongoClient } from 'mongodb';
+import mongoose from 'mongoose';
 import { createPool as createCallbackPool } from 'mysql2';
 import { createPool } from 'mysql2/promise';
 import { Pool } from 'pg';
 import postgres from 'postgres';
 import type { Sequelize } from 'sequelize';
 import type { DataSource } from 'typeorm';
+import { DynamoAdapter, MongoAdapter } from 'oncekey';
 import { MysqlAdapter, createIdempotencyStore, httpIdempotency, idempotencyKey } from 'oncekey';
 
 declare const knex: Knex;
@@ -26,6 +30,9 @@ const [pool, sql, sqlite] = [new Pool(), postgres(), new Database()];
 const store = createIdempotencyStore({ adapter: idempotencyKey.dbStore({ db: sqlite }) });
 const mysql = createPool({});
 for (const it of [mysql, createCallbackPool({})]) new MysqlAdapter(it, { hashKeys: true });
+const mongo = new MongoClient('');
+for (const it of [mongo.db(), mongoose.connection]) new MongoAdapter(it, { collection: 'keys' });
+new DynamoAdapter(new DynamoDBClient(), { table: 'keys' });
 const transfer = { id: 1 };
 
 const { value } = await store.execute({ key: 'k' }, async ({ saveIn, saveInSync }) => {
@@ -33,6 +40,8 @@ const { value } = await store.execute({ key: 'k' }, async ({ saveIn, saveInSync 
     await saveIn(await pool.connect(), transfer),
     await saveIn(await mysql.getConnection(), transfer),
     await drizzleOnMysql(mysql).transaction((tx) => saveIn(tx, transfer)),
+    await saveIn(mongo.startSession(), transfer),
+    await mongoose.connection.transaction((session) => saveIn(session, transfer)),
     await sql.begin((tx) => saveIn(tx, transfer)),
     await kysely.transaction().execute((tx) => saveIn(tx, transfer)),
     await saveIn(await kysely.startTransaction().execute(), transfer),

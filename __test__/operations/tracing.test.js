@@ -65,7 +65,7 @@ test.each(MAIN)(
       parents.indexOf(parentSpanContext.spanId),
     );
     expect(parentsOf).toEqual([1, 0, 2, 3, 4]);
-    const storeKind = /memory|redis|postgres|mysql|sqlite/.exec(kind)[0];
+    const storeKind = /memory|redis|postgres|mysql|sqlite|mongodb|dynamodb/.exec(kind)[0];
     for (const { attributes, status } of spans()) {
       expect([attributes['idempotency.store'], status.code]).toEqual([
         storeKind,

@@ -3,9 +3,21 @@
 const { createHash } = require('node:crypto');
 const fs = require('node:fs');
 const path = require('node:path');
+const { PutItemCommand } = require('@aws-sdk/client-dynamodb');
+const { DynamoAdapter, MongoAdapter } = require('../..');
 const { MysqlAdapter, PostgresAdapter, RedisAdapter, SqliteAdapter } = require('../..');
-const { SECRET, gate, never, open, refused, tempDir, untilState } = require('../support');
+const {
+  DOCUMENTS,
+  SECRET,
+  gate,
+  never,
+  open,
+  refused,
+  tempDir,
+  untilState,
+} = require('../support');
 const { safeGate } = require('../support/bank');
+const { createTable } = require('../support/dynamo');
 const { lastRelease } = require('../support/last-release');
 const { listed } = require('../support/operations');
 const { start } = require('../support/programs');
@@ -13,6 +25,8 @@ const { interrupt, ref, statesOf } = require('../support/steps');
 
 const FIXTURES = path.join(__dirname, '..', 'fixtures', 'format-2');
 const rowsOf = (name) => require(path.join(FIXTURES, 'rows.json'))[name];
+
+const documentsOf = (name) => require('../fixtures/format-2-documents/documents.json')[name];
 
 const LOADERS = {
   sqlite(form) {
@@ -42,6 +56,29 @@ const LOADERS = {
     return new MysqlAdapter(client, { table });
   },
 };
+
+const DOCUMENT_LOADERS = {
+  async mongodb(form) {
+    const [{ client }, collection] = [await open('mongodb'), `steps_${form}`];
+    const { EJSON } = require('mongodb').BSON;
+    await client.db().dropCollection(collection);
+    await client
+      .db()
+      .collection(collection)
+      .insertMany(documentsOf(`mongodb-${form}`).map((it) => EJSON.deserialize(it)));
+    return new MongoAdapter(client.db(), { collection });
+  },
+  async dynamodb(form) {
+    const [{ client, place }, table] = [await open('dynamodb'), `steps_${form}`];
+    await createTable(place.port, DynamoAdapter.tableDefinition(table)).catch(() => {});
+    for (const item of documentsOf(`dynamodb-${form}`)) {
+      const Item = { ...item, record: { B: Buffer.from(item.record.B, 'base64') } };
+      await client.send(new PutItemCommand({ TableName: table, Item }));
+    }
+    return new DynamoAdapter(client, { table });
+  },
+};
+for (const kind of DOCUMENTS) LOADERS[kind] = DOCUMENT_LOADERS[kind];
 
 describe.each(Object.keys(LOADERS))('the frozen records of %s', (kind) => {
   test.each([['plain'], ['sealed', SECRET]])('open when %s', async (form, secret = undefined) => {

@@ -99,6 +99,42 @@ test('a resolved step fences the owner that had lost its lease', async () => {
   expect(await statesOf(store)).toEqual(['abandoned', { a: 'done' }]);
 });
 
+test.each(['memory', 'sqlite'])('on %s, a job gets the metadata as it came', async (kind) => {
+  const [{ store }, cart] = [await open(kind), { amount: 5 }];
+  await interrupt(store, ({ step }) => ((cart.amount *= 100), step('a', () => 1)), ref, cart);
+  expect((await store.inspect(ref)).metadata).toEqual({ amount: 5 });
+});
+
+test('a job whose result cannot be stored leaves the key to be finished', async () => {
+  const { store } = await open('memory');
+  await interrupt(store, ({ step }) => step('a', () => 1));
+  for (const result of [{ all: new Map([[1, 2]]) }, 1n, never]) {
+    await refused(
+      store.resume(ref, () => result),
+      'INVALID_ARGUMENT',
+    );
+    expect(await statesOf(store)).toEqual(['interrupted', { a: 'done' }]);
+  }
+});
+
+test('a job that was replaced is told so', async () => {
+  const { store } = await open('memory', { inFlightTtlMs: 50 });
+  await interrupt(store, ({ step }) => step('a', () => 1));
+  const outlast = async () => {
+    await untilState(store, ref, 'abandoned');
+    await interrupt(store, () => {});
+  };
+  await refused(store.resume(ref, outlast), 'IN_FLIGHT');
+});
+
+test.each(['memory', 'custom', ...DURABLE])('on %s, a release by hand interrupts', async (kind) => {
+  const { store } = await open(kind, { onAbandoned: 'reject' });
+  await interrupt(store, ({ step }) => step('a', () => 1));
+  expect(await store.release(ref, (await store.reserve(ref)).token)).toBe(true);
+  expect(await statesOf(store)).toEqual(['interrupted', { a: 'done' }]);
+  expect(await store.complete(ref, (await store.reserve(ref)).token, 'by hand')).toBe(true);
+});
+
 test('wrong arguments are refused, and change nothing', async () => {
   const { store } = await open('memory');
   await interrupt(store, ({ step }) => step('a', decline));

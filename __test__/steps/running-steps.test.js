@@ -94,9 +94,9 @@ describe.each(MAIN)('on %s', (kind) => {
     expect(seen()).toEqual(['run', 'conflict']);
   });
 
-  test('results that pass 1 MiB over all attempts are unavailable, and never run again', async () => {
+  test('results that pass the limit over all attempts are unavailable, and never run again', async () => {
     const { store } = await open(kind, { secret: SECRET });
-    const large = '"é'.repeat(150_000);
+    const large = '"é'.repeat(kind === 'dynamodb' ? 15_000 : 150_000);
     await interrupt(store, ({ step }) => step('a', () => large));
     await interrupt(store, ({ step }) =>
       refused(
@@ -248,4 +248,16 @@ describe('misuse is refused before anything runs', () => {
       'INVALID_ARGUMENT',
     );
   });
+});
+
+test("a step's nested steps still run after another step has failed the handler", async () => {
+  const [{ store }, failed] = [await open('memory'), gate()];
+  const ship = (step) => step('ship', () => failed.then(() => step('label', () => 1)));
+  await interrupt(store, ({ step }) => Promise.all([step('x', decline), ship(step)]));
+  failed.open();
+  await untilState(store, ref, 'interrupted');
+  expect(await statesOf(store)).toEqual([
+    'interrupted',
+    { x: 'started', ship: 'done', label: 'done' },
+  ]);
 });

@@ -2,7 +2,17 @@
 
 // A step's `saveIn`, on every client.
 
-const { HANDLES, SECRET, gate, never, open, refused, sleep, times } = require('../support');
+const {
+  HANDLES,
+  SECRET,
+  gate,
+  never,
+  open,
+  refused,
+  sleep,
+  times,
+  untilState,
+} = require('../support');
 const { openBank, ref } = require('../support/bank');
 const { ormsWithKinds } = require('../support/orms');
 const { DECLINED, decline, interrupt, statesOf } = require('../support/steps');
@@ -90,6 +100,13 @@ describe.each([
     expect(await it.rows()).toEqual(['a']);
   });
 
+  test("the handler's own saveIn is refused inside a step", async () => {
+    const it = await bank();
+    const mistaken = (context) => context.step('order', () => it.transfer(context));
+    await refused(it.store.execute(ref, mistaken), 'INVALID_ARGUMENT');
+    expect([await it.rows(), await it.state()]).toEqual([[], 'interrupted']);
+  });
+
   test('a replaced owner commits nothing', async () => {
     const [it, replaced] = [await bank({ inFlightTtlMs: 100 }), gate()];
     const late = it.store.execute(ref, ({ step }) =>
@@ -99,6 +116,21 @@ describe.each([
     replaced.open();
     await refused(late, 'IN_FLIGHT');
     expect(await it.rows()).toEqual(['rival']);
+  });
+
+  test('an owner that is replaced after its commit is not told that it rolled back', async () => {
+    const [it, committed, replaced] = [await bank({ inFlightTtlMs: 300 }), gate(), gate()];
+    const order = (context) =>
+      it
+        .transfer(context)
+        .then(committed.open)
+        .then(() => replaced);
+    const late = it.store.execute(ref, ({ step }) => step('order', order));
+    await committed;
+    await untilState(it.rival, ref, 'abandoned');
+    await it.rival.execute(ref, ({ step }) => step('order', never));
+    replaced.open();
+    await refused(late, 'IN_FLIGHT');
   });
 
   test('with no transaction its writes stand, so the step is unavailable', async () => {
@@ -114,6 +146,21 @@ describe.each([
     );
     expect(await it.rows()).toEqual(['a']);
   });
+});
+
+test('on postgres at repeatable read, a step beside a transaction is a serialisation failure', async () => {
+  const it = await openBank('pg', 'postgres');
+  const order =
+    (step) =>
+    ({ saveIn }) =>
+      it.transaction(async (tx) => {
+        const made = await it.insert(tx);
+        await step('beside', () => 1);
+        return saveIn(tx, made);
+      }, 'repeatable read');
+  await expect(
+    it.store.execute(ref, ({ step }) => step('order', order(step))),
+  ).rejects.toMatchObject({ code: '40001' });
 });
 
 describe.each(HANDLES)('on %s', (kind) => {

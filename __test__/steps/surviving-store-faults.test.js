@@ -39,6 +39,18 @@ describe.each(REMOTES)('on %s', (kind) => {
   });
 });
 
+test('a key whose only step was taken back stays interrupted through a failed retry', async () => {
+  const { place, store: direct } = await open('ioredis', { onAbandoned: 'reject' });
+  const relay = await relayTo(place.port);
+  const { store } = await open({ ...place, port: relay.port }, { storeTimeoutMs: 700 });
+  const lose = ({ step }) => (relay.loseReplies(), step('first', never));
+  await refused(store.execute(ref, lose), 'STORE_UNAVAILABLE');
+  relay.up();
+  await untilState(direct, ref, 'interrupted');
+  await interrupt(direct, () => {});
+  expect(await statesOf(direct)).toEqual(['interrupted', {}]);
+});
+
 test('a result that the store refuses is unavailable, and does not run again', async () => {
   const { store, client, place } = await open('postgres');
   await client.query(`ALTER TABLE ${place.name} ADD CHECK (value::text NOT LIKE '%poison%')`);

@@ -63,10 +63,11 @@ describe.each(REMOTES)('on %s', (kind) => {
     expect(await late).toMatchObject({ value: 1, cached: false });
   });
 
-  test('2,500 reservations whose replies are lost are all given back', async () => {
+  test('a crowd of reservations whose replies are lost are all given back', async () => {
     const options = { onAbandoned: 'reject', storeTimeoutMs: 1000 };
     const { store, relay, direct } = await openRelayed(kind, options);
-    const refs = times(2500, (at) => ({ key: `${at}` }));
+    // dynalite takes a request for each call, and few of those a second.
+    const refs = times(kind === 'dynamodb' ? 300 : 2500, (at) => ({ key: `${at}` }));
     const countHeld = async () =>
       (await Promise.all(refs.map(direct.inspect))).filter(({ state }) => state !== 'absent')
         .length;

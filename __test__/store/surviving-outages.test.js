@@ -1,5 +1,6 @@
 'use strict';
 
+const { DeleteItemCommand, ListTablesCommand } = require('@aws-sdk/client-dynamodb');
 const { Relay } = require('../support/relay');
 const {
   REMOTES,
@@ -62,7 +63,7 @@ describe.each(REMOTES)('on %s', (kind) => {
   test('a save that fails still gives the value, and lands when the store is back', async () => {
     const { store, relay, direct, seen } = await relayed(kind, { storeTimeoutMs: 400 });
     const result = await executeOnceReserved(store, ref, () => (relay.down(), 'charged'));
-    expect(result).toStrictEqual({ value: 'charged', cached: false });
+    expect(result).toStrictEqual({ value: 'charged', cached: false, unsaved: true });
     expect(seen()).toContain('save_failed');
     await refused(direct.execute(ref, never), 'IN_FLIGHT');
     expect(await store.close()).toEqual({ unsaved: 1 });
@@ -87,8 +88,12 @@ describe.each(REMOTES)('on %s', (kind) => {
 
   test('an answer is saved even if the store has lost its reservation', async () => {
     const { store, client, place, seen } = await open(kind);
+    const Key = { id: { S: '::order-1' } };
     const loseAll = () =>
-      client.query?.(`TRUNCATE ${place.name}`) ?? client.del(`${place.name}:::order-1`);
+      client.query?.(`TRUNCATE ${place.name}`) ??
+      client.db?.().collection(place.name).deleteMany() ??
+      client.send?.(new DeleteItemCommand({ TableName: place.name, Key })) ??
+      client.del(`${place.name}:::order-1`);
     await store.execute(ref, () => loseAll().then(() => 'charged'));
     expect((await store.execute(ref, never)).value).toBe('charged');
     await store.forget(ref);
@@ -111,7 +116,7 @@ describe.each(REMOTES)('on %s', (kind) => {
     const { store, relay, direct, seen } = await relayed(kind);
     const result = await store.execute(
       ref,
-      () => (relay.cutOn(/charged|UPDATE/, 'reply'), 'charged'),
+      () => (relay.cutOn(/charged|UPDATE|PutItem/, 'reply'), 'charged'),
     );
     expect(relay.isTrapSet).toBe(false);
     expect(result).toStrictEqual({ value: 'charged', cached: false });
@@ -147,6 +152,11 @@ describe.each(REMOTES)('on %s', (kind) => {
   test("close leaves the user's client open", async () => {
     const { store, client } = await open(kind);
     await store.close();
-    await expect(client.query ? client.query('SELECT 1') : client.ping()).resolves.toBeTruthy();
+    const asking =
+      client.query?.('SELECT 1') ??
+      client.db?.().command({ ping: 1 }) ??
+      client.send?.(new ListTablesCommand({})) ??
+      client.ping();
+    await expect(asking).resolves.toBeTruthy();
   });
 });

@@ -12,8 +12,9 @@ const BUILT_IN = FORMS.filter(([name]) => !name.startsWith('custom'));
 
 /** Starts a run that outlasts its lease. It ends, with 'first', when `finish` is called. */
 async function lapse(store, observer, given = ref) {
-  const ending = gate();
-  const call = store.execute(given, () => ending, { attempt: 1 });
+  const [started, ending] = [gate(), gate()];
+  const call = store.execute(given, () => (started.open(), ending), { attempt: 1 });
+  await started;
   await untilState(observer, given, 'abandoned');
   return { entry: await observer.inspect(given), finish: () => (ending.open('first'), call) };
 }
@@ -61,7 +62,9 @@ describe.each(BUILT_IN)('on %s', (_name, form) => {
 test.each(REMOTES)('so does one whose reply comes too late, on %s', async (kind) => {
   const { store, direct, relay, place } = await openRelayed(kind, { storeTimeoutMs: 400 });
   const { finish } = await lapse((await open(place, { inFlightTtlMs: 30 })).store, direct);
-  const takeover = { postgres: /nullif/, mysql: /t\.recovered = was/ }[kind] ?? /taken_over/;
+  const takeover =
+    { postgres: /nullif/, mysql: /t\.recovered = was/, dynamodb: /lapses_ms <=/ }[kind] ??
+    /taken_over/;
   relay.before(takeover, () => relay.stall());
   await expect(store.execute(ref, never)).rejects.toMatchObject({ reason: 'TIMEOUT' });
   // What was held goes through, and the release waits.

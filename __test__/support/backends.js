@@ -4,7 +4,9 @@
 
 const { randomUUID } = require('node:crypto');
 const path = require('node:path');
+const { createTable, dynamoClient } = require('./dynamo');
 const { FullAdapter } = require('./full-adapter');
+const { mongoClient } = require('./mongo');
 const { mysqlConnection } = require('./mysql');
 const { PLAIN_COMMANDS } = require('./redis');
 const { HOST, ports } = require('./servers');
@@ -116,13 +118,25 @@ const OPENERS = {
   postgres: onSql,
   pgbouncer: onSql,
   mysql: onSql,
+  mongodb(place) {
+    const client = mongoClient(place.port, { minHeartbeatFrequencyMS: 20 });
+    const options = { collection: place.name, hashKeys: place.hashKeys };
+    const adapter = new (oncekeyOf(place).MongoAdapter)(client.db(), options);
+    return { client, adapter, close: () => client.close() };
+  },
+  dynamodb(place) {
+    const client = dynamoClient(place.port);
+    const options = { table: place.name, hashKeys: place.hashKeys };
+    const adapter = new (oncekeyOf(place).DynamoAdapter)(client, options);
+    return { client, adapter, close: () => client.destroy() };
+  },
 };
 
 function portOf(kind) {
   if (kind.endsWith('cluster')) return ports().cluster[0];
   if (kind.endsWith('twemproxy')) return ports().twemproxy;
   if (kind.endsWith('redis')) return ports().redis;
-  return SQL_SERVERS.includes(kind) ? ports()[kind] : undefined;
+  return [...SQL_SERVERS, 'mongodb', 'dynamodb'].includes(kind) ? ports()[kind] : undefined;
 }
 
 /** `settings` are the adapter's `hashKeys` and `seal`. */
@@ -139,6 +153,8 @@ async function createPlace(kind, directory, settings) {
     const { pool, Adapter } = sqlOf(place);
     await pool.query(Adapter.schemaSql(name)).finally(() => pool.end());
   }
+  if (kind === 'dynamodb')
+    await createTable(place.port, oncekeyOf(place).DynamoAdapter.tableDefinition(name));
   if (kind === 'better-sqlite3' || kind === 'node:sqlite') {
     const { client, close } = await openPlace(place);
     client.exec('PRAGMA journal_mode = WAL');

@@ -63,4 +63,7 @@ function condaProgram(spec, name) {
   throw new Error(`${spec} could not be installed. That needs micromamba on the PATH`);
 }
 
-module.exports = { condaProgram, programs };
+/** It throws if there is none, and none can be installed. */
+const mongod = () => find('mongod') ?? condaProgram('mongodb=8', 'mongod');
+
+module.exports = { condaProgram, mongod, programs };

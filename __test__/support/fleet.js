@@ -2,12 +2,12 @@
 
 const fs = require('node:fs');
 const path = require('node:path');
-const { SQLITES, newPlace, tempDir } = require('.');
+const { DOCUMENTS, SQLITES, newPlace, tempDir } = require('.');
 const { send } = require('./http');
 const { start } = require('./programs');
 
 /** The stores that several processes can share. */
-const SHARED = [...SQLITES, 'ioredis', 'postgres', 'mysql'];
+const SHARED = [...SQLITES, 'ioredis', 'postgres', 'mysql', ...DOCUMENTS];
 
 /** Servers that share a store and a ledger of runs. */
 async function fleet(kind, settings) {

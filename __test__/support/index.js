@@ -6,6 +6,7 @@ const path = require('node:path');
 const { setTimeout: sleep } = require('node:timers/promises');
 const { createIdempotencyStore } = require('../..');
 const { createPlace, openPlace } = require('./backends');
+const { MONGO } = require('./servers');
 
 const SECRET = 'the first secret, of 32 bytes or more';
 const OTHER_SECRET = 'the second secret, of 32 bytes or more';
@@ -15,9 +16,14 @@ const HANDLES = ['better-sqlite3', 'node:sqlite'].filter(
   (kind) => kind !== 'node:sqlite' || process.getBuiltinModule?.(kind),
 );
 const SQLITES = ['sqlite', ...HANDLES];
-const REMOTES = ['ioredis', 'node-redis', 'postgres', 'mysql'];
+/** The stores whose records are documents. */
+const DOCUMENTS = [...MONGO, 'dynamodb'];
+const REMOTES = ['ioredis', 'node-redis', 'postgres', 'mysql', ...DOCUMENTS];
 const DURABLE = [...SQLITES, ...REMOTES, 'ioredis cluster', 'node-redis cluster', 'pgbouncer'];
-const MAIN = ['memory', ...SQLITES, 'ioredis', 'postgres', 'mysql'];
+const MAIN = ['memory', ...SQLITES, 'ioredis', 'postgres', 'mysql', ...DOCUMENTS];
+
+/** Where MongoDB is missing, the start of the servers has said so loudly. */
+const describeMongo = MONGO.length > 0 ? describe : describe.skip;
 
 const cleanups = [];
 
@@ -94,6 +100,7 @@ function warnings() {
 const times = (count, make) => Array.from({ length: count }, (_, at) => make(at));
 
 module.exports = {
+  DOCUMENTS,
   DURABLE,
   HANDLES,
   MAIN,
@@ -102,6 +109,7 @@ module.exports = {
   SECRET,
   SQLITES,
   defer,
+  describeMongo,
   executeOnceReserved,
   gate,
   never,

@@ -1,6 +1,6 @@
 'use strict';
 
-const { HANDLES, SECRET, newPlace, open, untilState } = require('.');
+const { DOCUMENTS, HANDLES, SECRET, newPlace, open, untilState } = require('.');
 
 /** Each kind of store, in the forms that change what its records show. */
 const FORMS = [
@@ -8,7 +8,7 @@ const FORMS = [
   { kind: 'memoryStore' },
   { kind: 'custom' },
   { kind: 'custom', secret: SECRET },
-  ...['sqlite', ...HANDLES, 'ioredis', 'postgres', 'mysql'].flatMap((kind) => [
+  ...['sqlite', ...HANDLES, 'ioredis', 'postgres', 'mysql', ...DOCUMENTS].flatMap((kind) => [
     { kind, hashKeys: false },
     { kind, hashKeys: true, secret: SECRET },
   ]),

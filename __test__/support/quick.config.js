@@ -25,5 +25,5 @@ module.exports = {
   globalTeardown: undefined,
   testMatch: FILES.map((name) => `<rootDir>/__test__/${name}.test.js`),
   // In these files, a test that needs a server has it in its name. Jest counts those as skipped.
-  testNamePattern: '^(?!.*(redis|postgres|pgbouncer|mysql))',
+  testNamePattern: '^(?!.*(redis|postgres|pgbouncer|mysql|mongo|dynamo))',
 };

@@ -5,7 +5,7 @@ const { jest } = require('../../package.json');
 
 const FILES = [
   'adapters/keeping-apart-from-the-app',
-  'adapters/living-with-mysql',
+  'adapters/living-with-*',
   'adapters/owning-connections',
   'adapters/using-redis-set-ups',
   'hosts/*',
@@ -13,6 +13,7 @@ const FILES = [
   'relying-on-private-members',
   'store/running-once',
   'transactions/saving-on-a-sqlite-handle',
+  'transactions/saving-on-mongodb',
   'transactions/saving-with-each-client',
 ];
 

@@ -1,6 +1,9 @@
 'use strict';
 
-const { STORES, torture } = require('../../tools/torture/run');
+const { STORES: ALL, torture } = require('../../tools/torture/run');
+const { MONGO } = require('../support/servers');
+
+const STORES = ALL.filter((store) => store !== 'mongodb' || MONGO.includes(store));
 
 // The lease is long, since a busy machine's stalls are no excuse for a second run.
 const short = { seed: 1, requests: 2000, kills: 8, customers: 32, leaseMs: 2000, maxMinutes: 3 };

@@ -8,10 +8,10 @@ const { MemoryDriver } = require('../drivers/memory/driver');
 const { BuiltInAdapter, builtInOf } = require('./built-in-adapter');
 
 /** @import { MemoryAdapterOptions, PostgresAdapterOptions, PostgresLikeClient } from '../../index' */
-/** @import { MysqlAdapterOptions, MysqlPool } from '../../index' */
+/** @import { DynamoAdapterOptions, MongoAdapterOptions, MysqlAdapterOptions, MysqlPool } from '../../index' */
 /** @import { RedisAdapterOptions, SqliteAdapterOptions } from '../../index' */
 
-const DEFAULT_SQL_TABLE = 'idempotency_keys';
+const DEFAULT_TABLE = 'idempotency_keys';
 
 const SQL_TABLE = rule(
   'an SQL identifier, with or without a schema',
@@ -20,6 +20,14 @@ const SQL_TABLE = rule(
 
 const SQL_RULES = { table: SQL_TABLE, hashKeys: is.boolean, maxConnections: is.count };
 
+const COLLECTION = rule(
+  'the name of a collection',
+  (it) => is.text.accepts(it) && !/[$\0]|^system\./.test(it),
+);
+const DYNAMO_TABLE = rule(
+  'the name of a table',
+  (it) => typeof it === 'string' && /^[\w.-]{3,255}$/.test(it),
+);
 const SQLITE_FILE = rule(
   'the path of a file (for memory, use MemoryAdapter)',
   (value) => is.text.accepts(value) && value !== ':memory:',
@@ -91,10 +99,10 @@ class PostgresAdapter extends BuiltInAdapter {
   constructor(pool, options = {}) {
     checkOptions('PostgresAdapter', options, SQL_RULES);
     const { PostgresDriver } = require('../drivers/postgres/driver');
-    super(new PostgresDriver(pool, { ...options, table: options.table ?? DEFAULT_SQL_TABLE }));
+    super(new PostgresDriver(pool, { ...options, table: options.table ?? DEFAULT_TABLE }));
   }
 
-  static schemaSql(table = DEFAULT_SQL_TABLE) {
+  static schemaSql(table = DEFAULT_TABLE) {
     checkArgument('PostgresAdapter.schemaSql: the table', table, SQL_TABLE);
     return require('../drivers/postgres/sql').schemaSql(table);
   }
@@ -108,17 +116,53 @@ class MysqlAdapter extends BuiltInAdapter {
   constructor(pool, options = {}) {
     checkOptions('MysqlAdapter', options, SQL_RULES);
     const { MysqlDriver } = require('../drivers/mysql/driver');
-    super(new MysqlDriver(pool, { ...options, table: options.table ?? DEFAULT_SQL_TABLE }));
+    super(new MysqlDriver(pool, { ...options, table: options.table ?? DEFAULT_TABLE }));
   }
 
-  static schemaSql(table = DEFAULT_SQL_TABLE) {
+  static schemaSql(table = DEFAULT_TABLE) {
     checkArgument('MysqlAdapter.schemaSql: the table', table, SQL_TABLE);
     return require('../drivers/mysql/sql').schemaSql(table);
   }
 }
 
+class MongoAdapter extends BuiltInAdapter {
+  /**
+   * @param {object} db
+   * @param {MongoAdapterOptions} [options]
+   */
+  constructor(db, options = {}) {
+    checkOptions('MongoAdapter', options, { collection: COLLECTION, hashKeys: is.boolean });
+    const { MongoDriver } = require('../drivers/mongo/driver');
+    super(new MongoDriver(db, { ...options, collection: options.collection ?? DEFAULT_TABLE }));
+  }
+}
+
+class DynamoAdapter extends BuiltInAdapter {
+  /**
+   * @param {object} client
+   * @param {DynamoAdapterOptions} [options]
+   */
+  constructor(client, options = {}) {
+    checkOptions('DynamoAdapter', options, { table: DYNAMO_TABLE, hashKeys: is.boolean });
+    const { DynamoDriver } = require('../drivers/dynamo/driver');
+    super(new DynamoDriver(client, { ...options, table: options.table ?? DEFAULT_TABLE }));
+  }
+
+  static tableDefinition(table = DEFAULT_TABLE) {
+    checkArgument('DynamoAdapter.tableDefinition: the table', table, DYNAMO_TABLE);
+    return {
+      TableName: table,
+      KeySchema: [{ AttributeName: 'id', KeyType: 'HASH' }],
+      AttributeDefinitions: [{ AttributeName: 'id', AttributeType: 'S' }],
+      BillingMode: 'PAY_PER_REQUEST',
+    };
+  }
+}
+
 module.exports = {
+  DynamoAdapter,
   MemoryAdapter,
+  MongoAdapter,
   MysqlAdapter,
   PostgresAdapter,
   RedisAdapter,

@@ -43,24 +43,21 @@ function checkedScope(given) {
   return scope;
 }
 
+/** @type {(entry: Entry, given: SavedResponse | undefined) => SavedResponse | undefined} */
+const responseFor = ({ request }, given) => given ?? (request ? {} : undefined);
+
 /**
  * The answer that a late retry is to get: a response, or else the value itself.
  * @type {(method: string, value: unknown, response: SavedResponse | undefined) => Answer}
  */
-const lateAnswerOf = (method, value, response) =>
-  response === undefined
-    ? answerOf(value, undefined)
-    : savedAnswerOf(method, value, response, PLAIN_ROUTE, Infinity);
-
-/** @type {(entry: Entry, given: SavedResponse | undefined) => SavedResponse | undefined} */
-const responseFor = ({ request }, given) => given ?? (request ? {} : undefined);
-
-/** @type {(value: unknown, response: SavedResponse | undefined) => Answer} */
-function resolution(value, response) {
+function lateAnswerOf(method, value, response) {
   const isValue = !/function|symbol/.test(typeof value) && !(value instanceof Promise);
-  const answer = lateAnswerOf('resolve', value, response);
+  const answer =
+    response === undefined
+      ? answerOf(value, undefined)
+      : savedAnswerOf(method, value, response, PLAIN_ROUTE, Infinity);
   if (isValue && !answer.error && !losesContent(value)) return answer;
-  throw misuse('resolve() needs a value that JSON holds whole, or for an HTTP answer bytes');
+  throw misuse(`${method}() needs a value that JSON holds whole, or for an HTTP answer bytes`);
 }
 
 /**
@@ -106,7 +103,7 @@ function operationsOf(engine, refs) {
   function resolveStep(ref, value, options) {
     requireFeatures('resolve', 'saveSteps');
     checkOptions('resolve, for a step', options, { step: is.text });
-    const result = String(resolution(value, undefined).body);
+    const result = String(lateAnswerOf('resolve', value, undefined).body);
     return onRecord(ref, false, (target) => operations.resolveStep(target, options.step, result));
   }
 
@@ -126,8 +123,9 @@ function operationsOf(engine, refs) {
       requireFeatures('resolve', 'recovery', 'resolve');
       const response = /** @type {SavedResponse | undefined} */ (options);
       // First, so that misuse is refused whatever the key holds.
-      resolution(value, response);
-      const answerFor = (/** @type {Entry} */ it) => resolution(value, responseFor(it, response));
+      lateAnswerOf('resolve', value, response);
+      const answerFor = (/** @type {Entry} */ it) =>
+        lateAnswerOf('resolve', value, responseFor(it, response));
       return onRecord(ref, false, (target) => operations.resolve(target, answerFor));
     },
 
@@ -135,11 +133,12 @@ function operationsOf(engine, refs) {
       requireFeatures('resume', 'saveSteps');
       checkArgument('resume: the handler', handler, is.function);
       // Now, while a wrong status or header costs nothing.
-      lateAnswerOf('resume', null, response);
+      if (typeof response !== 'function') lateAnswerOf('resume', null, response);
+      const responseOf = typeof response === 'function' ? response : () => response;
       const begun = await onRecord(ref, undefined, (target) => operations.beginResuming(target));
       if (!begun) return false;
-      const answerFor = (/** @type {unknown} */ value) =>
-        lateAnswerOf('resume', value, responseFor(begun.entry, response));
+      const answerFor = (/** @type {any} */ value) =>
+        lateAnswerOf('resume', value, responseFor(begun.entry, responseOf(value)));
       return finish(engine, begun.run, handler, answerFor);
     },
 

@@ -7,7 +7,9 @@ const { checkArgument, is, scopeText } = require('../base/options');
 
 /** @import { Ref } from '../../index' */
 /** @import { Engine, Names, Request } from '../engine/engine' */
+/** @import { Reservation } from '../engine/reserver' */
 
+const HAS_STEPS = 'steps.';
 /** A fingerprint of several parts has dashes in place of its newlines. */
 const FINGERPRINTED_TOKEN = /^fp\.([0-9a-f]{64}(?:-+[0-9a-f]{64})?)\.(.*)$/s;
 
@@ -147,18 +149,20 @@ class Refs {
   runOf(ref, token) {
     const request = this.requestOf(ref);
     if (typeof token !== 'string') throw misuse('A token must be a string');
-    const [, parts, own = token] = FINGERPRINTED_TOKEN.exec(token) ?? [];
+    const hasSteps = token.startsWith(HAS_STEPS);
+    const rest = hasSteps ? token.slice(HAS_STEPS.length) : token;
+    const [, parts, own = rest] = FINGERPRINTED_TOKEN.exec(rest) ?? [];
     const fingerprint = parts?.replaceAll('-', '\n');
-    return translated(() => this.#engine.runOf({ ...request, fingerprint }, own));
+    return translated(() => this.#engine.runOf({ ...request, fingerprint }, own, hasSteps));
   }
 }
 
 /**
  * The token carries the fingerprint, so the answer keeps it whatever ref `complete` is given.
- * @param {Request} request
- * @param {string} token
+ * @param {Reservation} reservation
  */
-const publicToken = ({ fingerprint }, token) =>
-  fingerprint ? `fp.${fingerprint.replaceAll('\n', '-')}.${token}` : token;
+const publicToken = ({ request: { fingerprint }, token, inherited }) =>
+  (inherited ? HAS_STEPS : '') +
+  (fingerprint ? `fp.${fingerprint.replaceAll('\n', '-')}.${token}` : token);
 
 module.exports = { Refs, publicToken };

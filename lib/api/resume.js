@@ -2,7 +2,7 @@
 // `store.resume`: runs a handler on a key whose client never came back.
 
 const { Answer: Grade, Answerer, Handler } = require('../base/native');
-const { IdempotencyInFlightError } = require('../base/errors');
+const { IdempotencyInFlightError, inFlight } = require('../base/errors');
 const { Context } = require('../engine/context');
 
 /** @import { ResultMetadata, ResumeContext } from '../../index' */
@@ -35,6 +35,7 @@ async function finish(engine, run, handler, answerOf) {
   run.note(Handler.Succeeded);
   const conclusion = await run.settle(Answerer.Handler, Grade.Success, answer);
   if (conclusion?.error) throw conclusion.error;
+  if (run.lease.loss === 'FENCED') throw inFlight(engine.backend.leaseMs);
   if (answer.error && !conclusion?.save) throw engine.report(run.request, answer.error);
   return true;
 }

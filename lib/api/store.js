@@ -163,7 +163,8 @@ function storeOn(engine) {
         return { outcome: 'completed', value, metadata };
       }
       try {
-        const token = publicToken(run.request, await run.handOver());
+        await run.handOver();
+        const token = publicToken(run.reservation);
         return { outcome: 'reserved', token, ...(run.recovered && { recovered: true }) };
       } catch (error) {
         if (error instanceof IdempotencyInFlightError) return { outcome: 'in_flight' };
@@ -193,6 +194,8 @@ function storeOn(engine) {
     ...operationsOf(engine, refs),
     cleanup: () => ask(undefined, () => sweep(backend)),
     reseal: () => ask(undefined, () => reseal(engine)),
+
+    flush: () => engine.flush(),
 
     // It is often passed as a callback, so whatever else its argument holds is ignored.
     async close(/** @type {{ drainMs?: number } | undefined} */ closing = undefined) {

@@ -26,6 +26,7 @@ function firstResult(run, value) {
   const result = { value, cached: false };
   if (run.recovered) result.recovered = true;
   if (run.lease.isLost) result.leaseLost = true;
+  if (run.reservation.isUnsaved && run.hasSaved) result.unsaved = true;
   return result;
 }
 

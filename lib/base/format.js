@@ -9,7 +9,7 @@ const { misuse, translated } = require('./errors');
  * How a store names and protects its records.
  * @typedef {object} Layout
  * @property {string} table What sealed cells are bound to.
- * @property {'joined' | 'indexed' | 'bare' | 'hashed'} naming
+ * @property {'joined' | 'indexed' | 'partition' | 'bare' | 'hashed'} naming
  * @property {Layout['naming']} [otherNaming] See `src/record/format.rs`. Default: 'joined'.
  * @property {Secret} [secret]
  * @property {() => Secret | undefined} [lateSecret] Gives one that may arrive after the store is made.

@@ -12,6 +12,10 @@ const BUSY = [
   /^(ROW_LOCKED|TRANSACTION_OPEN|CONNECTION_LIMIT|CLOSED|SQLITE_BUSY|(40|53)\w{3}|25006|55P03|57014)$/,
   /^(READONLY|OOM|BUSY|TRYAGAIN|MASTERDOWN|NOREPLICAS|MISCONF)$/,
   /^ER_(LOCK_\w+|CON_COUNT_ERROR|OPTION_PREVENTS_STATEMENT|READ_ONLY_MODE|SERVER_SHUTDOWN)$/,
+  /^(Not\w*Primary\w*|PrimarySteppedDown|Interrupted\w*|ShutdownInProgress|WriteConcern\w+)$/,
+  /^(LockTimeout|NoSuchTransaction|ExceededTimeLimit|MaxTimeMSExpired|MONGODB_ERROR)$/,
+  /^(ProvisionedThroughputExceeded|Throttling|TransactionConflict|ReplicatedWriteConflict)Exception$/,
+  /^(RequestLimitExceeded|InternalServerError|ServiceUnavailable)$/,
 ];
 /** ioredis, node-redis and pg give these with no code. */
 const CUT_OFF = [
@@ -35,6 +39,8 @@ const isRefusal = (error) => !isOutOfReach(error) && !BUSY.some((it) => it.test(
 /** @type {Record<string, (client: any) => unknown>} Each has enough methods to pass for a client. */
 const LOOK_ALIKES = {
   'a TypeORM DataSource or manager': (it) => (it.manager ?? it).getRepository,
+  'a MongoClient, whose db() would do': (it) => it.db && it.withSession && !it.collection,
+  'Mongoose itself, whose connection would do': (it) => it.Schema && it.connection,
   'a Kysely instance': (it) => it.selectFrom,
   'a Knex instance': (it) => it.raw && it.client,
   'a pipeline of ioredis': (it) => it.exec && typeof it.length === 'number',

@@ -11,8 +11,8 @@ const { problem } = require('../drivers/contract');
 
 const PROBE_LEASE_MS = 1000;
 
-const NO_TABLE = /no such table/;
-const NO_PRIVILEGE = /^(42501|NOPERM|NOAUTH|WRONGPASS|28\w{3})$/;
+const NO_TABLE = /no such table|Requested resource not found/;
+const NO_PRIVILEGE = /^(42501|NOPERM|NOAUTH|WRONGPASS|Unauthorized|AccessDeniedException|28\w{3})$/;
 /** Within a script, Redis gives an ACL's refusal as a plain ERR. */
 const SCRIPT_DENIED = /user executing the script|ACL failure/;
 

@@ -11,8 +11,8 @@ const IS_HELD = 'Writes made so far may have committed, so the key is held as re
 /** @type {Misuse} */
 const noTransactions = (method) =>
   misuse(
-    `${method}() needs a store whose records are in the same database: a PostgresAdapter or ` +
-      'MysqlAdapter for saveIn, or a dbStore for saveInSync, with no method overridden. On this store, just ' +
+    `${method}() needs a store whose records are in the same database: a PostgresAdapter, ` +
+      'MysqlAdapter or MongoAdapter for saveIn, or a dbStore for saveInSync, with no method overridden. On this store, just ' +
       'return the value or send the response',
   );
 
@@ -44,6 +44,12 @@ const noTransaction = (method) =>
           `Write db.transaction(async (tx) => saveIn(tx, await work(tx))). ${IS_HELD}`
       : `saveInSync() was called with no transaction open. Call it between BEGIN and COMMIT, ` +
           `as in db.transaction(() => saveInSync(db, work()))(). ${IS_HELD}`,
+  );
+
+const handlersSaveInStep = () =>
+  misuse(
+    "The handler's saveIn() ends the run, and was called while a step runs. Inside a step, use the " +
+      "step's own, as in step(name, ({ saveIn }) => ...)",
   );
 
 const endedByHandler = () =>
@@ -120,6 +126,7 @@ module.exports = {
   cannotSay,
   cannotSeeRecord,
   endedByHandler,
+  handlersSaveInStep,
   insideStoreTransaction,
   locked,
   noTransaction,

@@ -397,6 +397,8 @@ class Commit {
     try {
       const fate = await this.#untilKnown();
       if (fate === 'gone' && this.#mayHaveVanished()) throw errors.vanished();
+      // A takeover leaves no sign of whether a step had committed.
+      if (fate === 'gone' && 'nextToken' in this.#saves[0]) this.#isRefused = true;
     } catch (cause) {
       const error = this.#engine.report(this.#saver.reservation.request, cause);
       return { transaction: inDoubt(), error, outranksThrow: true, isOverdue: true };

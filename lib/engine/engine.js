@@ -8,6 +8,7 @@ const { DAY_MS } = require('../base/options');
 const { startTrace } = require('../base/tracing');
 const { MemoryDriver } = require('../drivers/memory/driver');
 const { Backend } = require('./backend');
+const { partingToken } = require('./journal');
 const { Leases } = require('./leases');
 const { MemoryReserver, MemoryWriter } = require('./memory');
 const { Records } = require('./records');
@@ -181,9 +182,12 @@ class Engine {
    * The run that `token` stands for, for callers that reserve and complete by hand.
    * @param {Request} request
    * @param {string} token
+   * @param {boolean} hasSteps If so, a release leaves the key interrupted.
    */
-  runOf(request, token) {
-    return new Run(this, reservationOf(request, this.records.rowKeyOf(request), token));
+  runOf(request, token, hasSteps) {
+    const reservation = reservationOf(request, this.records.rowKeyOf(request), token);
+    if (hasSteps) reservation.replaced = partingToken(this.reserver.newToken(), true);
+    return new Run(this, reservation);
   }
 
   /** @param {Request} request */
@@ -313,6 +317,17 @@ class Engine {
    */
   async #until(condition, giveUpAt) {
     while (!condition() && this.clock.now() < giveUpAt) await this.clock.sleep(CLOSE_POLL_MS);
+  }
+
+  /** It waits for no write that comes later, or under steady traffic it would never end. */
+  async flush() {
+    const { retries } = this;
+    const pending = retries.awaited;
+    // A give-back is made anew when its reserve ends.
+    const left = () => pending.filter((it) => it.isAwaited || retries.find(it.write)?.isAwaited);
+    retries.hurry();
+    await this.#until(() => left().length === 0, this.clock.now() + this.backend.leaseMs);
+    return { unsaved: left().filter(({ write }) => write.kind === 'save').length };
   }
 
   /** @param {number} drainMs */

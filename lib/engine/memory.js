@@ -34,6 +34,7 @@ class MemoryReserver extends Reserver {
     const { scope, key, ttlMs, fingerprint, route, name } = request;
     const memory = memoryOf(backend);
     const [token, now, startedAt] = [memory.newToken(), memory.now(), backend.clock.date()];
+    const metadata = metadataOf(request);
     const found = native.memoryAcquire(
       memory.id,
       now,
@@ -46,10 +47,14 @@ class MemoryReserver extends Reserver {
       fingerprint,
       startedAt,
       route,
-      metadataOf(request),
+      metadata,
       name,
     );
-    if (found === null) return reservationOf(request, '', token, startedAt, now + backend.leaseMs);
+    if (found === null) {
+      const reservation = reservationOf(request, '', token, startedAt, now + backend.leaseMs);
+      reservation.metadata = metadata;
+      return reservation;
+    }
     const finding = asFinding(found);
     // A takeover is rare, so it is judged again, and made, as on every other store.
     return finding.verdict === 'take_over' ? super.reserve(request) : finding;

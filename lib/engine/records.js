@@ -82,10 +82,9 @@ class Records extends Sealer {
     return (request.wantsResponse ? WANTS_RESPONSE : 0) | (takesOver ? TAKES_OVER : 0);
   }
 
-  /** @type {(request: Request, rowKey: string, startedAt: number) => string} */
-  reservation(request, rowKey, startedAt) {
+  /** @type {(request: Request, rowKey: string, startedAt: number, metadata?: string) => string} */
+  reservation(request, rowKey, startedAt, metadata) {
     const { scope, key, name, fingerprint = '', route } = request;
-    const metadata = metadataOf(request);
     const encode = () =>
       native.encodeReservation(
         this.format,

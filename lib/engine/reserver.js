@@ -5,6 +5,8 @@ const { failure } = require('../base/errors');
 const { hadNoEffect } = require('../drivers/contract');
 const { Breaker } = require('./breaker');
 const { GiveBacks } = require('./give-backs');
+const { isInterrupted } = require('./journal');
+const { metadataOf } = require('./records');
 
 /** @import { Finding, Journal as Steps } from '../../native/binding' */
 /** @import { Held, Reserve, Reserved } from '../drivers/contract' */
@@ -25,9 +27,11 @@ const { GiveBacks } = require('./give-backs');
  * @property {string | undefined} replaced The token of the owner that it took over from.
  * @property {number} startedAt As `Date.now()` gives it, or 0 if that is not known.
  * @property {number} leaseEndsAt On this process's monotonic clock. Never later than in the store.
+ * @property {string | undefined} metadata Its JSON, from before the handler could change it.
  * @property {string | undefined} takeover The record with which it took the key over.
  * @property {Steps | undefined} inherited The steps in that.
  * @property {Journal | undefined} journal
+ * @property {boolean} isUnsaved Whether its caller has gone on without its latest save.
  */
 
 /**
@@ -37,6 +41,7 @@ const { GiveBacks } = require('./give-backs');
  * @property {string} key
  * @property {number} leaseMs
  * @property {number} startedAt
+ * @property {string | undefined} metadata
  * @property {string | undefined} token Set while the store has a reserve that it has not answered.
  * @property {string | undefined} replacing The token of the owner that it takes over from.
  * @property {string | undefined} takeover The record that it puts in place of that owner's.
@@ -64,9 +69,11 @@ const reservationOf = (request, rowKey, token, startedAt = 0, leaseEndsAt = 0) =
   replaced: undefined,
   startedAt,
   leaseEndsAt,
+  metadata: undefined,
   takeover: undefined,
   inherited: undefined,
   journal: undefined,
+  isUnsaved: false,
 });
 
 /** Reserves keys through a driver, and sees that one whose caller has left is freed again. */
@@ -109,6 +116,7 @@ class Reserver {
       key,
       leaseMs,
       startedAt: clock.date(),
+      metadata: metadataOf(request),
       token: undefined,
       replacing: undefined,
       takeover: undefined,
@@ -174,7 +182,7 @@ class Reserver {
     // over, and a release, so that it is not taken for abandoned.
     const before = this.#retries.hurryKey(key) ?? this.#giveBacks.tryShard(key);
     if (before) await before.catch((error) => this.#fail(error, true));
-    const own = records.reservation(request, key, attempt.startedAt);
+    const own = records.reservation(request, key, attempt.startedAt, attempt.metadata);
 
     const refusal = request.resuming && this.#judge(attempt, request.resuming.held, own);
     if (refusal) return refusal;
@@ -222,7 +230,7 @@ class Reserver {
     attempt.takeover = records.takeover(request, key, held.record) ?? own;
     const steps =
       this.backend.driver.saveSteps && records.journalIn(request, key, attempt.takeover);
-    if (request.resuming || !steps?.isEmpty()) attempt.steps = steps;
+    if (request.resuming || isInterrupted(held) || !steps?.isEmpty()) attempt.steps = steps;
     return undefined;
   }
 
@@ -250,6 +258,7 @@ class Reserver {
     const reservation = reservationOf(request, key, token, startedAt, leaseEndsAt);
     reservation.recovered = recovered === true;
     reservation.replaced = replacing;
+    reservation.metadata = attempt.metadata;
     reservation.takeover = attempt.takeover;
     reservation.inherited = attempt.steps;
     const mayBeTakeover = recovered !== false && !this.records.takesOver && !replacing;

@@ -47,7 +47,11 @@ class RetryQueue {
     return this.#all.members.filter(({ write }) => write.kind === 'save').length;
   }
 
-  /** Whether there is nothing that closing should wait for. */
+  /** What closing should wait for. */
+  get awaited() {
+    return this.#all.members.filter((retry) => retry.isAwaited);
+  }
+
   get isIdle() {
     return !this.#all.members.some((retry) => retry.isAwaited);
   }

@@ -139,6 +139,7 @@ class Retry {
 
   /** Whether closing its store should wait for it. */
   get isAwaited() {
+    if (this.#hasEnded) return false;
     if (this.write.kind !== 'refused') return this.isUnanswered;
     return this.caller !== undefined || this.#sentAt !== undefined;
   }

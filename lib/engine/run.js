@@ -5,6 +5,7 @@ const { IdempotencyInFlightError, inFlight } = require('../base/errors');
 const { ignore, warnOnce } = require('../base/events');
 const { redirectOf } = require('../base/thrown');
 const { Commit, errorAfter } = require('./commit');
+const { handlersSaveInStep } = require('./commit-errors');
 const { Lease } = require('./lease');
 const { Placeholder } = require('./placeholder');
 const { UNAVAILABLE } = require('./records');
@@ -99,7 +100,9 @@ class Run {
     return this.#steps !== undefined && this.#steps.running > 0;
   }
 
+  /** A step that outlasts its handler may still need those that nest in it. */
   get takesSteps() {
+    if (this.#state === 'draining') return this.isInStep;
     return this.#state === 'running' && !this.#isSettled && !this.#placeholder;
   }
 
@@ -116,6 +119,7 @@ class Run {
 
   /** @type {Saver['saveOf']} */
   saveOf(answer, token) {
+    if (this.isInStep) throw handlersSaveInStep();
     return Object.assign(this.#engine.writer.prepare(this.reservation, answer), { token });
   }
 
@@ -163,7 +167,6 @@ class Run {
     if (!this.lease.isFresh) await this.confirmLease();
     this.#announce();
     this.request.trace?.end('run');
-    return String(this.reservation.token);
   }
 
   #announce() {

@@ -98,12 +98,12 @@ class Steps {
   get #journal() {
     const [engine, { reservation }] = [this.#engine, this.#run];
     if (reservation.journal) return reservation.journal;
-    const [{ records }, { request, startedAt, takeover }] = [engine, reservation];
+    const [{ records }, { request, startedAt, metadata, takeover }] = [engine, reservation];
     const { key } = records.ownerOf(reservation);
     const core = records.journalIn(
       request,
       key,
-      takeover ?? records.reservation(request, key, startedAt),
+      takeover ?? records.reservation(request, key, startedAt, metadata),
     );
     return (reservation.journal = new Journal(engine, reservation, core));
   }

@@ -53,6 +53,7 @@ class Writer {
 
   /** @type {(reservation: Reservation, call: Complete, onEnd: OnEnd) => Promise<Written>} */
   savePrepared(reservation, call, onEnd) {
+    reservation.isUnsaved = false;
     const save = new Save(this, reservation, call);
     const saving = this.#send('save', reservation, call, (ms) => save.attempt(ms), onEnd);
     return saving.then((written) => this.#reportIfUnsaved(reservation, written));
@@ -170,9 +171,11 @@ class Writer {
   }
 
   /** @type {<T>(reservation: Reservation, written: T) => T} */
-  #reportIfUnsaved({ request }, written) {
-    const isError = typeof written === 'object';
-    if (isError) request.events.alert('idempotency.save_failed', request, reasonOf(written));
+  #reportIfUnsaved(reservation, written) {
+    if (typeof written !== 'object') return written;
+    const { request } = reservation;
+    reservation.isUnsaved = true;
+    request.events.alert('idempotency.save_failed', request, reasonOf(written));
     return written;
   }
 }

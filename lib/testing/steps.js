@@ -18,11 +18,15 @@ const needs = ['saveSteps'];
  * @param {Probe} probe
  * @param {string} token
  */
-async function save({ adapter, key }, token, { leaseMs = LONG_MS, ifAbandoned = false } = {}) {
+async function save(
+  { adapter, key },
+  token,
+  { leaseMs = LONG_MS, retainMs = LONG_MS, ifAbandoned = false } = {},
+) {
   const update = {
     note: BLANK_RESERVATION,
     nextToken: randomUUID(),
-    retainMs: LONG_MS,
+    retainMs,
     ifAbandoned,
   };
   return (await adapter.saveSteps(key, token, dateIn(leaseMs), update)) && update.nextToken;
@@ -58,6 +62,15 @@ const STEPS = [
     },
   },
   {
+    name: 'saveSteps sets the retention anew',
+    needs,
+    async check(probe) {
+      await save(probe, await probe.own(undefined, { retainMs: 1 }), { leaseMs: 0 });
+      await probe.lapse();
+      assert.equal(await probe.state(), 'abandoned');
+    },
+  },
+  {
     name: 'one of many racing callers of saveSteps gets an abandoned key, and none a live or absent one',
     needs,
     async check(probe) {
@@ -81,6 +94,9 @@ const STEPS = [
       const result = `é\u0000"\\${'x'.repeat(100_000)}`;
       const handler = async (/** @type {HandlerContext} */ { step, recovered }) => {
         const value = await step('a', () => (recovered ? assert.fail('a step ran twice') : result));
+        // A backend may refuse one this large, but not cut it short.
+        const large = await step('b', () => result.repeat(9)).catch(({ code }) => code);
+        assert.ok(large === result.repeat(9) || large === 'IDEMPOTENCY_RESULT_UNAVAILABLE');
         if (recovered) return value;
         throw new RangeError('The first attempt fails');
       };

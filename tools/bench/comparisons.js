@@ -118,6 +118,12 @@ const COMPARISONS = {
     });
   },
 
+  async mongodb() {
+    const plain = 'plain mongodb';
+    await rates('MongoDB, 64 callers', 'mongodb', [...OURS, plain], { count: 3200, callers: 64 });
+    await rates('MongoDB, one caller', 'mongodb', ['oncekey', plain], { count: 400, callers: 1 });
+  },
+
   async steps() {
     const contenders = ['oncekey, three steps', 'DBOS, three steps'];
     await rates('Steps on Postgres, 64 callers', 'postgres', contenders, {

@@ -4,6 +4,7 @@
 
 const { ioredis, mysqlPool, openPlace, postgresPool } = require('../../__test__/support/backends');
 const { lastRelease } = require('../../__test__/support/last-release');
+const { mongoClient } = require('../../__test__/support/mongo');
 const { HOST } = require('../../__test__/support/servers');
 
 const viaStore = (store) =>
@@ -42,6 +43,11 @@ const CONTENDERS = {
 
   async 'plain mysql2'({ port, name }) {
     const adapter = await require('./plain-mysql').plainMysqlAdapter(mysqlPool(port), name);
+    return viaStore(require('tenant-idempotency').createIdempotencyStore({ adapter }));
+  },
+
+  async 'plain mongodb'({ port, name }) {
+    const adapter = await require('./plain-mongo').plainMongoAdapter(mongoClient(port).db(), name);
     return viaStore(require('tenant-idempotency').createIdempotencyStore({ adapter }));
   },
 

@@ -7,6 +7,7 @@ const os = require('node:os');
 const path = require('node:path');
 const { createPlace, ioredis, sqlOf } = require('../../__test__/support/backends');
 const { Child } = require('../../__test__/support/child');
+const { mongoClient } = require('../../__test__/support/mongo');
 const { load } = require('./load');
 const { quantile } = require('./work');
 
@@ -17,6 +18,12 @@ async function clear({ kind, port, name }) {
   if (kind === 'ioredis') {
     const client = ioredis(port);
     await client.flushall().finally(() => client.disconnect());
+  } else if (kind === 'mongodb') {
+    const client = mongoClient(port);
+    await client
+      .db()
+      .dropCollection(name)
+      .finally(() => client.close());
   } else if (kind === 'postgres' || kind === 'mysql') {
     const { pool } = sqlOf({ kind, port });
     if (kind === 'postgres') await pool.query(`DROP SCHEMA IF EXISTS ${name}_dbos CASCADE`);

@@ -50,10 +50,14 @@ async function buildForTests() {
 
 const installServers = () => run(`node -e "require('./__test__/support/executables').programs()"`);
 
+/** The tests say what follows if it cannot be had. */
+const installMongo = () =>
+  succeeds(`node -e "require('./__test__/support/executables').mongod()"`, { stdio: 'ignore' });
+
 const installRuntimes = () => run('node __test__/support/runtimes.js');
 
 withRust(() =>
   process.argv.includes('--tests')
-    ? together(setUpPackage(), buildForTests(), installServers(), installRuntimes())
+    ? together(setUpPackage(), buildForTests(), installServers(), installMongo(), installRuntimes())
     : setUpPackage(),
 );

@@ -4,7 +4,7 @@ const { keyHash } = require('../../lib/base/native');
 const { ENDINGS, statusAfter } = require('./endings');
 const { concerns, isExcused, mayBeAbandoned } = require('./excuses');
 
-const TRANSACTIONAL_MODES = ['transaction', 'prisma', 'drizzle'];
+const TRANSACTIONAL_MODES = ['transaction', 'session', 'prisma', 'drizzle'];
 
 const isUnavailable = (answer) => answer?.status === 410;
 const isUnknown = (answer) =>

@@ -34,6 +34,22 @@ function inSql({ kind, name }, pool) {
   };
 }
 
+function inMongo({ name }, client) {
+  const orders = client.db().collection(`${name}_checkouts`);
+  async function insertIn(session, saveIn, cart) {
+    const id = randomUUID();
+    await orders.insertOne({ cart, id }, { session });
+    await saveIn(session, id);
+    if (Math.random() < 0.01) await session.abortTransaction();
+  }
+  return {
+    create: () => client.db().createCollection(orders.collectionName),
+    insert: ({ saveIn }, cart) =>
+      client.withSession((it) => it.withTransaction(() => insertIn(it, saveIn, cart))),
+    all: () => orders.find().toArray(),
+  };
+}
+
 const inLedger = (note) => ({
   create: ignore,
   insert: ({ key }, cart) => (note({ order: key, cart }), key),
@@ -43,6 +59,7 @@ const inLedger = (note) => ({
 
 /** Gives `create()`, `insert(step's context, cart)` and `all(ledger's entries)`. */
 const ordersOn = (place, client, note) =>
-  ['postgres', 'mysql'].includes(place.kind) ? inSql(place, client) : inLedger(note);
+  ({ postgres: inSql, mysql: inSql, mongodb: inMongo })[place.kind]?.(place, client) ??
+  inLedger(note);
 
 module.exports = { ordersOn };

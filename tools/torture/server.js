@@ -116,11 +116,36 @@ function routesOn({ adapter, client }) {
     return value;
   }
 
+  /** A third of them are slow after their save, and half of the declines are passed off as success. */
+  async function orderInSession({ key, run, takesMs, fails }) {
+    const [orders, isSlowAfter] = [
+      client.db().collection(`${place.name}_orders`),
+      Math.random() < 0.3,
+    ];
+    const work = (saveIn) => async (session) => {
+      await orders.insertOne({ key, run }, { session });
+      if (!isSlowAfter) await sleep(takesMs);
+      await saveIn(session, { run });
+      if (isSlowAfter) await sleep(takesMs);
+      if (fails) throw new Error('declined');
+    };
+    const handler = ({ saveIn }) =>
+      client
+        .withSession((session) =>
+          session.withTransaction(work(saveIn), { timeoutMS: 10 * leaseMs }),
+        )
+        .catch((error) => {
+          if (!fails || Math.random() < 0.5) throw Object.assign(error, { isPlanned: true });
+        });
+    return (await retry.execute({ key }, handler)).value;
+  }
+
   const guards = { retry: httpIdempotency(retry), reject: httpIdempotency(reject) };
   return {
     ...(hasEndings && require('./ending-routes').endingRoutes(guards, { pay, send, note })),
     '/retry': guarded(guards.retry),
     '/reject': guarded(guards.reject),
+    '/session': (job, _req, res) => send(res, orderInSession(job)),
     '/transaction': (job, _req, res) => send(res, order(job)),
   };
 }

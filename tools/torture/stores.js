@@ -5,6 +5,7 @@
 const { setTimeout: sleep } = require('node:timers/promises');
 const Database = require('better-sqlite3');
 const { createPlace, postgresPool } = require('../../__test__/support/backends');
+const { adminOf, mongoClient, startMongo } = require('../../__test__/support/mongo');
 const { mysqlConnection, startMysql } = require('../../__test__/support/mysql');
 const { startReplicated } = require('../../__test__/support/redis');
 const { createBank, transfersOf, wrongBalancesOf } = require('./bank');
@@ -154,6 +155,29 @@ async function mysql(directory) {
   };
 }
 
+async function mongodb(directory) {
+  const server = await startMongo(1);
+  const [port] = server.ports;
+  // A killed server's transaction holds its key until the database ends it.
+  await adminOf(port, { setParameter: 1, transactionLifetimeLimitSeconds: 4 });
+  const place = await createPlace('mongodb', directory, { port });
+  const client = mongoClient(port);
+  const orders = await client.db().createCollection(`${place.name}_orders`);
+  return {
+    ...DEFAULTS,
+    place,
+    modes: [...DEFAULTS.modes, 'session'],
+    serverFaults: { ...PROCESS_FAULTS, ...NETWORK_FAULTS },
+    orders: () => orders.find().toArray(),
+    close: () => client.close().finally(server.stop),
+  };
+}
+
+async function dynamodb(directory) {
+  const place = await createPlace('dynamodb', directory);
+  return { ...DEFAULTS, place, serverFaults: { ...PROCESS_FAULTS, ...NETWORK_FAULTS } };
+}
+
 /** Postgres again, with `saveIn` in the transactions of two ORMs. */
 async function money(directory) {
   const place = { ...(await createPlace('postgres', directory)), hasBank: true };
@@ -171,4 +195,6 @@ async function money(directory) {
   };
 }
 
-module.exports = { OPEN_STORE: { sqlite, redis, postgres, mysql, money } };
+const OPEN_STORE = { sqlite, redis, postgres, mysql, mongodb, dynamodb, money };
+
+module.exports = { OPEN_STORE };

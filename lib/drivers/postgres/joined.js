@@ -36,13 +36,15 @@ class JoinedTransaction {
    * @returns {Promise<SaveOutcome>}
    */
   save(call) {
+    /** @returns {Promise<SaveOutcome>} */
     const attempt = async () => {
       if (await this.write(call)) return 'saved';
       await this.mark();
       const [[open, saved, token]] = await this.query(this.sql.explainSave, [call.key]);
       if (open !== 'yes') return 'no_transaction';
       if (isAmong(saved, token)) return 'repeated';
-      if (token !== call.token) return 'fenced';
+      if (token !== call.token)
+        return this.query(this.sql.meetChange, [call.key]).then(() => 'fenced');
       if (await this.write(call)) return 'saved';
       throw rowLocked();
     };

@@ -268,6 +268,8 @@ function statements(table, isOwn = true) {
       `, set_config('idle_in_transaction_session_timeout', $6::text, true) AS idle`,
     ),
 
+    // Above READ COMMITTED it is a serialisation failure, if a step has written since the snapshot.
+    meetChange: `SELECT key AS key FROM ${table} WHERE key = $1::text FOR SHARE SKIP LOCKED`,
     explainSave: `${READ_MARK}, ${SAVED} AS saved,
       (SELECT token FROM ${table} WHERE key = $1::text) AS token`,
   };

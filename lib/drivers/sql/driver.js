@@ -1,6 +1,6 @@
 'use strict';
 
-// The life of a key in an SQL table, for Postgres and MySQL alike.
+// The life of a key where transactions can lock its row: on Postgres, MySQL and MongoDB alike.
 
 const { failure } = require('../../base/errors');
 const { BLANK_RESERVATION } = require('../../base/format');
@@ -170,7 +170,11 @@ class SqlDriver {
   saveSteps(call) {
     if (!call.ifAbandoned) return this.#asOwner(this.#table.saveSteps, call);
     // A row that is locked is not abandoned.
-    return this.#untilUnlocked(() => this.#table.saveSteps(call).then(Boolean), call.timeoutMs);
+    const attempt = () =>
+      this.#table
+        .saveSteps(call)
+        .then(Boolean, (error) => !isRowLocked(error) && Promise.reject(error));
+    return this.#untilUnlocked(attempt, call.timeoutMs);
   }
 
   /** @type {Driver['release']} */
@@ -185,14 +189,14 @@ class SqlDriver {
 
   /**
    * A write that changed nothing skipped a locked row if its token still owns that row.
-   * @template {Owner & { receipt?: string }} Write
+   * @template {Owner & { receipt?: string, nextToken?: string }} Write
    * @param {(call: Write) => Promise<unknown>} write
    * @param {Write} call
    */
   #asOwner(write, call) {
     const attempt = async () => {
       if (await write(call)) return true;
-      const { key, token, receipt, timeoutMs } = call;
+      const { key, token, nextToken, receipt = nextToken, timeoutMs } = call;
       const row = await this.#table.owner({ key, timeoutMs });
       if (row?.state === 'in_flight' && row.token === token) throw rowLocked();
       return receipt !== undefined && row?.token === receipt;

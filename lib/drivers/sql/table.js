@@ -1,7 +1,6 @@
 'use strict';
 
-// What `SqlDriver` needs of a database. No statement waits for a row that someone else has locked,
-// since its whole batch would wait too.
+// What `SqlDriver` needs of a database. No batch waits long for a row that someone else has locked.
 
 const { failure } = require('../../base/errors');
 const { Batcher } = require('../batcher');
@@ -34,7 +33,7 @@ const { DEFAULT_PATIENCE_MS } = require('../retry');
  * @property {(call: Timed, rows: number) => Promise<{ removed: number, found: number }>} sweep
  * @property {(call: Timed) => Promise<CheckProblem[]>} check
  *
- * These treat a locked row as one that does not match:
+ * These treat a locked row as one that does not match, or reject as the next do:
  * @property {(call: Keyed) => Promise<OwnerRow | undefined>} unlocked
  * @property {(call: Reserve) => Promise<{ isRecovered: boolean } | undefined>} takeOver
  * @property {(call: Complete) => Promise<unknown>} complete Truthy only if it saved.

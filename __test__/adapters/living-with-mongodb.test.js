@@ -1,0 +1,120 @@
+'use strict';
+
+const { MongoAdapter } = require('../..');
+const { checkAdapter } = require('oncekey/testing');
+const { defer, describeMongo, never, newPlace, open, refused } = require('../support');
+const { sleep, times, until } = require('../support');
+const { JEST_OPTIONS, mongoClient, mongoUrl, startMongo } = require('../support/mongo');
+const { ports } = require('../support/servers');
+
+const ref = { key: 'order-1' };
+
+function connect(options, port = ports().mongodb) {
+  const client = mongoClient(port, options);
+  defer(() => client.close());
+  return client;
+}
+
+async function openOn(db, options) {
+  const { name: collection } = await newPlace('mongodb');
+  const adapter = new MongoAdapter(db, { collection });
+  return { ...(await open('memory', { adapter, ...options })), collection };
+}
+
+describeMongo('MongoDB', () => {
+  test("none of the client's defaults applies", async () => {
+    const careless = { w: 0, readPreference: 'secondaryPreferred', raw: true, useBigInt64: true };
+    const client = connect({ ...careless, ignoreUndefined: true, monitorCommands: true });
+    const commands = [];
+    client.on('commandStarted', ({ command }) => commands.push(command));
+    const { store } = await openOn(client.db());
+    const all = (handler) =>
+      Promise.all(times(9, (at) => store.execute({ key: `${at}` }, handler)));
+    await store.execute(ref, () => 1);
+    await all(() => 1);
+    expect((await all(never)).map(({ value }) => value)).toEqual(times(9, () => 1));
+    const writes = commands.filter((it) => (it.update && !it.txnNumber) || it.commitTransaction);
+    expect(new Set(writes.map(({ writeConcern }) => writeConcern.w))).toEqual(
+      new Set(['majority']),
+    );
+    // On a direct connection, this is how the driver spells `primary`.
+    const modes = commands.map((it) => it.$readPreference?.mode ?? 'primary');
+    expect(modes.filter((mode) => !mode.startsWith('primary'))).toEqual([]);
+  });
+
+  test('a collation merges no keys, and no text is taken for a path', async () => {
+    const [db, { name: collection }] = [connect().db(), await newPlace('mongodb')];
+    await db.createCollection(collection, { collation: { locale: 'en', strength: 1 } });
+    const { store } = await open('memory', { adapter: new MongoAdapter(db, { collection }) });
+    const keys = ['a', 'A', 'á', '$token', '$$NOW'];
+    for (const key of keys) await store.execute({ key }, () => `$5 off ${key}`);
+    for (const key of keys)
+      expect((await store.execute({ key }, never)).value).toBe(`$5 off ${key}`);
+  });
+
+  test('it makes its own index, and check() says if that has gone', async () => {
+    const db = connect().db();
+    const { store, collection } = await openOn(db);
+    const codes = async () => (await store.check()).map(({ code }) => code);
+    expect(await codes()).not.toContain('INDEX_MISSING');
+    await db.collection(collection).dropIndexes();
+    expect(await codes()).toContain('INDEX_MISSING');
+  });
+
+  test('an answer too large for a document is unavailable, and fails no other', async () => {
+    const { store } = await open('mongodb');
+    const huge = store.execute(ref, () => 'x'.repeat(17 << 20));
+    await Promise.all([huge, store.execute({ key: 'small' }, () => 1)]);
+    await refused(store.execute(ref, never), 'RESULT_UNAVAILABLE');
+    expect((await store.execute({ key: 'small' }, never)).value).toBe(1);
+  });
+
+  test('calls wait for a Mongoose connection, for storeTimeoutMs', async () => {
+    const connection = require('mongoose').createConnection();
+    defer(() => connection.close());
+    const { store: hasty } = await openOn(connection, { storeTimeoutMs: 50 });
+    await expect(hasty.execute(ref, never)).rejects.toMatchObject({ reason: 'TIMEOUT' });
+    const waiting = (await openOn(connection)).store.execute(ref, () => 1);
+    await sleep(50);
+    await connection.openUri(mongoUrl(ports().mongodb), JEST_OPTIONS);
+    expect(await waiting).toEqual({ value: 1, cached: false });
+  });
+
+  test('a standalone server does all but saveIn', async () => {
+    const server = await startMongo(1, true);
+    defer(server.stop);
+    const client = connect({}, server.ports[0]);
+    const adapter = new MongoAdapter(client.db());
+    expect((await checkAdapter(() => adapter, { tickMs: 500 })).notApplicable).toEqual([]);
+    const { store } = await open('memory', { adapter });
+    const saving = store.execute(ref, ({ saveIn }) => saveIn(client.startSession(), 1));
+    await expect(saving).rejects.toThrow('needs a replica set');
+  }, 120_000);
+
+  test('a failover under load loses no answer, and runs no key twice', async () => {
+    const set = await startMongo(3);
+    defer(set.stop);
+    const client = new (require('mongodb').MongoClient)(set.url, { ...JEST_OPTIONS, w: 1 });
+    defer(() => client.close());
+    const { store } = await openOn(client.db());
+    const [runs, answered] = [[], []];
+    let goal = Infinity;
+    async function call(caller) {
+      for (let at = 0; answered.length < goal; at++) {
+        const key = `${caller}-${at}`;
+        await until(() =>
+          store.execute({ key }, () => (runs.push(key), key)).catch(() => sleep(50)),
+        );
+        answered.push(key);
+      }
+    }
+    const callers = times(16, call);
+    await until(() => answered.length > 200);
+    await set.kill(await set.primary());
+    goal = answered.length + 200;
+    await Promise.all(callers);
+    expect([await store.flush(), runs.toSorted()]).toEqual([{ unsaved: 0 }, answered.toSorted()]);
+    const replays = await Promise.all(answered.map((key) => store.execute({ key }, never)));
+    expect(replays.map(({ value }) => value)).toEqual(answered);
+  }, 180_000);
+});

@@ -1,0 +1,214 @@
+'use strict';
+
+const { failure } = require('../../base/errors');
+const { sleep } = require('../../base/timers');
+const { SendAlone } = require('../batcher');
+const { heldReservation, noEffect, problem } = require('../contract');
+const { DEFAULT_PATIENCE_MS } = require('../retry');
+const { isRowLocked } = require('../sql/locks');
+const { batched, byKey, firstOfEachKey, timeoutOf } = require('../sql/table');
+const { CHANGES, commandsOn } = require('./commands');
+const { Server } = require('./server');
+
+/** @import { Call } from '../batcher' */
+/** @import { Op, Timed } from '../contract' */
+/** @import { OwnerRow, Stored, Table } from '../sql/table' */
+
+/** A document holds 16 MiB, and a command little more. */
+const LARGEST_RECORD = (16 << 20) - (16 << 10);
+/** As a share of the time that its calls have, or of their lease. */
+const PATIENCE_OF_A_BATCH = 0.1;
+/** Other readers' trial writes lock a document too, for a moment. */
+const LOOKS_AT_A_LOCK = 4;
+const CANNOT_LIST = ['Unauthorized', 'NamespaceNotFound'];
+
+const keysOf = (/** @type {Call[]} */ calls) => calls.map(({ args }) => args.key);
+const isTooLarge = (/** @type {string} */ record = '') =>
+  record.length * 3 > LARGEST_RECORD && Buffer.byteLength(record) > LARGEST_RECORD;
+
+const refuseAsTooLarge = () =>
+  Promise.reject(noEffect(failure('a document holds 16 MiB', 'RECORD_TOO_LARGE')));
+
+/** @type {(reply: any) => any[]} */
+const rowsIn = ({ cursor }) =>
+  cursor.firstBatch.map((/** @type {any} */ found) => ({
+    ...found,
+    key: String(found._id),
+    state: found.retainMs === undefined ? 'completed' : 'in_flight',
+  }));
+
+/** @type {(row: any) => Stored} */
+function storedOf({ key, token, state, recovered, retainMs, remainingMs, record }) {
+  const stored = { key, token, isRecovered: recovered === true };
+  if (remainingMs <= 0) return { ...stored, held: null };
+  if (state === 'completed') {
+    return { ...stored, held: { state, record: String(record), remainingMs, receipt: token } };
+  }
+  return { ...stored, held: heldReservation(String(record), token, retainMs, remainingMs) };
+}
+
+/** @implements {Table} */
+class MongoTable {
+  errors = {
+    isConflict: (/** @type {any} */ error) => error?.code === 'LockTimeout',
+    isRejection: (/** @type {any} */ error) => error?.code === 'Unauthorized',
+    isValueRefused: (/** @type {any} */ error) => error?.code === 'RECORD_TOO_LARGE',
+  };
+
+  /**
+   * @param {object} db
+   * @param {string} collection
+   */
+  constructor(db, collection) {
+    const commands = (this.commands = commandsOn(collection));
+    this.server = new Server(db, commands.createIndex);
+    this.collection = collection;
+    this.insert = this.#batched('reserve', (calls) => this.#insert(calls));
+    this.read = this.#batched('read', (calls, largest) => this.#read(calls, largest));
+    this.owner = this.#batched('read', (calls) => this.#owners(calls));
+    this.#tryLock = this.#batched('read', (calls) => this.#tryLocks(calls));
+    this.complete = this.#asOwners('complete');
+    this.renew = this.#asOwners('renew');
+    const saveSteps = this.#asOwners('saveSteps');
+    /** @type {Table['saveSteps']} */
+    this.saveSteps = (call) =>
+      call.ifAbandoned ? this.#change('saveSteps', call) : saveSteps(call);
+  }
+
+  #tryLock;
+  forget = (/** @type {Timed} */ call) => this.#change('forget', call);
+  resolve = (/** @type {Timed} */ call) => this.#change('resolve', call);
+  replace = (/** @type {Timed} */ call) => this.#change('replace', call);
+
+  /** @type {(op: Op, send: (calls: Call[], largest?: number) => Promise<unknown[]>) => (call: any) => Promise<any>} */
+  #batched(op, send) {
+    const isCallFault = (/** @type {any} */ error) =>
+      isRowLocked(error) ||
+      /^MONGODB_\d/.test(error?.code) ||
+      (op === 'complete' && error?.code === 'TIMEOUT');
+    const add = batched(undefined, op, { send, isCallFault });
+    return (call) => (isTooLarge(call.record) ? refuseAsTooLarge() : add(call));
+  }
+
+  /** @type {(name: keyof typeof CHANGES, all: any[], timeoutMs: number) => Promise<number>} */
+  async #count(name, all, timeoutMs) {
+    const command = this.commands.change(all.map((call) => CHANGES[name](call)));
+    const { n: deleted, nModified = deleted } = await this.server.send(command, timeoutMs);
+    return nModified;
+  }
+
+  /** @type {(name: keyof typeof CHANGES, call: any) => Promise<boolean>} */
+  async #change(name, call) {
+    if (isTooLarge(call.record ?? call.to)) return refuseAsTooLarge();
+    return (await this.#count(name, [call], call.timeoutMs ?? DEFAULT_PATIENCE_MS)) === 1;
+  }
+
+  /**
+   * A write waits for a document that a transaction has locked, so a batch gets little time before
+   * it is split. The server gives only the number of matches, so after any miss each call looks.
+   * @param {keyof typeof CHANGES} name
+   */
+  #asOwners(name) {
+    return this.#batched('complete', async (calls) => {
+      const [allMs, { leaseMs }] = [timeoutOf(calls), calls[0].args];
+      const timeoutMs =
+        calls.length > 1 ? Math.min(allMs, leaseMs || allMs) * PATIENCE_OF_A_BATCH : allMs;
+      const matches = await this.#count(
+        name,
+        calls.map(({ args }) => args),
+        timeoutMs,
+      );
+      return calls.map(() => matches === calls.length);
+    });
+  }
+
+  /** @param {Call[]} calls It leaves a document that exists as it is, so it meets no lock. */
+  async #insert(calls) {
+    const firsts = firstOfEachKey(calls);
+    const command = this.commands.change(firsts.map(({ args }) => CHANGES.insert(args)));
+    const { upserted = [] } = await this.server.send(command, timeoutOf(calls));
+    const inserted = new Set(upserted.map((/** @type {any} */ { index }) => firsts[index]));
+    return calls.map((call) => inserted.has(call));
+  }
+
+  /** @param {Call[]} calls */
+  async #read(calls, largest = LARGEST_RECORD) {
+    const command = this.commands.records(keysOf(calls), largest);
+    const rows = rowsIn(await this.server.send(command, timeoutOf(calls)));
+    return byKey(calls, rows).map((row) =>
+      row?.record === null && row.remainingMs > 0 ? new SendAlone(row.size) : row && storedOf(row),
+    );
+  }
+
+  /** @type {(calls: Call[]) => Promise<Array<OwnerRow | undefined>>} */
+  async #owners(calls) {
+    const reply = await this.server.send(this.commands.owners(keysOf(calls)), timeoutOf(calls));
+    return byKey(calls, rowsIn(reply));
+  }
+
+  /** @param {Call[]} calls It rejects with `rowLocked` if any of them is. */
+  async #tryLocks(calls) {
+    await this.server.tryOut(timeoutOf(calls), this.commands.trial(keysOf(calls)));
+    return this.#owners(calls);
+  }
+
+  /** @type {Table['unlocked']} */
+  async unlocked({ key, timeoutMs }) {
+    for (let looks = 1; ; looks++) {
+      try {
+        return await this.#tryLock({ key, timeoutMs });
+      } catch (error) {
+        if (!isRowLocked(error)) throw error;
+        if (looks === LOOKS_AT_A_LOCK) return undefined;
+        await sleep(looks * (2 + Math.random() * 6));
+      }
+    }
+  }
+
+  /** @type {Table['takeOver']} */
+  async takeOver(call) {
+    const row =
+      (await this.#change('takeOver', call)) && (await this.owner({ ...call, record: '' }));
+    return row?.token === call.token ? { isRecovered: row.recovered } : undefined;
+  }
+
+  /** @type {Table['release']} */
+  release = async (call) => {
+    const row = await this.owner(call);
+    return row?.token === call.token && this.#change(row.recovered ? 'abandon' : 'free', call);
+  };
+
+  /** @type {(command: object, call: Timed) => Promise<string[]>} */
+  async #keysFrom(command, { timeoutMs = DEFAULT_PATIENCE_MS }) {
+    const rows = rowsIn(await this.server.send(command, timeoutMs));
+    return rows.filter(({ _id }) => ArrayBuffer.isView(_id)).map(({ key }) => key);
+  }
+
+  /** @type {Table['scan']} */
+  async scan(call) {
+    const [last] = call.window ? await this.#keysFrom(this.commands.lastOfWindow(call), call) : [];
+    return this.#keysFrom(this.commands.scan(call, last), call);
+  }
+
+  /** @type {Table['sweep']} The server's own sweep runs a minute late. */
+  async sweep(call, rows) {
+    const keys = await this.#keysFrom(this.commands.expired(rows), call);
+    const [all, { timeoutMs = DEFAULT_PATIENCE_MS }] = [keys.map((key) => ({ key })), call];
+    return {
+      removed: all.length && (await this.#count('sweep', all, timeoutMs)),
+      found: all.length,
+    };
+  }
+
+  /** @type {Table['check']} */
+  async check({ timeoutMs = DEFAULT_PATIENCE_MS }) {
+    const { cursor } = await this.server
+      .send({ listIndexes: this.collection }, timeoutMs)
+      .catch((error) => (CANNOT_LIST.includes(error.code) ? {} : Promise.reject(error)));
+    const hasIndex = cursor?.firstBatch.some((/** @type {any} */ { key }) => 'expiresAt' in key);
+    const message = `No index on expiresAt shows in ${this.collection}. oncekey makes it, if its role may`;
+    return hasIndex ? [] : [problem('warning', 'INDEX_MISSING', message)];
+  }
+}
+
+module.exports = { MongoTable, isTooLarge, rowsIn };
