@@ -2,7 +2,7 @@
 
 const { IdempotencyConfig, makeIdempotent } = require('@aws-lambda-powertools/idempotency');
 const { DynamoDBPersistenceLayer } = require('@aws-lambda-powertools/idempotency/dynamodb');
-const { ScanCommand } = require('@aws-sdk/client-dynamodb');
+const { ScanCommand, UpdateItemCommand } = require('@aws-sdk/client-dynamodb');
 const { SECRET, gate, never, newPlace, open, refused, times } = require('../support');
 const { sleep, untilState } = require('../support');
 const { isAnswer, wireTo } = require('../support/dynamo-wire');
@@ -122,6 +122,26 @@ test('throttling does not cost the answer', async () => {
   expect(wire.requests.filter(isAnswer).map(({ input }) => input.Item.record.B)).toEqual(
     times(11, () => wire.requests.at(-1).input.Item.record.B),
   );
+});
+
+test('a reservation that is plainly refused leaves nothing to give back', async () => {
+  const { store, wire } = await openWired();
+  wire.fault = () => 'throttle';
+  await refused(store.execute(ref, never), 'STORE_UNAVAILABLE');
+  await store.flush();
+  expect(new Set(wire.requests.map(({ action }) => action))).toEqual(new Set(['PutItem']));
+});
+
+test('a renewal that lands late cuts no lease short', async () => {
+  const { store, client, wire, items } = await openWired();
+  const { token } = await store.reserve(ref);
+  await store.renew(ref, token);
+  const { input } = wire.requests.at(-1);
+  await sleep(5);
+  await store.renew(ref, token);
+  const before = await items();
+  await expect(client.send(new UpdateItemCommand(input))).rejects.toThrow('conditional');
+  expect(await items()).toEqual(before);
 });
 
 test("silent requests do not use up the SDK's sockets", async () => {

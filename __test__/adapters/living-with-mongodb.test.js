@@ -3,7 +3,8 @@
 const { MongoAdapter } = require('../..');
 const { checkAdapter } = require('oncekey/testing');
 const { defer, describeMongo, never, newPlace, open, refused } = require('../support');
-const { sleep, times, until } = require('../support');
+const { OTHER_SECRET, SECRET, gate, sleep, times, until } = require('../support');
+const { untilRenewedPastLease } = require('../support/remote');
 const { JEST_OPTIONS, mongoClient, mongoUrl, startMongo } = require('../support/mongo');
 const { ports } = require('../support/servers');
 
@@ -80,6 +81,37 @@ describeMongo('MongoDB', () => {
     expect(await waiting).toEqual({ value: 1, cached: false });
   });
 
+  test('renewals and a reseal that meet a locked record leave a pool of one usable', async () => {
+    const client = connect({ maxPoolSize: 1 });
+    const options = { inFlightTtlMs: 1500, maxRunMs: 60_000, storeTimeoutMs: 4000, secret: SECRET };
+    const { store, collection } = await openOn(client.db(), options);
+    const adapter = new MongoAdapter(connect().db(), { collection });
+    const { store: rotating } = await open('memory', {
+      adapter,
+      secret: [OTHER_SECRET, SECRET],
+      storeTimeoutMs: 2000,
+    });
+    const [saved, finish, other] = [gate(), gate(), { key: 'other' }];
+    defer(finish.open);
+    const locking = ({ saveIn }) =>
+      client.withSession((it) =>
+        it.withTransaction(() =>
+          saveIn(it, 1)
+            .then(saved.open)
+            .then(() => finish),
+        ),
+      );
+    const calls = [store.execute(ref, locking), store.execute(other, () => finish)];
+    await saved;
+    await untilRenewedPastLease(rotating, other);
+    expect(await rotating.reseal()).toMatchObject({ migrated: 1, skipped: 1 });
+    finish.open();
+    expect((await Promise.all(calls)).map(({ leaseLost }) => leaseLost)).toEqual([
+      undefined,
+      undefined,
+    ]);
+  });
+
   test('a standalone server does all but saveIn', async () => {
     const server = await startMongo(1, true);
     defer(server.stop);
@@ -87,7 +119,9 @@ describeMongo('MongoDB', () => {
     const adapter = new MongoAdapter(client.db());
     expect((await checkAdapter(() => adapter, { tickMs: 500 })).notApplicable).toEqual([]);
     const { store } = await open('memory', { adapter });
-    const saving = store.execute(ref, ({ saveIn }) => saveIn(client.startSession(), 1));
+    const saving = store.execute(ref, ({ saveIn }) =>
+      client.withSession((it) => it.withTransaction(() => saveIn(it, 1))),
+    );
     await expect(saving).rejects.toThrow('needs a replica set');
   }, 120_000);
 

@@ -136,6 +136,25 @@ describeMongo.each(Object.keys(MONGO_CLIENTS))('%s', (name) => {
     },
   );
 
+  test.each([
+    [/doomed/, 1],
+    [/nothing/, 2],
+  ])(
+    'a replaced owner that catches the error commits nothing, if %s is lost',
+    async (request, calls) => {
+      const [it, replaced] = [await bank({ inFlightTtlMs: 200 }), safeGate()];
+      const work = jest.fn((saveIn, tx) => it.insert(tx).then(() => swallow(saveIn(tx, 1))));
+      const late = it.store.execute(ref, ({ saveIn }) =>
+        replaced.then(() => it.transaction((tx) => work(saveIn, tx))),
+      );
+      await untilState(it.rival, ref, 'abandoned');
+      await it.rival.execute(ref, () => 'rival');
+      replaced.open(it.relay.cutOn(request, 'request'));
+      await refused(late, 'IN_FLIGHT');
+      expect([await it.rows(), work.mock.calls.length]).toEqual([[], calls]);
+    },
+  );
+
   test('a replaced owner ends withTransaction at once', async () => {
     const [it, replaced] = [await bank({ inFlightTtlMs: 200 }), safeGate()];
     const late = it.store.execute(ref, (context) => replaced.then(() => it.transfer(context)));
@@ -166,9 +185,11 @@ describeMongo.each(Object.keys(MONGO_CLIENTS))('%s', (name) => {
     };
     await refused(it.store.execute(ref, bare), 'INVALID_ARGUMENT');
     expect([await it.rows(), await it.state()]).toEqual([['a'], 'unavailable']);
-    await expect(it.store.execute({ key: 'db' }, ({ saveIn }) => saveIn(it.db, 1))).rejects.toThrow(
-      'ClientSession',
+    await refused(
+      it.store.execute({ key: 'db' }, ({ saveIn }) => saveIn(it.db, 1)),
+      'INVALID_ARGUMENT',
     );
+    await refused(it.store.execute({ key: 'db' }, never), 'RESULT_UNAVAILABLE');
   });
 
   test('steps commit with their transactions, side by side too', async () => {

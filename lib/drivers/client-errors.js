@@ -61,7 +61,7 @@ const LOOK_ALIKES = {
 function checkClient(adapter, client, expected, isUsable) {
   const [known] = Object.entries(LOOK_ALIKES).find(([, matches]) => matches(client ?? {})) ?? [];
   if (client && !known && isUsable(client)) return;
-  const given = known ?? (client ? `this ${client.constructor?.name ?? 'object'}` : client);
+  const given = known ?? (client ? `this ${client.constructor?.name || 'object'}` : client);
   throw misuse(`${adapter}: the client must be ${expected}. It cannot use ${given}`);
 }
 

@@ -41,7 +41,8 @@ const noTransaction = (method) =>
   misuse(
     method === 'saveIn'
       ? `saveIn() needs an open transaction, and was given a pool, a db or one that has ended. ` +
-          `Write db.transaction(async (tx) => saveIn(tx, await work(tx))). ${IS_HELD}`
+          `Write db.transaction(async (tx) => saveIn(tx, await work(tx))), or on MongoDB use ` +
+          `withTransaction. ${IS_HELD}`
       : `saveInSync() was called with no transaction open. Call it between BEGIN and COMMIT, ` +
           `as in db.transaction(() => saveInSync(db, work()))(). ${IS_HELD}`,
   );

@@ -321,12 +321,15 @@ class Engine {
 
   /** It waits for no write that comes later, or under steady traffic it would never end. */
   async flush() {
-    const { retries } = this;
-    const pending = retries.awaited;
-    // A give-back is made anew when its reserve ends.
-    const left = () => pending.filter((it) => it.isAwaited || retries.find(it.write)?.isAwaited);
+    const [{ retries, reserver }, giveUpAt] = [this, this.clock.now() + this.backend.leaseMs];
     retries.hurry();
-    await this.#until(() => left().length === 0, this.clock.now() + this.backend.leaseMs);
+    // Such a reserve may land after the release that was meant to undo it.
+    const overdue = [...reserver.overdue];
+    if (overdue.length > 0)
+      await this.#until(() => !overdue.some((it) => reserver.overdue.has(it)), giveUpAt);
+    const pending = retries.awaited;
+    const left = () => pending.filter((it) => it.isAwaited);
+    await this.#until(() => left().length === 0, giveUpAt);
     return { unsaved: left().filter(({ write }) => write.kind === 'save').length };
   }
 

@@ -80,6 +80,8 @@ const reservationOf = (request, rowKey, token, startedAt = 0, leaseEndsAt = 0) =
 class Reserver {
   /** Calls that the driver has not answered, those past their deadline included. */
   pending = 0;
+  /** @type {Set<Attempt>} Those of them that are past it. */
+  overdue = new Set();
   #retries;
   #sweeper;
   #breaker;
@@ -127,23 +129,30 @@ class Reserver {
     return new Promise((resolve, reject) => {
       const deadline = clock.setDeadline(() => {
         attempt.callerGaveUp = true;
+        this.overdue.add(attempt);
         // It may have landed, and its reply may never come.
         this.#giveBackUnanswered(attempt);
         reject(timedOut());
       }, timeoutMs);
       this.#reserve(attempt).then(
         (found) => {
-          this.pending--;
+          this.#noteEnd(attempt);
           deadline.cancel();
           resolve(found);
         },
         (error) => {
-          this.pending--;
+          this.#noteEnd(attempt);
           deadline.cancel();
           reject(error);
         },
       );
     });
+  }
+
+  /** @param {Attempt} attempt */
+  #noteEnd(attempt) {
+    this.pending--;
+    if (attempt.callerGaveUp) this.overdue.delete(attempt);
   }
 
   /**

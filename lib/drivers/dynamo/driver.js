@@ -114,8 +114,14 @@ class DynamoDriver {
   }
 
   /** @type {Driver['renew']} */
-  renew(call) {
-    return this.#change('UpdateItem', call, IS_OWNED, leasing(call.token, call.leaseMs));
+  async renew(call) {
+    const { values, ...update } = leasing(call.token, call.leaseMs);
+    const input = { ...update, values: { ...values, token: S(call.token) } };
+    // One that lands late has the times of when it was sent, and must not cut a later lease short.
+    const condition = call.leaseMs > 0 ? `${IS_OWNED} AND lease_ends_ms <= :ends` : IS_OWNED;
+    const outcome = await this.#table.writeIf('UpdateItem', call, condition, input);
+    const item = outcome === true ? undefined : await outcome();
+    return outcome === true || (item?.token.S === call.token && 'retain_ms' in item);
   }
 
   /** @type {Driver['release']} */
@@ -149,6 +155,10 @@ class DynamoDriver {
       while (items.length > 0) await Promise.all(items.splice(0, DELETES_AT_ONCE).map(remove));
     }
     return removed;
+  }
+
+  async close() {
+    this.#table.isClosed = true;
   }
 
   /** @param {Timed} call A role need not be allowed to describe the table. */

@@ -1,9 +1,8 @@
 'use strict';
 
 const sdk = require('@aws-sdk/client-dynamodb');
-const { timedOut } = require('../../base/clock');
+const { systemClock, timedOut } = require('../../base/clock');
 const { failure } = require('../../base/errors');
-const { clearTimeout, setTimeout } = require('../../base/timers');
 const { noEffect } = require('../contract');
 const { DEFAULT_PATIENCE_MS } = require('../retry');
 const { N, S } = require('./items');
@@ -32,8 +31,25 @@ function withNamesAndValues({ values, ...input }) {
   };
 }
 
+/** @param {any} command The SDK may send it several times, and reports only the last failure. */
+function watchAttempts(command) {
+  const attempts = { mayHaveLanded: false };
+  /** @type {(next: (args: unknown) => Promise<unknown>) => typeof next} */
+  const watch = (next) => (args) =>
+    next(args).catch((error) => {
+      attempts.mayHaveLanded ||= !(error?.$metadata?.httpStatusCode < 500);
+      throw error;
+    });
+  command.middlewareStack.add(watch, { step: 'deserialize', priority: 'high' });
+  return attempts;
+}
+
 /** The requests to one table. */
 class DynamoTable {
+  /** If so, a silent store gets one request at a time. Each keeps the process alive, and between them it can end. */
+  isClosed = false;
+  #isSilent = false;
+  #open = 0;
   #client;
 
   /**
@@ -58,16 +74,25 @@ class DynamoTable {
     }
     const Command = /** @type {any} */ (sdk[`${action}Command`]);
     const command = new Command({ TableName: this.name, ...withNamesAndValues(input) });
+    if (this.isClosed && this.#isSilent && this.#open > 0) throw noEffect(timedOut());
+    const attempts = watchAttempts(command);
     const controller = new AbortController();
-    const timer = setTimeout(() => controller.abort(), timeoutMs).unref();
+    const deadline = systemClock.setDeadline(() => controller.abort(), timeoutMs, true);
+    this.#open++;
     try {
       return await this.#client.send(command, { abortSignal: controller.signal });
     } catch (/** @type {any} */ error) {
       if (controller.signal.aborted) throw timedOut();
       const code = error?.code ?? (error?.name === 'TimeoutError' ? 'TIMEOUT' : error?.name);
-      throw Object.assign(failure(error?.message, code), { item: error?.Item });
+      const made = Object.assign(failure(`${error?.message} (${action} on ${this.name})`, code), {
+        item: error?.Item,
+      });
+      // A read may follow a write that landed.
+      throw attempts.mayHaveLanded || action === 'GetItem' ? made : noEffect(made);
     } finally {
-      clearTimeout(timer);
+      this.#open--;
+      this.#isSilent = controller.signal.aborted;
+      deadline.cancel();
     }
   }
 

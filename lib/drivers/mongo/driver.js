@@ -12,6 +12,10 @@ const { MongoTable, isTooLarge, rowsIn } = require('./table');
 
 /** @import { Driver, Joined, SaveOutcome, Saving, Transactions } from '../contract' */
 
+/** A duplicate key, a write conflict, and no such transaction. */
+const ENDS_A_TRANSACTION = [11000, 112, 251];
+const doomed = new WeakSet();
+
 /**
  * The transaction of the user's `ClientSession`. Its errors are the driver's own, by whose labels
  * `withTransaction` knows to try again.
@@ -26,12 +30,16 @@ class JoinedSession {
    * @param {MongoTable} table
    */
   constructor(session, table) {
-    if (typeof session?.inTransaction !== 'function' || typeof session.client?.db !== 'function') {
+    // A client, a `Db` or a connection has no transaction, and is refused later as such.
+    const isKnown = session?.inTransaction
+      ? session.client?.db
+      : (session?.startSession ?? session?.collection);
+    if (typeof isKnown !== 'function') {
       throw misuse(
         'saveIn(session, value) needs a ClientSession of the MongoDB driver or Mongoose',
       );
     }
-    if (!table.server.hasTransactions) {
+    if (!table.server.hasTransactions && session.inTransaction?.()) {
       throw misuse('saveIn() needs a replica set. On a standalone server, just return the value');
     }
     this.#session = session;
@@ -62,12 +70,21 @@ class JoinedSession {
   }
 
   isOutsideTransaction() {
-    return !this.#session.inTransaction();
+    return !this.#session.inTransaction?.();
   }
 
-  /** After `abortTransaction`, the handler's later writes would commit. After an error, none can. */
+  /**
+   * After `abortTransaction`, the handler's later writes would commit. After a write that fails, none
+   * can. Ending the session is surer, but `withTransaction` then hides the handler's error behind its own.
+   */
   async doom() {
-    await this.#send(this.#table.commands.doom).catch(ignore);
+    const session = this.#session;
+    const failure = await this.#send(this.#table.commands.doom).catch((error) => error);
+    // A handler that catches the error is called again and again.
+    if (!ENDS_A_TRANSACTION.includes(failure?.code) || doomed.has(session)) {
+      await session.endSession().catch(ignore);
+    }
+    doomed.add(session);
   }
 }
 

@@ -2,10 +2,11 @@
 // Sends commands as they stand, so that none of the client's defaults applies to them.
 
 const { performance } = require('node:perf_hooks');
-const { timedOut } = require('../../base/clock');
+const { systemClock, timedOut } = require('../../base/clock');
 const { failure } = require('../../base/errors');
 const { ignore } = require('../../base/events');
-const { clearTimeout, setTimeout, sleep } = require('../../base/timers');
+const { LONGEST_TIMER_MS } = require('../../base/options');
+const { sleep } = require('../../base/timers');
 const { noEffect } = require('../contract');
 const { rowLocked } = require('../sql/locks');
 
@@ -38,16 +39,19 @@ const CODE_OF_NAME = {
   MongoClientClosedError: 'CLOSED',
 };
 
+const NEVER_RUN = ['ECONNREFUSED', 'Unauthorized', 'AuthenticationFailed'];
+
 /**
  * With a code that is text, and without the server's reply, which can quote a key.
  * @param {any} error
  */
 function coded(error) {
   if (error?.code === WRITE_CONFLICT) return rowLocked();
-  if (error?.code === TIME_LIMIT_EXCEEDED) return timedOut();
+  if (error?.code === TIME_LIMIT_EXCEEDED) return Object.assign(timedOut(), { isServers: true });
   if (typeof error?.code === 'string') return error;
   const code = CODE_OF_NAME[error?.name] ?? error?.codeName ?? `MONGODB_${error?.code ?? 'ERROR'}`;
-  return code === 'TIMEOUT' ? timedOut() : failure(error?.message, code);
+  const made = code === 'TIMEOUT' ? timedOut() : failure(error?.message, code);
+  return NEVER_RUN.includes(code) ? noEffect(made) : made;
 }
 
 /**
@@ -87,9 +91,6 @@ class Server {
 
   /** @param {number} timeoutMs */
   async #prepare(timeoutMs) {
-    for (const giveUpAt = performance.now() + timeoutMs; !this.db; await sleep(CONNECT_POLL_MS)) {
-      if (performance.now() >= giveUpAt) throw timedOut();
-    }
     const { setName, msg } = await this.#send({ hello: 1 }, timeoutMs);
     this.hasTransactions = setName !== undefined || msg === 'isdbgrid';
     // A role may lack the right, which `check` then reports.
@@ -103,31 +104,44 @@ class Server {
    * @param {number} timeoutMs
    * @param {any} [session]
    */
-  async #send(command, timeoutMs, session) {
+  async #send(command, timeoutMs, session, maxTimeMs = timeoutMs) {
     const [{ db }, controller] = [this, new AbortController()];
-    const timer = setTimeout(() => controller.abort(timedOut()), timeoutMs + SILENCE_MS).unref();
+    const deadline = systemClock.setDeadline(
+      () => controller.abort(timedOut()),
+      timeoutMs + SILENCE_MS,
+      true,
+    );
     const isWrite = !session && ('update' in command || 'delete' in command);
-    const limits = { maxTimeMS: Math.ceil(timeoutMs), ...(isWrite && { writeConcern: MAJORITY }) };
+    const limits = {
+      maxTimeMS: Math.ceil(Math.min(maxTimeMs, LONGEST_TIMER_MS)),
+      ...(isWrite && { writeConcern: MAJORITY }),
+    };
     const options = { session, signal: controller.signal, timeoutMS: db.timeoutMS && 0 };
     try {
       return await sendTo(db, { ...command, ...limits }, options);
     } catch (error) {
       throw coded(error);
     } finally {
-      clearTimeout(timer);
+      deadline.cancel();
     }
   }
 
   /** @param {number} timeoutMs */
-  #ready(timeoutMs) {
+  async #ready(timeoutMs) {
+    // Just before its caller's deadline, so that this is the error that it sees.
+    const giveUpAt = performance.now() + timeoutMs - 2 * CONNECT_POLL_MS;
+    for (; !this.db; await sleep(CONNECT_POLL_MS)) {
+      if (performance.now() < giveUpAt) continue;
+      throw noEffect(failure('its Mongoose connection has not been opened', 'TIMEOUT'));
+    }
     this.#settingUp ??= this.#prepare(timeoutMs).finally(() => (this.#settingUp = undefined));
-    return this.#settingUp.catch((error) => Promise.reject(noEffect(error)));
+    await this.#settingUp.catch((error) => Promise.reject(noEffect(error)));
   }
 
-  /** @type {(command: object, timeoutMs: number) => Promise<any>} */
-  async send(command, timeoutMs) {
+  /** @type {(command: object, timeoutMs: number, maxTimeMs?: number) => Promise<any>} */
+  async send(command, timeoutMs, maxTimeMs) {
     if (!this.#isSetUp) await this.#ready(timeoutMs);
-    return this.#send(command, timeoutMs);
+    return this.#send(command, timeoutMs, undefined, maxTimeMs);
   }
 
   /**

@@ -11,13 +11,12 @@ const { CHANGES, commandsOn } = require('./commands');
 const { Server } = require('./server');
 
 /** @import { Call } from '../batcher' */
-/** @import { Op, Timed } from '../contract' */
+/** @import { Keyed, Op, Timed } from '../contract' */
 /** @import { OwnerRow, Stored, Table } from '../sql/table' */
 
 /** A document holds 16 MiB, and a command little more. */
 const LARGEST_RECORD = (16 << 20) - (16 << 10);
-/** As a share of the time that its calls have, or of their lease. */
-const PATIENCE_OF_A_BATCH = 0.1;
+const LONGEST_LOCK_WAIT_MS = 200;
 /** Other readers' trial writes lock a document too, for a moment. */
 const LOOKS_AT_A_LOCK = 4;
 const CANNOT_LIST = ['Unauthorized', 'NamespaceNotFound'];
@@ -76,24 +75,26 @@ class MongoTable {
   }
 
   #tryLock;
-  forget = (/** @type {Timed} */ call) => this.#change('forget', call);
-  resolve = (/** @type {Timed} */ call) => this.#change('resolve', call);
-  replace = (/** @type {Timed} */ call) => this.#change('replace', call);
+  forget = (/** @type {Keyed} */ call) => this.#changeUnlessLocked('forget', call);
+  resolve = (/** @type {Keyed} */ call) => this.#changeUnlessLocked('resolve', call);
+  replace = (/** @type {Keyed} */ call) => this.#changeUnlessLocked('replace', call);
 
   /** @type {(op: Op, send: (calls: Call[], largest?: number) => Promise<unknown[]>) => (call: any) => Promise<any>} */
   #batched(op, send) {
     const isCallFault = (/** @type {any} */ error) =>
-      isRowLocked(error) ||
-      /^MONGODB_\d/.test(error?.code) ||
-      (op === 'complete' && error?.code === 'TIMEOUT');
+      isRowLocked(error) || /^MONGODB_\d/.test(error?.code);
     const add = batched(undefined, op, { send, isCallFault });
     return (call) => (isTooLarge(call.record) ? refuseAsTooLarge() : add(call));
   }
 
-  /** @type {(name: keyof typeof CHANGES, all: any[], timeoutMs: number) => Promise<number>} */
-  async #count(name, all, timeoutMs) {
+  /** @type {(name: keyof typeof CHANGES, all: any[], timeoutMs: number, maxTimeMs?: number) => Promise<number>} */
+  async #count(name, all, timeoutMs, maxTimeMs) {
     const command = this.commands.change(all.map((call) => CHANGES[name](call)));
-    const { n: deleted, nModified = deleted } = await this.server.send(command, timeoutMs);
+    const { n: deleted, nModified = deleted } = await this.server.send(
+      command,
+      timeoutMs,
+      maxTimeMs,
+    );
     return nModified;
   }
 
@@ -103,21 +104,30 @@ class MongoTable {
     return (await this.#count(name, [call], call.timeoutMs ?? DEFAULT_PATIENCE_MS)) === 1;
   }
 
+  /** @type {(name: keyof typeof CHANGES, call: Keyed) => Promise<boolean>} */
+  async #changeUnlessLocked(name, call) {
+    await this.#tryLock({ key: call.key, timeoutMs: call.timeoutMs });
+    return this.#change(name, call);
+  }
+
   /**
-   * A write waits for a document that a transaction has locked, so a batch gets little time before
-   * it is split. The server gives only the number of matches, so after any miss each call looks.
+   * A write waits for a document that a transaction has locked, and holds its batch and a connection
+   * meanwhile. So it gets its whole time only once that is ruled out. The server gives only the number
+   * of matches, so after any miss each call looks for itself.
    * @param {keyof typeof CHANGES} name
    */
   #asOwners(name) {
     return this.#batched('complete', async (calls) => {
-      const [allMs, { leaseMs }] = [timeoutOf(calls), calls[0].args];
-      const timeoutMs =
-        calls.length > 1 ? Math.min(allMs, leaseMs || allMs) * PATIENCE_OF_A_BATCH : allMs;
-      const matches = await this.#count(
-        name,
-        calls.map(({ args }) => args),
-        timeoutMs,
+      const [all, timeoutMs] = [calls.map(({ args }) => args), timeoutOf(calls)];
+      const briefMs = Math.min(
+        Math.min(timeoutMs, all[0].leaseMs || timeoutMs) / 10,
+        LONGEST_LOCK_WAIT_MS,
       );
+      const matches = await this.#count(name, all, timeoutMs, briefMs).catch(async (error) => {
+        if (!error.isServers) throw error;
+        await this.server.tryOut(timeoutMs, this.commands.trial(keysOf(calls)));
+        return this.#count(name, all, timeoutMs);
+      });
       return calls.map(() => matches === calls.length);
     });
   }
@@ -175,7 +185,10 @@ class MongoTable {
   /** @type {Table['release']} */
   release = async (call) => {
     const row = await this.owner(call);
-    return row?.token === call.token && this.#change(row.recovered ? 'abandon' : 'free', call);
+    return (
+      row?.token === call.token &&
+      this.#changeUnlessLocked(row.recovered ? 'abandon' : 'free', call)
+    );
   };
 
   /** @type {(command: object, call: Timed) => Promise<string[]>} */

@@ -155,7 +155,8 @@ class SqlDriver {
     const cannotAsk = (/** @type {unknown} */ error) =>
       this.#table.errors.isRejection(error) || Promise.reject(error);
     const isFree = await this.#table.unlocked({ key, timeoutMs }).catch(cannotAsk);
-    if (isFree) return held;
+    // Under another token, its transaction has committed since it was read.
+    if (isFree === true || isFree?.token === held.token) return held;
     // That statement gives nothing for a deleted row either.
     if (!(await this.#table.owner({ key, timeoutMs }))) return null;
     return { ...held, state: 'in_flight', remainingMs: 0 };
