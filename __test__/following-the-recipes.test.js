@@ -9,14 +9,15 @@ const Stripe = require('stripe');
 const { createIdempotencyStore, httpIdempotency } = require('..');
 const { SECRET, defer, open, until } = require('./support');
 const { ROOT, node, outcomeOf, tool } = require('./support/commands');
-const { GUIDES, PROVIDER, RECIPES, blocksOf, projectOf } = require('./support/docs');
+const { CONVENTIONS, GUIDES, PROVIDER, RECIPES, blocksOf, projectOf } = require('./support/docs');
 const { app, serve } = require('./support/http');
 
 jest.setTimeout(180_000);
 
 const NEIGHBOURS = (
   '@hono @koa @nestjs @opentelemetry @types bullmq esbuild express fastify got hono ioredis koa ' +
-  'ky kysely mysql2 next pg react react-dom reflect-metadata rxjs stripe'
+  'ky kysely mysql2 next pg react react-dom reflect-metadata rxjs stripe ' +
+  '@apollo @aws-sdk @trpc @vercel graphql graphql-yoga kafkajs mongodb'
 ).split(' ');
 
 const { expectReplay, launch, launchServer, project, read, runs, write } = projectOf(
@@ -43,7 +44,7 @@ test(`${runs('nest.ts')} compiles and replays`, async () => {
 });
 
 test('every block of the README and the task pages compiles as strict TypeScript', async () => {
-  const blocks = [...GUIDES, ...RECIPES].flatMap(blocksOf);
+  const blocks = [...GUIDES, ...RECIPES, ...CONVENTIONS].flatMap(blocksOf);
   const files = new Set();
   for (const { name, code } of [...blocks, { name: 'provider.mjs', code: PROVIDER }]) {
     const file = `typed/${name.replace(/js$/, 'ts')}`;
@@ -60,7 +61,8 @@ test("each entry's types fit its framework's", async () => {
 
 test.each([
   ['fastify', 'idempotency', ''],
-  ['nest', 'IdempotencyModule,Idempotent', '@nestjs'],
+  ['nest', 'IDEMPOTENCY_STORE,Idempotency,IdempotencyModule,Idempotent', '@nestjs'],
+  ['openapi', 'parameter,responses', ''],
   ['hono', 'idempotency', ''],
   ['koa', 'idempotency', ''],
   ['fetch', 'withIdempotency', ''],
@@ -124,11 +126,15 @@ describe(`Next.js: ${runs('app/payments/route.js', 'next.config.mjs')}`, () => {
 describe(`a webhook: ${runs('webhook.mjs')}`, () => {
   const WEBHOOK_SECRET = 'whsec_real';
 
-  async function deliver(post, event, { secret = WEBHOOK_SECRET, path = '/webhook' } = {}) {
+  function sendEvent(post, event, { secret = WEBHOOK_SECRET, path = '/webhook' } = {}) {
     const payload = JSON.stringify({ object: 'event', ...event });
     const signature = Stripe.webhooks.generateTestHeaderString({ payload, secret });
     const headers = { 'Stripe-Signature': signature };
-    const { status, isReplay } = await post({ path, key: null, body: payload, headers });
+    return post({ path, key: null, body: payload, headers });
+  }
+
+  async function deliver(...call) {
+    const { status, isReplay } = await sendEvent(...call);
     return isReplay ? 'replay' : status;
   }
 
@@ -142,6 +148,25 @@ describe(`a webhook: ${runs('webhook.mjs')}`, () => {
     expect(seen).toEqual([400, 204, 'replay']);
     await until(post.output);
     expect(post.output()).toBe(`shipping for ${id}\n`);
+  });
+
+  test('a duplicate in flight is to come again, a failure runs again, and nobody is sent 410', async () => {
+    const handler = `app.post('/webhook', once, async (req, res) => {
+      console.log('run');
+      if (req.body.fails) throw new Error('declined');
+      await new Promise((resolve) => process.once('SIGUSR2', resolve));
+      res.send('x'.repeat(9 << 20));
+    });`;
+    write('slow-webhook.mjs', read('webhook.mjs').replace(/app.post\([^]*/, handler));
+    const post = await launchServer(['slow-webhook.mjs'], { WEBHOOK_SECRET, NODE_ENV: 'test' });
+    expect(await deliver(post, { id: 1, fails: true })).toBe(500);
+    const first = sendEvent(post, { id: 1 });
+    await until(() => post.output() === 'run\nrun\n');
+    first.leave();
+    expect(await deliver(post, { id: 1 })).toBe(503);
+    post.output.signal('SIGUSR2');
+    await until(async () => (await deliver(post, { id: 1 })) === 204);
+    expect(post.output()).toBe('run\nrun\n');
   });
 
   test('its guard on a second path runs the same event there', async () => {

@@ -9,7 +9,7 @@ const oncekey = require('..');
 const { openOrm } = require('./support/orms');
 const { defer, never, open, refused } = require('./support');
 const { ROOT } = require('./support/commands');
-const { GUIDES, RECIPES, blocksOf } = require('./support/docs');
+const { CONVENTIONS, GUIDES, RECIPES, blocksOf } = require('./support/docs');
 const { serve } = require('./support/http');
 const { MONGO } = require('./support/servers');
 const { MapAdapter } = require('./support/map-adapter');
@@ -111,7 +111,7 @@ test.each(cases)('%s.md: %s', (page, _name, check, at) =>
 );
 
 // The one block of architecture.md is an outline, for contributors. The task pages have their own tests.
-const ELSEWHERE = ['architecture', 'functions', ...GUIDES, ...RECIPES];
+const ELSEWHERE = ['architecture', 'functions', ...CONVENTIONS, ...GUIDES, ...RECIPES];
 
 test.each(PAGES.filter((page) => !ELSEWHERE.includes(page)))('all code in %s.md is run', (page) => {
   expect(blocksOf(page)).toHaveLength(CHECKS[page]?.length ?? 0);

@@ -90,6 +90,41 @@ export type Middleware<Req> = (
 /** As a header is typed. Only a string or a number passes at run time. */
 type Identifier = string | number | string[] | null | undefined;
 
+/** A refusal, as RFC 9457 has it. */
+export interface Problem {
+  type: string;
+  title: string;
+  status: number;
+  detail: string;
+  /** Such as `IDEMPOTENCY_IN_FLIGHT`. */
+  code: string;
+  error: string;
+  error_description: string;
+  /** The seconds of its `Retry-After`, if it has one. This is no member of the JSON. */
+  readonly retryAfter?: number;
+}
+
+/** What to send in place of a problem. Its `Retry-After` and `Cache-Control` stay. */
+export interface Refusal {
+  /** Default: the problem's. */
+  status?: number;
+  headers?: SavedResponse['headers'];
+  /** JSON, unless it is bytes, or a string with a content type. Default: none. */
+  body?: unknown;
+}
+
+/** A `Buffer`, where Node's types are installed. */
+type Bytes = typeof globalThis extends { Buffer: { alloc(size: number): infer Made } }
+  ? Made
+  : Uint8Array;
+
+export interface ResponseContent {
+  /** Those that were set after the guard, with names in lower case. */
+  headers: Record<string, string | string[] | undefined>;
+  /** Undefined past `maxBodyBytes`, or if the response was cut off. */
+  body: Bytes | undefined;
+}
+
 /** The options that every guard takes. */
 export interface MiddlewareOptions<Req> {
   /**
@@ -111,7 +146,11 @@ export interface MiddlewareOptions<Req> {
    * The handler's other responses free the key. Default: 2xx, 302 and 303. For `idempotencyKey`:
    * below 500, but for 401, 408, 425 and 429.
    */
-  storeResponse?: (status: number) => boolean;
+  storeResponse?: (status: number, content: ResponseContent) => boolean;
+  /** If it gives true, the request passes unguarded. Default: none. */
+  skip?: (req: Req) => boolean | undefined | Promise<boolean | undefined>;
+  /** Gives what to send in place of a problem, or throws. If it gives nothing, the problem is sent. */
+  onRefusal?: (problem: Problem, req: Req) => Refusal | void | Promise<Refusal | void>;
   /** Gives bytes, a string or a JSON value to compare in place of the body. Default: none. */
   bodyFingerprint?: (req: Req) => unknown;
   /** Kept with the record, to tell which request it was when you list it. Default: none. */

@@ -20,7 +20,16 @@ export class IdempotencyModule {
   static forRootAsync(options: IdempotencyModuleAsyncOptions): DynamicModule;
 }
 
-/** Guards a route, or each route of a controller. Options go on top of the module's. */
+/** The token under which the module's store is injected. */
+export const IDEMPOTENCY_STORE: 'IDEMPOTENCY_STORE';
+
+/** Gives a guarded method its `RequestIdempotency`, or undefined if the call passed unguarded. */
+export function Idempotency(): ParameterDecorator;
+
+/**
+ * Guards a route, a GraphQL mutation or a message handler, or each of those in a class. On a route,
+ * options go on top of the module's. Elsewhere it needs `key` and `scope`, which get the `ExecutionContext`.
+ */
 export function Idempotent(
   options?: Partial<IdempotencyModuleOptions>,
 ): ClassDecorator & MethodDecorator;

@@ -9,7 +9,7 @@ import type {
   ListFilter,
 } from './operations';
 import type { ResumeContext, Step } from './steps';
-import type { WrapOptions, Wrapped } from './wrap';
+import type { JsonForm, WrapOptions, Wrapped } from './wrap';
 
 export type ResultMetadata = Record<string, unknown>;
 
@@ -130,10 +130,11 @@ export interface HandlerContext {
   readonly saveInSync: <T>(db: SqliteLikeDatabase, value: T) => T;
 }
 
-export interface ExecuteResult<T> {
-  /** On a replay, a fresh copy of what `JSON.stringify` made of the first value. */
-  value: T;
-  cached: boolean;
+/** A replay's `value` is a fresh copy of what JSON made of the first. Check `cached` to tell them apart. */
+export type ExecuteResult<T> = ResultDetails &
+  ({ value: T; cached: false } | { value: JsonForm<T>; cached: true });
+
+interface ResultDetails {
   /** On a replay, the first call's metadata. */
   metadata?: ResultMetadata;
   /** Present if this call took over from an owner that vanished. */

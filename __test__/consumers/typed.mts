@@ -58,3 +58,17 @@ for await (const entry of store.list({ state: ['interrupted', 'abandoned'] })) {
   await store.resolve(entry, null, { step: entry.steps?.[0].name ?? 'mail' });
   await store.resume(entry, ({ step, metadata }) => step('mail', () => metadata), { status: 201 });
 }
+
+const paid = await store.execute({ key: 'k' }, () => ({ id: 1, at: new Date() }));
+paid.value satisfies { id: number; at: Date | string };
+// @ts-expect-error A replay has been through JSON.
+paid.value.at.getTime();
+if (paid.cached) paid.value.at satisfies string;
+else paid.value.at satisfies Date;
+
+httpIdempotency(store, {
+  skip: async (req) => req.path === '/health',
+  onRefusal: ({ code, status }) => (status === 410 ? { status: 200, body: { code } } : undefined),
+  storeResponse: (status, { headers, body }) =>
+    status < 300 && !headers.a && !body?.includes('errors'),
+});

@@ -3,9 +3,9 @@
 const { once } = require('node:events');
 const { controllerOf, moduleOf } = require('../support/hosts/decorators');
 const nest = require('@nestjs/common');
-const { finalize, interval, map, of, retry, timeout, timer } = require('rxjs');
+const { finalize, interval, lastValueFrom, map, of, retry, tap, timeout, timer } = require('rxjs');
 const { createIdempotencyStore } = require('../..');
-const { IdempotencyModule, Idempotent } = require('oncekey/nest');
+const { Idempotency, IdempotencyModule, Idempotent } = require('oncekey/nest');
 const { defer, gate, sleep, until } = require('../support');
 const { hostOf } = require('../support/serve-on');
 const { outcomes, send } = require('../support/http');
@@ -152,6 +152,44 @@ describe.each(['Nest on Express', 'Nest on Fastify'])('%s', (host) => {
       expect(ended).toHaveBeenCalledTimes(2);
     },
   );
+
+  test.each(['the app', 'the controller', 'the method'])(
+    'on a replay or a refusal, an interceptor on %s succeeds at nothing, and no filter is reached',
+    async (where) => {
+      const [succeeded, ended, filter] = [jest.fn(), jest.fn(), { catch: jest.fn() }];
+      const counting = {
+        async intercept(context, next) {
+          const count = () =>
+            context.getArgByIndex(1).header('X-Count', `${succeeded.mock.calls.length}`);
+          // Such an interceptor fails when it gets no value.
+          return of(
+            await lastValueFrom(next.handle().pipe(tap(succeeded), tap(count), finalize(ended))),
+          );
+        },
+      };
+      const at = (place) => (where === place ? [counting] : []);
+      const pay = route(paid, {
+        decorators: [Idempotent(), nest.UseInterceptors(...at('the method'))],
+      });
+      const post = await listen(
+        controllerOf({ pay }, [nest.UseInterceptors(...at('the controller'))]),
+        {
+          setUp: (app) => void app.useGlobalInterceptors(...at('the app')).useGlobalFilters(filter),
+        },
+      );
+      expect([await post(), await post(), await post({ json: {} })]).toMatchObject([
+        { headers: { 'x-count': '1' } },
+        { headers: { 'x-count': '1' }, text: '{"paid":true}', isReplay: true },
+        { code: 'KEY_MISMATCH' },
+      ]);
+      expect([succeeded, ended, filter.catch].map((it) => it.mock.calls.length)).toEqual([1, 3, 0]);
+    },
+  );
+
+  test('@Idempotency() gives the context', async () => {
+    const pay = route(({ key }) => ({ key }), { parameters: [Idempotency()] });
+    expect((await (await listen(controllerOf({ pay })))()).text).toBe('{"key":"key-1"}');
+  });
 
   test('an interceptor that fails on the empty result of a replay does not lose it', async () => {
     const picking = {

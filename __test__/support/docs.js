@@ -23,6 +23,7 @@ const GUIDES = [
   'operations',
 ];
 const RECIPES = ['frameworks', 'webhooks-and-jobs', 'clients'];
+const CONVENTIONS = ['conventions', 'graphql-and-trpc', 'messages'];
 
 /** The one module that the pages leave to their reader. It is valid TypeScript too. */
 const PROVIDER = `export const findCharge = async (order = Object()) =>
@@ -87,7 +88,7 @@ function projectOf(pages, neighbours) {
       return output;
     };
     const stop = async (signal) => (child.kill(signal), { status: (await closed)[0], output });
-    return Object.assign(printed, { stop });
+    return Object.assign(printed, { stop, signal: (name) => child.kill(name) });
   }
 
   async function launchServer(args, env, cwd) {
@@ -119,4 +120,4 @@ function projectOf(pages, neighbours) {
   return { expectReplay, launch, launchServer, project, projectWith, read, runs, write };
 }
 
-module.exports = { GUIDES, PROVIDER, RECIPES, blocksOf, projectOf };
+module.exports = { CONVENTIONS, GUIDES, PROVIDER, RECIPES, blocksOf, projectOf };

@@ -14,7 +14,7 @@ const { engineOf } = require('./store');
 
 const MIB = 1024 * 1024;
 const MAX_REQUEST_BYTES = 10 * MIB;
-const HEADER = 'idempotency-key';
+const HEADER = 'Idempotency-Key';
 const READING_METHODS = new Set(['GET', 'HEAD', 'OPTIONS']);
 const WRITING_METHODS = ['POST', 'PUT', 'PATCH', 'DELETE'];
 
@@ -30,6 +30,8 @@ const SHARED_RULES = {
     'a list of HTTP methods',
     (value) => Array.isArray(value) && value.length > 0 && value.every(isToken),
   ),
+  skip: is.function,
+  onRefusal: is.function,
   storeResponse: is.function,
   bodyFingerprint: is.function,
   metadata: is.function,
@@ -73,7 +75,11 @@ function sharedSettings(owner, engine, options, store, headerOption) {
     stated: [...new Set(['store', ...given])],
     store: engineOf(store) ?? store,
     header: (header ?? HEADER).toLowerCase(),
+    spelling: header ?? HEADER,
     key: options.key,
+    skip: options.skip,
+    onRefusal: options.onRefusal,
+    storeResponse: options.storeResponse,
     scope: options.scope,
     bodyFingerprint: options.bodyFingerprint,
     metadata: options.metadata,
@@ -114,7 +120,7 @@ function guardOf(owner, store, options) {
     maxRequestBytes: options.maxRequestBytes ?? MAX_REQUEST_BYTES,
     expectsBody: () => false,
     toleratesUnseenBody: false,
-    storeResponse: options.storeResponse ?? isSuccess,
+    storesByDefault: isSuccess,
     maxBodyBytes: options.maxBodyBytes ?? 8 * MIB,
     events: engine.events,
   });

@@ -70,7 +70,7 @@ function idempotencyKey(options) {
     maxRequestBytes: MAX_REQUEST_BYTES,
     expectsBody: among(['POST', 'PUT', 'PATCH']),
     toleratesUnseenBody: options.bodyFingerprintFallback === 'method-path-only',
-    storeResponse: options.storeResponse ?? ((status) => status < 500 && !PASSING.has(status)),
+    storesByDefault: (status) => status < 500 && !PASSING.has(status),
     maxBodyBytes: options.maxBodyBytes ?? MIB,
     events: engine.events.and(onEvent),
     onEvent,

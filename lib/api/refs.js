@@ -113,6 +113,15 @@ class Refs {
   }
 
   /**
+   * The same, for a guard of calls that are not HTTP requests.
+   * @param {Ref} ref
+   * @param {{ name?: string, waitMs: number, metadata: unknown }} more
+   */
+  beginCall(ref, more) {
+    return this.#beginAs(BY_EXECUTE, Object.assign(this.requestOf(ref), more), ref.fingerprint);
+  }
+
+  /**
    * Reserves a key for a caller that completes it by hand, perhaps for a guard to replay.
    * @param {Ref} ref
    */

@@ -5,13 +5,13 @@ const zlib = require('node:zlib');
 
 /** @typedef {(bytes: Uint8Array, options?: zlib.ZlibOptions) => Promise<Buffer>} Decoder */
 
-/** @type {Map<string, Function | undefined>} Node has zstd from 22.15. */
+/** @type {Map<string, string>} The names of zlib's functions. Node has zstd from 22.15. */
 const DECODERS = new Map([
-  ['gzip', zlib.gunzip],
-  ['x-gzip', zlib.gunzip],
-  ['deflate', zlib.inflate],
-  ['br', zlib.brotliDecompress],
-  ['zstd', Reflect.get(zlib, 'zstdDecompress')],
+  ['gzip', 'gunzip'],
+  ['x-gzip', 'gunzip'],
+  ['deflate', 'inflate'],
+  ['br', 'brotliDecompress'],
+  ['zstd', 'zstdDecompress'],
 ]);
 
 /**
@@ -19,8 +19,12 @@ const DECODERS = new Map([
  * @returns {Decoder | undefined}
  */
 function decoderOf(coding) {
-  const decode = DECODERS.get(coding);
+  const name = DECODERS.get(coding);
+  const decode = name && Reflect.get(zlib, name);
   return decode && /** @type {Decoder} */ (promisify(decode));
 }
 
-module.exports = { decoderOf };
+/** @type {(coding: string) => ((bytes: Uint8Array, options: zlib.ZlibOptions) => Buffer) | undefined} */
+const syncDecoderOf = (coding) => Reflect.get(zlib, `${DECODERS.get(coding)}Sync`);
+
+module.exports = { decoderOf, syncDecoderOf };

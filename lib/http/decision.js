@@ -5,17 +5,19 @@
 
 const native = require('../base/native');
 const { IN_FLIGHT_MESSAGE, IdempotencyError, misuse, translated } = require('../base/errors');
-const { warn, warnOnce } = require('../base/events');
+const { warnOnce } = require('../base/events');
 const { keyText, scopeText } = require('../base/options');
 const { RequestContext } = require('../engine/context');
 const { andThen } = require('./and-then');
 const { callerOf, hasCredentials } = require('./caller');
 const { fingerprintOf } = require('./comparison');
 const { Exchange } = require('./exchange');
+const { isSkipped, problemIn, reshaped } = require('./hooks');
 const { isProblem, problemOf } = require('./problems');
 const { replayOf } = require('./replay');
 const { conflictBetween, covers, overruledOptions } = require('./settings');
 
+/** @import { Problem } from '../../index' */
 /** @import { Trace } from '../base/tracing' */
 /** @import { Engine, Outcome, Request as Attempt } from '../engine/engine' */
 /** @import { FoundBody } from './body' */
@@ -51,6 +53,7 @@ const { conflictBetween, covers, overruledOptions } = require('./settings');
  * @property {Record<string, string | number | string[]>} headers
  * @property {Buffer} body
  * @property {Form} [form] The type that the first response's body had, unless it was JSON.
+ * @property {Problem} [problem] The members of a refusal's body.
  * @property {string[]} [exposed] The headers that a page of another origin needs to read.
  */
 
@@ -95,6 +98,19 @@ class Guard {
     if (!covers(settings, request)) return PASS;
     const earlier = RequestContext.requestOf(request.context);
     if (earlier?.guardedUnder) return this.#leaveTo(earlier, request);
+    const { skip, onRefusal } = settings;
+    const decision = skip
+      ? andThen(isSkipped(skip, request.subject), (is) => (is ? PASS : this.#findKey(request)))
+      : this.#findKey(request);
+    return onRefusal ? andThen(decision, (it) => reshape(it, onRefusal, request)) : decision;
+  }
+
+  /**
+   * @param {HttpRequest} request
+   * @returns {Decision | Promise<Decision>}
+   */
+  #findKey(request) {
+    const { settings } = this;
     if (!settings.key) return this.#decideOn(request, request.header(settings.header));
     return andThen(settings.key(request.subject), (key) =>
       this.#decideOn(request, key ?? undefined),
@@ -116,20 +132,6 @@ class Guard {
       return refuse(error);
     }
   }
-
-  /**
-   * Whether a response is stored, if its handler did not say.
-   * @param {number} status
-   */
-  keeps = (status) => {
-    try {
-      return this.settings.storeResponse(status);
-    } catch (/** @type {any} */ error) {
-      const message = '"storeResponse" threw, so the response is stored';
-      warn('IDEMPOTENCY_STORE_RESPONSE_THREW', message, error?.stack);
-      return true;
-    }
-  };
 
   /**
    * @param {unknown} error
@@ -270,6 +272,20 @@ class Guard {
 }
 
 /**
+ * @param {Decision} decision
+ * @param {NonNullable<Settings['onRefusal']>} onRefusal
+ * @param {HttpRequest} request
+ * @returns {Decision | Promise<Decision>}
+ */
+function reshape(decision, onRefusal, request) {
+  if (decision.action !== 'respond') return decision;
+  const { response } = decision;
+  if (!response.problem) return decision;
+  const given = onRefusal(problemIn({ ...response, problem: response.problem }), request.subject);
+  return andThen(given, (it) => ({ ...decision, response: reshaped(response, it) }));
+}
+
+/**
  * @param {any} given What the `key` function gave. It is the client's data, so a bad one is a 400.
  * @returns {string}
  */
@@ -296,4 +312,4 @@ function checkedMetadata(given) {
   throw misuse('The "metadata" function must give an object');
 }
 
-module.exports = { Guard };
+module.exports = { Guard, checkedKey, checkedMetadata, checkedScope };

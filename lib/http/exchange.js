@@ -12,6 +12,7 @@ const { errorAfter } = require('../engine/commit');
 const { RequestContext } = require('../engine/context');
 const { UNAVAILABLE } = require('../engine/records');
 const { withoutTimeoutHeaders } = require('./header-changes');
+const { isStored } = require('./hooks');
 const { answerToSaveIn, reconcile } = require('./saved-answer');
 const { isOk, isSuccess, isTimeout } = require('./statuses');
 
@@ -347,9 +348,9 @@ class Exchange {
     if (status < 400 && this.#thrown !== undefined && redirectOf(this.#thrown)) {
       return Grade.Redirect;
     }
-    const isStored = this.#guard.keeps(status);
-    if (!isSuccess(status)) return isStored ? Grade.StoredFailure : Grade.Failure;
-    if (!isStored) return Grade.Declined;
+    const isKept = isStored(this.#guard.settings, answer);
+    if (!isSuccess(status)) return isKept ? Grade.StoredFailure : Grade.Failure;
+    if (!isKept) return Grade.Declined;
     return isOk(status) ? Grade.Success : Grade.Redirect;
   }
 

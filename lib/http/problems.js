@@ -2,6 +2,7 @@
 
 const { IdempotencyError, httpStatusOf } = require('../base/errors');
 
+/** @import { Problem } from '../../index' */
 /** @import { HttpResponse } from './decision' */
 
 /** @type {Record<string, [name: string, title: string] | undefined>} */
@@ -35,7 +36,7 @@ const isProblem = (error) =>
  * @param {{ code: string, message: string, httpStatus?: number }} error
  * @param {string} baseUrl With no closing slash.
  * @param {number} [retryAfter] In seconds.
- * @returns {HttpResponse}
+ * @returns {HttpResponse & { problem: Problem }}
  */
 function problemOf({ code, message, httpStatus }, baseUrl, retryAfter = 1) {
   const [name, title] = /** @type {[string, string]} */ (PROBLEMS[code]);
@@ -49,8 +50,8 @@ function problemOf({ code, message, httpStatus }, baseUrl, retryAfter = 1) {
   };
   // stripe-node takes a 409 with no `error` for a success, and has its message from the other.
   const asOAuth = { error: detail, error_description: detail };
-  const body = Buffer.from(JSON.stringify({ type, title, status, detail, code, ...asOAuth }));
-  return { status, headers, body };
+  const problem = { type, title, status, detail, code, ...asOAuth };
+  return { status, headers, body: Buffer.from(JSON.stringify(problem)), problem };
 }
 
 /** @param {number} limit */
@@ -63,4 +64,4 @@ const tooLarge = (limit) =>
 const cutShort = () =>
   new IdempotencyError('The request body was cut short', 'IDEMPOTENCY_BODY_UNAVAILABLE');
 
-module.exports = { cutShort, isProblem, problemOf, tooLarge };
+module.exports = { PROBLEMS, cutShort, isProblem, problemOf, tooLarge };

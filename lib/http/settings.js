@@ -11,6 +11,7 @@ const { isDeepStrictEqual } = require('node:util');
  * @property {string[]} stated The names of the options that the app gave, with `store`.
  * @property {object} store
  * @property {string} header In lower case.
+ * @property {string} spelling That header as the app wrote it.
  * @property {((subject: any) => unknown) | undefined} key Gives the key, in place of the header.
  * @property {boolean} required
  * @property {(method: string) => boolean} covers
@@ -23,7 +24,10 @@ const { isDeepStrictEqual } = require('node:util');
  * @property {number} maxRequestBytes The limit for reading, and for inflating.
  * @property {(method: string) => boolean} expectsBody
  * @property {boolean} toleratesUnseenBody
- * @property {(status: number) => boolean} storeResponse
+ * @property {((subject: any) => unknown) | undefined} skip
+ * @property {((problem: any, subject: any) => unknown) | undefined} onRefusal
+ * @property {((status: number, content: any) => unknown) | undefined} storeResponse
+ * @property {(status: number) => boolean} storesByDefault
  * @property {number} maxBodyBytes
  * @property {number} ttlMs
  * @property {number} waitMs

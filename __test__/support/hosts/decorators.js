@@ -6,10 +6,10 @@ require('reflect-metadata');
 const { Controller, Module } = require('@nestjs/common');
 
 /**
- * A controller class. Each route has its `decorators`, those of its `parameters`, their `types`, and
+ * A class. Each route has its `decorators`, those of its `parameters`, their `types`, and
  * its `handler`.
  */
-function controllerOf(routes, decorators = []) {
+function classOf(routes, decorators) {
   class Routes {}
   const { prototype } = Routes;
   for (const [name, route] of Object.entries(routes)) {
@@ -24,9 +24,11 @@ function controllerOf(routes, decorators = []) {
       Reflect.decorate(route.decorators, prototype, name, descriptor),
     );
   }
-  return Reflect.decorate([Controller(), ...decorators], Routes);
+  return Reflect.decorate(decorators, Routes);
 }
+
+const controllerOf = (routes, decorators = []) => classOf(routes, [Controller(), ...decorators]);
 
 const moduleOf = (metadata) => Reflect.decorate([Module(metadata)], class AppModule {});
 
-module.exports = { controllerOf, moduleOf };
+module.exports = { classOf, controllerOf, moduleOf };

@@ -70,7 +70,13 @@ function middlewareOf(guard) {
 
   /** @type {(ctx: Context, next: Next) => Promise<unknown>} */
   async function idempotency(ctx, next) {
-    const decision = await guard.decide(describe(ctx));
+    let decision;
+    try {
+      decision = await guard.decide(describe(ctx));
+    } catch (error) {
+      // Koa takes a rejection with nothing for no error, and never answers.
+      throw error ?? new Error(String(error));
+    }
     if (decision.action === 'pass') return next();
     if (decision.action === 'respond') return replay(ctx, decision.response);
     if (decision.action !== 'run') return undefined;

@@ -1,7 +1,7 @@
 'use strict';
 
 const { Inject, Injectable, StreamableFile } = require('@nestjs/common');
-const { ReplaySubject, of } = require('rxjs');
+const { EMPTY, ReplaySubject, of } = require('rxjs');
 const { takeWhile } = require('rxjs/operators');
 const { IdempotencyInFlightError } = require('../../base/errors');
 const { ignore } = require('../../base/events');
@@ -9,6 +9,8 @@ const { createSlot } = require('../../base/short-lived');
 const { UNAVAILABLE } = require('../../engine/records');
 const { andThen } = require('../../http/and-then');
 const { changedSince, snapshot } = require('../../http/header-changes');
+const { CallGuard } = require('./call-guard');
+const { answerPast, passageOf } = require('./outermost');
 const { platformOf } = require('./platforms');
 
 /** @import { CallHandler, ExecutionContext } from '@nestjs/common' */
@@ -34,11 +36,18 @@ const visits = createSlot();
 /** Nest prints this name when it cannot find the provider. */
 const ROUTES = 'IdempotencyModule.forRoot()';
 
-/** Nest sets these as it sends what the replay replaces. */
-const SET_BY_SENDING = ['content-type', 'content-length', 'content-disposition', 'location'];
+/**
+ * Ends a call with no value for any interceptor. Nest then sends nothing, or what takes its place.
+ * @param {ExecutionContext} context
+ */
+function endEmpty(context) {
+  const passage = passageOf(context);
+  if (!passage) return of(undefined);
+  answerPast(passage, of(undefined));
+  return EMPTY;
+}
 
 /**
- * Interceptors outside the guard still run, and the headers that they set are the retry's own.
  * @param {any} response
  * @param {HttpResponse} answer
  * @param {Route} route
@@ -46,12 +55,8 @@ const SET_BY_SENDING = ['content-type', 'content-length', 'content-disposition',
 function replay(response, answer, route) {
   const before = snapshot(response);
   platformOf(response).answerWith(response, () => {
+    // Nest has set these, such as a redirect's Location, for the response that it meant to send.
     for (const name in changedSince(snapshot(response), before)) {
-      if (name === 'content-language') continue;
-      if (!SET_BY_SENDING.includes(name)) {
-        delete answer.headers[name];
-        continue;
-      }
       response.removeHeader(name);
       if (name in before) response.header(name, before[name]);
     }
@@ -152,6 +157,7 @@ class IdempotencyInterceptor {
   intercept(context, next) {
     const route = this.#routes.find(context);
     if (!route) return next.handle();
+    if (route instanceof CallGuard) return route.intercept(context, next);
     const [request, response] = context.getArgs();
     const decide = () => {
       const described = platformOf(response).requestOf(request, response);
@@ -171,11 +177,11 @@ class IdempotencyInterceptor {
         case 'pass':
           return next.handle();
         case 'drop':
-          return of(undefined);
+          return endEmpty(context);
         case 'respond':
           if (!visit.isRepeat) replay(response, decision.response, route);
           visit.isRepeat = true;
-          return of(undefined);
+          return endEmpty(context);
         case 'run':
           return run(context, next, decision.exchange, route, visit);
       }

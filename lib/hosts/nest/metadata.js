@@ -39,7 +39,14 @@ const isObject = (/** @type {unknown} */ it) => typeof it === 'object';
 const isTrue = (/** @type {unknown} */ it) => it === true;
 const isSample = (/** @type {unknown} */ it) => it === 'sample';
 
+/** On a guarded method: its name. */
+const METHOD_NAME = Symbol('oncekey.method');
+
 const KEYS = {
+  // Those of other packages, which need not be installed. If one changes, the app does not start.
+  resolver: 'graphql:resolver_type',
+  patterns: 'microservices:pattern',
+  status: writtenBy(nest.HttpCode(299), (it) => it === 299)[0],
   interceptors: writtenBy(nest.UseInterceptors({ intercept: () => Object() }), Array.isArray)[0],
   path: writtenBy(nest.Put('sample'), isSample)[0],
   method: writtenBy(nest.Put('sample'), (it) => it === nest.RequestMethod.PUT)[0],
@@ -50,18 +57,25 @@ const KEYS = {
 };
 
 /**
- * Gives a function for the positions of a method's parameters that have this decorator.
+ * Gives a function for those of a method's parameters that have this decorator.
  * @param {ParameterDecorator} decorator
- * @returns {(controller: Function, name: string) => number[]}
+ * @returns {(controller: Function, name: string) => Array<{ index: number, data?: string }>}
  */
-function positionsOf(decorator) {
+function parametersWith(decorator) {
   const [key, sample] = writtenForParameter(decorator, isObject);
   const kindOf = (/** @type {string} */ entry) => entry.split(':')[0];
   const kind = kindOf(Object.keys(sample)[0]);
   return (controller, name) =>
     Object.entries(Reflect.getMetadata(key, controller, name) ?? {})
       .filter(([entry]) => kindOf(entry) === kind)
-      .map(([, { index }]) => index);
+      .map(([, parameter]) => parameter);
 }
 
-module.exports = { KEYS, nextsOf: positionsOf(nest.Next()), responsesOf: positionsOf(nest.Res()) };
+module.exports = {
+  KEYS,
+  METHOD_NAME,
+  headersOf: parametersWith(nest.Headers()),
+  nextsOf: parametersWith(nest.Next()),
+  responsesOf: parametersWith(nest.Res()),
+  writtenBy,
+};

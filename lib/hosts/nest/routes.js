@@ -1,18 +1,24 @@
 'use strict';
 
-// Which routes have opted in. At start the guard becomes the innermost interceptor of each, whatever
-// the order of decorators: only from there can it see the handler end.
+// At start the guard becomes the innermost interceptor of each method that has opted in, whatever the
+// order of decorators.
 
 const { METHODS } = require('node:http');
-const { RequestMethod, UseInterceptors } = require('@nestjs/common');
-const { MetadataScanner } = require('@nestjs/core');
-const { misuse } = require('../../base/errors');
+const { RequestMethod } = require('@nestjs/common');
+const { covers } = require('../../http/settings');
+const { CallGuard } = require('./call-guard');
 const { IdempotencyInterceptor, lentResponseOf } = require('./interceptor');
-const { KEYS, nextsOf, responsesOf } = require('./metadata');
+const { KEYS, METHOD_NAME, nextsOf, responsesOf } = require('./metadata');
+const { cannotGuard, hasOptIns, optInsOf } = require('./opt-ins');
+const { OUTERMOST, goBeforeGlobals } = require('./outermost');
+const { addToSwagger } = require('./swagger');
 
 /** @import { ExecutionContext } from '@nestjs/common' */
 /** @import { ApplicationConfig, ModulesContainer } from '@nestjs/core' */
 /** @import { Guard } from '../../http/decision' */
+/** @import { Settings } from '../../http/settings' */
+/** @import { Begin } from './call-guard' */
+/** @import { OptIn } from './opt-ins' */
 
 /**
  * @typedef {object} Route
@@ -23,31 +29,24 @@ const { KEYS, nextsOf, responsesOf } = require('./metadata');
  * @property {(() => string[]) | undefined} methods Its own, if it has opted in by itself.
  */
 
-const OPTIONS = Symbol('oncekey.options');
-const METHOD_NAME = Symbol('oncekey.method');
-const NOT_A_ROUTE = '@Idempotent() is for HTTP routes. Elsewhere, use store.wrap()';
-
 /**
- * The options go on the class, since another decorator may replace the method.
- * @param {object} options
- * @returns {(target: any, name?: string | symbol) => void}
+ * Each throws if the options are wrong.
+ * @typedef {object} Makers
+ * @property {(options: object) => Guard} route
+ * @property {(optIn: OptIn) => { settings: Settings, begin: Begin }} call
  */
-const optIn = (options) => (target, name) => {
-  const controller = name === undefined ? target : target.constructor;
-  if (name === undefined) Reflect.defineMetadata(OPTIONS, options, controller);
-  else Reflect.defineMetadata(OPTIONS, options, controller, name);
-  // This also makes Nest refuse to start without the module.
-  UseInterceptors(IdempotencyInterceptor)(controller);
-};
 
-/**
- * @param {object} target A controller or its method.
- * @param {unknown[]} last
- */
-function putLast(target, last) {
-  const all = Reflect.getMetadata(KEYS.interceptors, target) ?? [];
-  const others = all.filter((/** @type {unknown} */ it) => it !== IdempotencyInterceptor);
-  Reflect.defineMetadata(KEYS.interceptors, [...others, ...last], target);
+/** @type {(target: object) => unknown[]} The app's own interceptors on a class or a method. */
+const othersOn = (target) =>
+  (Reflect.getMetadata(KEYS.interceptors, target) ?? []).filter(
+    (/** @type {unknown} */ it) => it !== IdempotencyInterceptor && it !== OUTERMOST,
+  );
+
+/** @type {(target: object, last: unknown[]) => void} */
+function surroundOthers(target, last) {
+  const others = othersOn(target);
+  const first = others.length > 0 ? [OUTERMOST] : [];
+  Reflect.defineMetadata(KEYS.interceptors, [...first, ...others, ...last], target);
 }
 
 /**
@@ -78,85 +77,120 @@ function methodsOf(method) {
 }
 
 class Routes {
-  /** @type {Map<Function, Map<string, Route>>} By controller, and then by the method's name. */
+  /** @type {Map<Function, Map<string, Route | CallGuard>>} By class, and then by the method's name. */
   #routes = new Map();
-  #config;
-  #guardOf;
+  /** The patterns that guarded handlers listen to. */
+  #patterns = new Set();
+  #modules;
+  #hasGlobals;
+  #make;
 
   /**
    * @param {ModulesContainer} modules
    * @param {ApplicationConfig} config
-   * @param {(routeOptions: unknown) => Guard} guardOf
+   * @param {Makers} make
    */
-  constructor(modules, config, guardOf) {
-    this.#config = config;
-    this.#guardOf = guardOf;
-    for (const { controllers } of modules.values()) {
-      for (const { metatype } of controllers.values()) if (metatype) this.#add(metatype);
+  constructor(modules, config, make) {
+    this.#modules = modules;
+    this.#hasGlobals = goBeforeGlobals(config);
+    this.#make = make;
+    for (const { controllers, providers, injectables } of modules.values()) {
+      for (const { metatype } of controllers.values()) this.#add(metatype, true);
+      for (const { metatype } of [...providers.values(), ...injectables.values()])
+        this.#add(metatype, false);
     }
   }
 
-  /** @param {Function} controller */
-  #add(controller) {
-    const routes = new Map();
-    const shared = Reflect.getMetadata(OPTIONS, controller);
-    putLast(controller, []);
-    for (const name of new MetadataScanner().getAllMethodNames(controller.prototype)) {
-      const own = Reflect.getMetadata(OPTIONS, controller, name);
-      if (!Reflect.hasMetadata(KEYS.path, controller.prototype[name])) {
-        if (own) throw misuse(`${controller.name}.${name}: ${NOT_A_ROUTE}`);
-      } else if (shared || own) {
-        routes.set(name, this.#routeOf(controller, name, { ...shared, ...own }, own !== undefined));
+  /** Nest gives no interceptor to what a factory makes, and only now can that be seen. */
+  onModuleInit() {
+    for (const { providers } of this.#modules.values()) {
+      for (const { instance } of providers.values()) {
+        const type = instance && Object.getPrototypeOf(instance)?.constructor;
+        if (!hasOptIns(type) || this.#routes.has(type)) continue;
+        optInsOf(type, false);
+        throw cannotGuard(
+          type,
+          undefined,
+          '@Idempotent() needs it listed in "providers" as a class',
+        );
       }
     }
-    this.#routes.set(controller, routes);
   }
 
-  /**
-   * @param {Function} controller
-   * @param {string} name
-   * @param {object} options
-   * @param {boolean} hasOwnDecorator
-   * @returns {Route}
-   */
-  #routeOf(controller, name, options, hasOwnDecorator) {
-    const responses = responsesOf(controller, name);
-    const nexts = nextsOf(controller, name);
+  /** @type {(type: any, isController: boolean) => void} */
+  #add(type, isController) {
+    if (!hasOptIns(type) || this.#routes.has(type)) return;
+    const routes = new Map();
+    surroundOthers(type, []);
+    for (const optIn of optInsOf(type, isController)) {
+      const { name, kind } = optIn;
+      try {
+        routes.set(
+          name,
+          kind === 'route' ? this.#routeOf(type, optIn) : this.#callGuardOf(type, optIn),
+        );
+      } catch (/** @type {any} */ error) {
+        throw cannotGuard(type, name, error.message);
+      }
+      Reflect.defineMetadata(METHOD_NAME, name, type.prototype[name]);
+      surroundOthers(type.prototype[name], [IdempotencyInterceptor]);
+    }
+    this.#routes.set(type, routes);
+  }
+
+  /** @type {(controller: Function, optIn: OptIn) => Route} */
+  #routeOf(controller, { name, options, own }) {
+    const responses = responsesOf(controller, name).map(({ index }) => index);
     lendResponse(controller, name, responses);
     const method = controller.prototype[name];
-    Reflect.defineMetadata(METHOD_NAME, name, method);
-    putLast(method, [IdempotencyInterceptor]);
-
-    const config = this.#config;
     const has = (/** @type {string} */ key) => Reflect.hasMetadata(key, method);
-    const interceptors = [controller, method].flatMap((it) =>
-      Reflect.getMetadata(KEYS.interceptors, it),
-    );
-    const isChanged = interceptors.length > 1 || has(KEYS.render) || has(KEYS.redirect);
+    const isChanged =
+      [controller, method].flatMap(othersOn).length > 0 || has(KEYS.render) || has(KEYS.redirect);
     const sendsItself =
-      responses.length + nexts.length > 0 &&
+      responses.length + nextsOf(controller, name).length > 0 &&
       !Reflect.getMetadata(KEYS.passthrough, controller, name);
-    // The app adds its own interceptors after this has run.
-    const globals = () =>
-      config.getGlobalInterceptors().length + config.getGlobalRequestInterceptors().length;
+    const [guard, methods] = [this.#make.route(options), own && (() => methodsOf(method))];
+    const isCovered = (/** @type {string} */ it) =>
+      covers(guard.settings, { method: it, routeMethods: methods });
+    if (methodsOf(method).some(isCovered)) addToSwagger(controller, name, guard.settings);
     return {
-      guard: this.#guardOf(options),
+      guard,
       sendsItself,
       sendsEvents: has(KEYS.sse),
-      isFiltered: () => !sendsItself && (isChanged || globals() > 0),
-      methods: hasOwnDecorator ? () => methodsOf(method) : undefined,
+      isFiltered: () => !sendsItself && (isChanged || this.#hasGlobals()),
+      methods,
     };
   }
 
+  /** @type {(type: Function, optIn: OptIn) => CallGuard} */
+  #callGuardOf(type, optIn) {
+    /** @type {any[]} */
+    const patterns = Reflect.getMetadata(KEYS.patterns, type.prototype[optIn.name]) ?? [];
+    if (patterns.some((it) => /^(rx|pt)_stream$/.test(it?.streaming))) {
+      throw new Error('A stream of requests cannot be compared');
+    }
+    const { settings, begin } = this.#make.call(optIn);
+    // Every listener of one event is to run, so each after the first has keys of its own.
+    const texts = patterns.map((it) => JSON.stringify(it));
+    const isShared = texts.some((it) => this.#patterns.has(it));
+    for (const text of texts) this.#patterns.add(text);
+    return new CallGuard(
+      settings,
+      begin,
+      texts,
+      isShared ? `${type.name}.${optIn.name}` : undefined,
+    );
+  }
+
   /**
-   * Undefined for a method that only another controller, which inherits it too, has opted in.
+   * Undefined for a method that only another class, which inherits it too, has opted in.
    * @param {ExecutionContext} context
    */
   find(context) {
-    const routes = this.#routes.get(context.getClass());
-    if (!routes || context.getType() !== 'http') throw misuse(NOT_A_ROUTE);
-    return routes.get(Reflect.getMetadata(METHOD_NAME, context.getHandler()));
+    const type = context.getClass();
+    if (hasOptIns(type) && !this.#routes.has(type)) throw cannotGuard(type, undefined);
+    return this.#routes.get(type)?.get(Reflect.getMetadata(METHOD_NAME, context.getHandler()));
   }
 }
 
-module.exports = { Routes, optIn };
+module.exports = { Routes };

@@ -1,0 +1,333 @@
+'use strict';
+
+const { classOf, controllerOf, moduleOf } = require('../support/hosts/decorators');
+const nest = require('@nestjs/common');
+const { NestFactory } = require('@nestjs/core');
+const graphql = require('@nestjs/graphql');
+const micro = require('@nestjs/microservices');
+const rx = require('rxjs');
+const { IDEMPOTENCY_STORE, Idempotency, Idempotent } = require('oncekey/nest');
+const { createIdempotencyStore } = require('../..');
+const { defer, gate, never, open, until, untilState } = require('../support');
+const { KINDS, rootWith, startController, startResolver } = require('../support/hosts/nest-calls');
+
+const ORDER = { id: 'order-1', amount: 1 };
+const REF = { key: ORDER.id };
+const FAILED = { code: 'INTERNAL_SERVER_ERROR' };
+const refusal = (code) => ({ code: `IDEMPOTENCY_${code}` });
+const piping = (...operators) => ({
+  intercept: (_context, next) => next.handle().pipe(...operators),
+});
+
+describe.each(Object.keys(KINDS))('%s', (kind) => {
+  const { key, start } = KINDS[kind];
+
+  async function serve(
+    work,
+    { options, interceptors = [], store = createIdempotencyStore(), ...app } = {},
+  ) {
+    const handler = jest.fn(work ?? (() => ({ run: handler.mock.calls.length, at: new Date() })));
+    const decorators = [Idempotent({ key, ...options }), nest.UseInterceptors(...interceptors)];
+    const call = await start({ handler, decorators, store, ...app });
+    return Object.assign((input = ORDER, name) => call(input, name), {
+      store,
+      runs: () => handler.mock.calls.length,
+    });
+  }
+
+  test('replays what the client first got, and refuses another input, handler or no key', async () => {
+    const call = await serve();
+    const first = await call();
+    expect(first).toEqual({ replies: [{ run: 1, at: expect.stringMatching(/^20.*Z$/) }] });
+    expect([
+      await call({ amount: 1, id: ORDER.id }),
+      await call({ ...ORDER, amount: 2 }),
+      await call(ORDER, 'refund'),
+      await call({}),
+    ]).toEqual([first, refusal('KEY_MISMATCH'), refusal('KEY_MISMATCH'), refusal('KEY_MISSING')]);
+  });
+
+  test('a failure frees the key, and after a step the retry goes on', async () => {
+    const charge = jest.fn(() => 7);
+    const work = jest.fn(async (_input, { step }) => ({ run: await step('charge', charge) }));
+    work
+      .mockImplementationOnce(never)
+      .mockImplementationOnce((_input, { step }) => step('charge', charge).then(never));
+    const call = await serve(work);
+    expect([await call(), await call(), await call(), charge.mock.calls.length]).toEqual([
+      FAILED,
+      FAILED,
+      { replies: [{ run: 7 }] },
+      1,
+    ]);
+  });
+
+  test('a duplicate is in flight, and gets the answer of a client that left', async () => {
+    const finish = gate();
+    const call = await serve(() => finish);
+    const first = call();
+    await until(call.runs);
+    first.leave();
+    expect(await call()).toEqual(refusal('IN_FLIGHT'));
+    finish.open({ run: 1 });
+    await untilState(call.store, REF, 'completed');
+    expect(await call()).toEqual({ replies: [{ run: 1 }] });
+  });
+
+  test('each scope has its own keys, and one that gives nothing runs nothing', async () => {
+    const tenants = ['a', 'b', 'a', undefined];
+    const call = await serve(undefined, {
+      options: { scope: () => tenants.shift() },
+      module: { scope: never, skip: never },
+    });
+    const runs = [await call(), await call(), await call(), await call()];
+    expect(runs.map(({ replies, code }) => replies?.[0].run ?? code)).toEqual([
+      1,
+      2,
+      1,
+      FAILED.code,
+    ]);
+  });
+
+  test('skip, required and onRefusal work here too', async () => {
+    const onRefusal = jest.fn();
+    const skip = (context) => key(context) === 'free';
+    const call = await serve(undefined, { options: { skip, required: false, onRefusal } });
+    for (const input of [{}, {}, { id: 'free' }, { id: 'free' }, ORDER, { id: ORDER.id }])
+      await call(input);
+    expect([call.runs(), onRefusal.mock.calls[0][0].code]).toEqual([5, 'IDEMPOTENCY_KEY_MISMATCH']);
+  });
+
+  describe.each(['interceptors', 'globals'])('among %s', (where) => {
+    test('what they made is replayed, and they see no replay or refusal', async () => {
+      const [hide, ended] = [jest.fn(({ run }) => ({ run: run + 10 })), jest.fn()];
+      const around = piping(rx.map(hide), rx.catchError(never), rx.finalize(ended));
+      const call = await serve(() => ({ run: 1, secret: 'a' }), { [where]: [around] });
+      const answer = { replies: [{ run: 11 }] };
+      expect([await call(), await call(), await call({ id: ORDER.id })]).toEqual([
+        answer,
+        answer,
+        refusal('KEY_MISMATCH'),
+      ]);
+      expect([hide.mock.calls.length, ended.mock.calls.length]).toEqual([1, 3]);
+    });
+
+    test('a timeout frees no key', async () => {
+      const finish = gate();
+      const call = await serve(() => finish, { [where]: [piping(rx.timeout(200))] });
+      expect([await call(), await call()]).toEqual([FAILED, refusal('IN_FLIGHT')]);
+      finish.open({ run: 1 });
+      await untilState(call.store, REF, 'unavailable');
+      expect([await call(), call.runs()]).toEqual([refusal('RESULT_UNAVAILABLE'), 1]);
+    });
+
+    test('nor does one that fails after the handler has succeeded', async () => {
+      const call = await serve(undefined, { [where]: [piping(rx.map(never))] });
+      expect([await call(), await call()]).toEqual([FAILED, refusal('RESULT_UNAVAILABLE')]);
+    });
+
+    test('a failure that one turns into an answer is not stored', async () => {
+      const call = await serve(never, {
+        [where]: [piping(rx.catchError(() => rx.of({ run: 0 })))],
+      });
+      expect([await call(), await call(), call.runs()]).toEqual([
+        { replies: [{ run: 0 }] },
+        { replies: [{ run: 0 }] },
+        2,
+      ]);
+    });
+
+    test('one that retries, and takes the first value, has its last answer stored', async () => {
+      const work = jest.fn(() => ({ run: 2 })).mockImplementationOnce(never);
+      const call = await serve(work, { [where]: [piping(rx.retry(1), rx.first())] });
+      expect([await call(), await call(), call.runs()]).toEqual([
+        { replies: [{ run: 2 }] },
+        { replies: [{ run: 2 }] },
+        2,
+      ]);
+    });
+  });
+
+  test.each([[[]], [[piping(rx.map(({ run, at }) => ({ run, at })))]]])(
+    'saveInSync commits no more than is sent',
+    async (interceptors) => {
+      const { store, client: db } = await open('better-sqlite3', { secret: 's'.repeat(32) });
+      const work = (_input, { saveInSync }) =>
+        db.transaction(() => saveInSync(db, { run: 1, at: new Date(0), secret: 'a' }))();
+      const call = await serve(work, { store, interceptors });
+      const first = await call();
+      expect([await call(), 'secret' in first.replies[0]]).toEqual([
+        first,
+        interceptors.length === 0,
+      ]);
+    },
+  );
+
+  test('a store that is away is named, and nothing runs', async () => {
+    const call = await serve();
+    await call.store.close();
+    expect([await call(), call.runs()]).toEqual([refusal('STORE_UNAVAILABLE'), 0]);
+  });
+
+  test.each([
+    ['no key', { key: undefined }, { key: never }],
+    ["only the module's scope", {}, { scope: never }],
+    ['an option for HTTP', { header: 'X-Key' }, {}],
+  ])('with %s, the app does not start', async (_what, options, module) => {
+    await expect(serve(never, { options, module })).rejects.toThrow('Routes.pay: ');
+  });
+});
+
+describe('messages', () => {
+  const { key, start } = KINDS['a message handler'];
+  const serve = (handler) => start({ handler, decorators: [Idempotent({ key })] });
+
+  test('several replies replay whole, or are unavailable', async () => {
+    const replies = [1, { $oncekey: 'date', value: 0 }, null];
+    const slowly = (...rest) =>
+      rx.concat(
+        rx.zip(rx.from(replies), rx.interval(2), (it) => it),
+        ...rest,
+      );
+    const call = await serve(
+      ({ id }) => ({ whole: slowly(), cut: slowly(rx.defer(never)), map: rx.of(new Map()) })[id],
+    );
+    const twice = async (id) => [await call({ id }), await call({ id })];
+    expect(await twice('whole')).toEqual([{ replies }, { replies }]);
+    expect(await twice('cut')).toEqual([FAILED, refusal('RESULT_UNAVAILABLE')]);
+    expect(await twice('map')).toEqual([{ replies: [{}] }, refusal('RESULT_UNAVAILABLE')]);
+  });
+
+  test('each listener of an event runs once, with its own context', async () => {
+    const [seen, store] = [[], createIdempotencyStore({ onEvent: ({ type }) => types.push(type) })];
+    const types = [];
+    const listener = (name) => ({
+      decorators: [micro.EventPattern('paid')],
+      parameters: [micro.Payload(), Idempotency()],
+      handler: (_event, { step }) => step('act', () => seen.push(name)),
+    });
+    const controller = controllerOf({ ship: listener('ship'), mail: listener('mail') }, [
+      Idempotent({ key }),
+    ]);
+    const client = await startController(controller, { store });
+    for (const count of [2, 4]) {
+      await rx.lastValueFrom(client.emit('paid', ORDER));
+      await until(() => types.length === count && seen.length === 2);
+      await untilState(store, REF, 'completed');
+    }
+    expect([seen.sort(), types.filter((it) => it.endsWith('run')).length]).toEqual([
+      ['mail', 'ship'],
+      2,
+    ]);
+  });
+});
+
+describe('GraphQL', () => {
+  const { key } = KINDS['a mutation'];
+  const resolverOf = (methods) => classOf(methods, [graphql.Resolver(), Idempotent({ key })]);
+  const mutation = (name, handler) => ({ decorators: [graphql.Mutation(name)], handler });
+
+  test('queries are untouched, and each mutation of a request has its own outcome', async () => {
+    let runs = 0;
+    const read = { decorators: [graphql.Query('read')], handler: () => ++runs };
+    const ask = await startResolver(
+      resolverOf({
+        read,
+        pay: mutation('pay', () => ({ run: ++runs })),
+        refund: mutation('refund', never),
+      }),
+    );
+    const dataOf = async (query) => JSON.parse((await ask(query)).text).data;
+    const both = 'mutation { pay(id: "a") { run } refund(id: "b") { run } }';
+    const data = { pay: { run: 1 }, refund: null };
+    expect([
+      await dataOf(both),
+      await dataOf(both),
+      await dataOf('{ read }'),
+      await dataOf('{ read }'),
+    ]).toEqual([data, data, { read: 2 }, { read: 3 }]);
+  });
+
+  class Payment {
+    run = 1;
+    get label() {
+      return `#${this.run}`;
+    }
+  }
+
+  test.each([
+    [
+      'getters, and a union',
+      () => [new Payment(), { reason: 'no' }],
+      (it) => ('run' in it ? 'Payment' : 'Decline'),
+      true,
+    ],
+    [
+      'a union that asks for a class',
+      () => [new Payment()],
+      (it) => (it instanceof Payment ? 'Payment' : 'Decline'),
+      false,
+    ],
+    ['a field that is a promise', () => [{ label: Promise.resolve('a') }], () => 'Payment', false],
+  ])(
+    'a result with %s replays as it was, or is unavailable',
+    async (_what, handler, __resolveType, isReplayed) => {
+      const ask = await startResolver(resolverOf({ attempt: mutation('attempt', handler) }), {
+        resolvers: { Outcome: { __resolveType } },
+      });
+      const query = 'mutation { attempt(id: "a") { __typename ... on Payment { label } } }';
+      const [first, second] = [(await ask(query)).text, (await ask(query)).text];
+      expect(first).toContain('"label"');
+      expect(second).toEqual(isReplayed ? first : expect.stringContaining('RESULT_UNAVAILABLE'));
+    },
+  );
+});
+
+describe('at start', () => {
+  const decorators = [Idempotent({ key: () => 'k' })];
+  const method = (...more) => ({ act: { decorators: [...decorators, ...more], handler: never } });
+  async function start(metadata, store) {
+    const app = await NestFactory.createApplicationContext(
+      moduleOf({ imports: [rootWith({ store })], ...metadata }),
+      { logger: false, abortOnError: false },
+    );
+    defer(() => app.close());
+    return app;
+  }
+
+  test.each([
+    [
+      'a query',
+      () => ({ providers: [classOf(method(graphql.Query('read')), [graphql.Resolver()])] }),
+    ],
+    [
+      'a field',
+      () => ({ providers: [classOf(method(graphql.ResolveField('a')), [graphql.Resolver('A')])] }),
+    ],
+    ["a service's method", () => ({ providers: [classOf(method(), [nest.Injectable()])] })],
+    [
+      'a stream of requests',
+      () => ({ controllers: [controllerOf(method(micro.GrpcStreamCall('A')))] }),
+    ],
+    [
+      'what a factory makes',
+      () => ({ providers: [{ provide: 'a', useFactory: () => new (classOf(method(), []))() }] }),
+    ],
+  ])('the decorator on %s stops the app, and names the method', async (_what, metadataOf) => {
+    await expect(start(metadataOf())).rejects.toThrow('Routes.act: ');
+  });
+
+  test('so does one on a class with nothing to guard', async () => {
+    await expect(start({ providers: [classOf({}, decorators)] })).rejects.toThrow(
+      'Routes: @Idempotent()',
+    );
+  });
+
+  test('IDEMPOTENCY_STORE injects the store', async () => {
+    const store = createIdempotencyStore();
+    const providers = [
+      { provide: 'mine', inject: [IDEMPOTENCY_STORE], useFactory: (it) => ({ it }) },
+    ];
+    expect((await start({ providers }, store)).get('mine').it).toBe(store);
+  });
+});
