@@ -58,11 +58,6 @@ const BREAKAGES = {
     'let found;',
     '(this.kept ??= []).push(request); let found;',
   ],
-  'a write of steps keeps the token': [
-    'engine/journal.js',
-    'partingToken(backend.clock.newToken(),',
-    'partingToken(parting || content.draft ? backend.clock.newToken() : token + "",',
-  ],
   'a step starts before that is stored': [
     'engine/steps.js',
     'let isOwner = await this.#store();',

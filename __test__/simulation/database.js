@@ -74,6 +74,13 @@ class Database {
     return valueIn(this.#read(key)?.record ?? '');
   }
 
+  /** Whether `process` has a lease on the key that is live by its own clock, which may run ahead. */
+  isLeasedTo(process, key, now) {
+    const { state, token, remainingMs } = this.#read(key) ?? {};
+    const isOwn = state === 'in_flight' && token.startsWith(`${process.name}.`);
+    return isOwn && now + remainingMs > process.now;
+  }
+
   #isOwner({ key, token }) {
     return this.#read(key)?.token === token;
   }

@@ -31,8 +31,14 @@ class History {
 
   /** A handler sets `failedAt` on the result if it ends with none of its work done. */
   started(key, run) {
+    this.checkLease(run, run.name);
     this.#runs.set(key, [...this.runsOf(key), run]);
     return run;
+  }
+
+  checkLease({ key, process, database }, name) {
+    if (database.isLeasedTo(process, key, this.now)) return;
+    this.object(`${key}: ${name} started with no live lease`);
   }
 
   /** `value` is undefined if the key was saved as result-unavailable. */

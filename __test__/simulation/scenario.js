@@ -35,7 +35,10 @@ const SETTLED = /RESULT_UNAVAILABLE|OUTCOME_UNKNOWN/;
 /** A seed turns each kind of fault on or off, which finds more than a little of everything does. */
 function planOf(random) {
   const isCalm = random.chance(0.1);
+  // With no fault of the store's to blame, every failed save is the engine's.
+  const isStoreSound = isCalm || random.chance(0.1);
   const some = (most) => (isCalm || random.chance(0.5) ? 0 : random.between(1, most));
+  const someOfStore = (most) => (isStoreSound ? 0 : some(most));
   const share = random.pick([0.15, 0.4]);
   const mayUse = (name) => random.chance(share) && !(isCalm && name === 'blocks');
   const ofSteps = Object.keys(STEP_HANDLERS).filter(() => random.chance(0.6));
@@ -66,8 +69,18 @@ function planOf(random) {
     ]),
     // This share of the calls is of `resume`.
     resumes: random.pick([0, 0, 0.3]),
-    rates: { delay: some(30) / 100, lostRequest: some(30) / 100, lostReply: some(30) / 100 },
-    faults: { crash: some(3), pause: some(3), outage: some(3), close: some(1), refusal: some(1) },
+    rates: {
+      delay: someOfStore(30) / 100,
+      lostRequest: someOfStore(30) / 100,
+      lostReply: someOfStore(30) / 100,
+    },
+    faults: {
+      crash: some(3),
+      pause: some(3),
+      close: some(1),
+      outage: someOfStore(3),
+      refusal: someOfStore(1),
+    },
   };
 }
 

@@ -44,6 +44,7 @@ class StepHistory {
     const step = this.#of(run.key, name);
     const [earlier, at] = [step.calls.at(-1), run.process.now];
     const object = (text) => this.#history.object(`${step.id}: ${text}`);
+    this.#history.checkLease(run, `the step ${name}`);
     if (step.finishedAt < at) object('it had finished, and ran again');
     if (earlier && options?.atMostOnce) object('it started twice');
     if (earlier && !recovered) object('it ran again, and was not told');

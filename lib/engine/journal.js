@@ -181,7 +181,7 @@ class Journal {
   /** @type {(timeoutMs: number, callFor: (token: string) => SaveSteps) => Promise<boolean>} */
   #apply(timeoutMs, callFor) {
     return asOwner(this.#reservation, timeoutMs, async (token) => {
-      if (this.hasParted) return true;
+      if (this.hasParted) return false;
       const call = { ...callFor(token), timeoutMs };
       const hasLanded = await this.#engine.backend.driver.saveSteps?.(call);
       if (hasLanded) this.adopt(call.nextToken);
