@@ -37,7 +37,21 @@ Its retry, once the bank has answered
 /** The duplicates' answers come in any order. */
 const literally = (text) => text.replace(/[(){}]/g, '\\$&').replace('...', '[^]*ch_2[^]*');
 
+const CHECKOUT = `The provider charges the card. The server is killed before it hears of that
+The client gets no answer
+  order: done
+  charge: started
+  receipt: not begun
+The client retries on a new server
+The provider has seen this key, and gives the same charge
+The receipt is mailed
+The client gets 201, for ch_1
+  order: skipped, 1 row
+  charge: run again, 1 charge
+  receipt: run, 1 mail`;
+
 const OUTPUTS = {
+  checkout: new RegExp(`^${CHECKOUT}$`),
   'demo.js': new RegExp(`^${literally(DEMO)}$`),
   'webhook.js': /^shipping order-1\nhandled duplicate duplicate$/,
   'metrics.js': /^\w+run_total 1\n\w+replay_total 2\n\w+mismatch_total 1$/,

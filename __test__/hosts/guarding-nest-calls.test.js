@@ -8,7 +8,7 @@ const micro = require('@nestjs/microservices');
 const rx = require('rxjs');
 const { IDEMPOTENCY_STORE, Idempotency, Idempotent } = require('oncekey/nest');
 const { createIdempotencyStore } = require('../..');
-const { defer, gate, never, open, until, untilState } = require('../support');
+const { defer, gate, never, open, sleep, until, untilState } = require('../support');
 const { KINDS, rootWith, startController, startResolver } = require('../support/hosts/nest-calls');
 
 const ORDER = { id: 'order-1', amount: 1 };
@@ -75,16 +75,17 @@ describe.each(Object.keys(KINDS))('%s', (kind) => {
   });
 
   test('each scope has its own keys, and one that gives nothing runs nothing', async () => {
-    const tenants = ['a', 'b', 'a', undefined];
+    const tenants = ['a', 'b', 'a', undefined, ''];
     const call = await serve(undefined, {
       options: { scope: () => tenants.shift() },
       module: { scope: never, skip: never },
     });
-    const runs = [await call(), await call(), await call(), await call()];
+    const runs = [await call(), await call(), await call(), await call(), await call()];
     expect(runs.map(({ replies, code }) => replies?.[0].run ?? code)).toEqual([
       1,
       2,
       1,
+      FAILED.code,
       FAILED.code,
     ]);
   });
@@ -121,7 +122,41 @@ describe.each(Object.keys(KINDS))('%s', (kind) => {
       expect([await call(), call.runs()]).toEqual([refusal('RESULT_UNAVAILABLE'), 1]);
     });
 
-    test('nor does one that fails after the handler has succeeded', async () => {
+    test.each([
+      ['succeeds', { run: 1 }, 'RESULT_UNAVAILABLE'],
+      ['throws', undefined, 'IN_FLIGHT'],
+    ])('nor does one whose answer waits until the handler %s', async (_how, result, code) => {
+      const finish = gate();
+      const slowly = async () => (finish.open(), await sleep(20), { run: 0 });
+      const call = await serve(() => finish.then(() => result ?? never()), {
+        [where]: [piping(rx.timeout(200), rx.catchError(slowly))],
+      });
+      expect([await call(), await call()]).toEqual([{ replies: [{ run: 0 }] }, refusal(code)]);
+    });
+
+    test('one that takes the first value of an open stream has that stored', async () => {
+      const call = await serve(() => new rx.BehaviorSubject({ run: 1 }), {
+        [where]: [piping(rx.first())],
+      });
+      const first = await call();
+      expect([await call(), call.runs()]).toEqual([first, 1]);
+    });
+
+    test('one that answers at once, and lets the handler go on, has it run once', async () => {
+      const intercept = (_context, next) => (
+        next.handle().subscribe({ error() {} }),
+        rx.of({ run: 0 })
+      );
+      const call = await serve(undefined, { [where]: [{ intercept }] });
+      await call();
+      await until(async () =>
+        /^(unavailable|completed)$/.test((await call.store.inspect(REF)).state),
+      );
+      await call();
+      expect(call.runs()).toBe(1);
+    });
+
+    test('no key is freed by one that fails after the handler has succeeded', async () => {
       const call = await serve(undefined, { [where]: [piping(rx.map(never))] });
       expect([await call(), await call()]).toEqual([FAILED, refusal('RESULT_UNAVAILABLE')]);
     });
@@ -198,6 +233,61 @@ describe('messages', () => {
     expect(await twice('map')).toEqual([{ replies: [{}] }, refusal('RESULT_UNAVAILABLE')]);
   });
 
+  test('an object that is sent several times replays as it was each time', async () => {
+    const progress = { done: 0 };
+    const call = await serve(() =>
+      rx.interval(20).pipe(
+        rx.take(2),
+        rx.map(() => (progress.done++, progress)),
+      ),
+    );
+    await call(ORDER);
+    expect(await call(ORDER)).toEqual({ replies: [{ done: 1 }, { done: 2 }] });
+  });
+
+  test("a retry by a hybrid app's own interceptor is guarded as a new call", async () => {
+    const handler = jest.fn(() => handler.mock.calls.length).mockImplementationOnce(never);
+    const decorators = [Idempotent({ key })];
+    const call = await start({
+      handler,
+      decorators,
+      isHybrid: true,
+      globals: [piping(rx.retry(1))],
+    });
+    expect([await call(ORDER), await call(ORDER), await call({ id: ORDER.id })]).toEqual([
+      { replies: [2] },
+      { replies: [2] },
+      refusal('KEY_MISMATCH'),
+    ]);
+  });
+
+  const listening = (handler) => ({
+    decorators: [micro.EventPattern('paid'), Idempotent({ key })],
+    handler,
+  });
+
+  test('a listener that is added before another leaves it its keys', async () => {
+    const [types, ship, mail] = [[], jest.fn(), jest.fn()];
+    const store = createIdempotencyStore({ waitMs: 5000, onEvent: ({ type }) => types.push(type) });
+    for (const [count, more] of [
+      [1, {}],
+      [3, { mail: listening(mail) }],
+    ]) {
+      const client = await startController(controllerOf({ ...more, ship: listening(ship) }), {
+        store,
+      });
+      await rx.lastValueFrom(client.emit('paid', ORDER));
+      await until(() => types.length === count);
+    }
+    await until(() => mail.mock.calls.length);
+    expect(ship).toHaveBeenCalledTimes(1);
+  });
+
+  test('two listeners of one name stop the app', async () => {
+    const controllers = [1, 2].map(() => controllerOf({ ship: listening(never) }));
+    await expect(startController(controllers)).rejects.toThrow('Routes.ship: Another listener');
+  });
+
   test('each listener of an event runs once, with its own context', async () => {
     const [seen, store] = [[], createIdempotencyStore({ onEvent: ({ type }) => types.push(type) })];
     const types = [];
@@ -213,7 +303,7 @@ describe('messages', () => {
     for (const count of [2, 4]) {
       await rx.lastValueFrom(client.emit('paid', ORDER));
       await until(() => types.length === count && seen.length === 2);
-      await untilState(store, REF, 'completed');
+      await until(async () => (await store.list({ state: 'in_flight' }).next()).done);
     }
     expect([seen.sort(), types.filter((it) => it.endsWith('run')).length]).toEqual([
       ['mail', 'ship'],
@@ -256,6 +346,48 @@ describe('GraphQL', () => {
   }
 
   test.each([
+    ['no list', () => ({ length: 0 })],
+    ['no value', () => rx.EMPTY],
+  ])(
+    'the error of a mutation that gives %s does not replay as a success',
+    async (_what, handler) => {
+      const ask = await startResolver(resolverOf({ attempt: mutation('attempt', handler) }));
+      const query = 'mutation { attempt(id: "a") { __typename } }';
+      expect((await ask(query)).text).toContain('"errors"');
+      expect((await ask(query)).text).toContain('RESULT_UNAVAILABLE');
+    },
+  );
+
+  test("a getter that only a field's resolver reads fails on a replay, and is not undefined", async () => {
+    class Owned {
+      run = 1;
+      get owner() {
+        return 'ann';
+      }
+    }
+    const ask = await startResolver(resolverOf({ pay: mutation('pay', () => new Owned()) }), {
+      resolvers: { Payment: { label: ({ owner }) => `of ${owner}` } },
+    });
+    const pay = async () => JSON.parse((await ask('mutation { pay(id: "a") { run label } }')).text);
+    expect([await pay(), await pay()]).toMatchObject([
+      { data: { pay: { run: 1, label: 'of ann' } } },
+      {
+        data: { pay: { run: 1, label: null } },
+        errors: [{ message: expect.stringContaining('"owner"') }],
+      },
+    ]);
+  });
+
+  test('a resolver that is also a controller has its mutations guarded', async () => {
+    const handler = jest.fn(() => ({ run: 1 }));
+    const methods = { pay: mutation('pay', handler), post: { decorators: [nest.Post()], handler } };
+    const both = classOf(methods, [graphql.Resolver(), nest.Controller(), Idempotent({ key })]);
+    const ask = await startResolver(both, { controllers: [both] });
+    for (const _ of [1, 2]) await ask('mutation { pay(id: "a") { run } }');
+    expect(handler).toHaveBeenCalledTimes(1);
+  });
+
+  test.each([
     [
       'getters, and a union',
       () => [new Payment(), { reason: 'no' }],
@@ -266,6 +398,17 @@ describe('GraphQL', () => {
       'a union that asks for a class',
       () => [new Payment()],
       (it) => (it instanceof Payment ? 'Payment' : 'Decline'),
+      false,
+    ],
+    ['an iterator for a list', () => [new Payment()].values(), () => 'Payment', false],
+    [
+      'a getter that rejects',
+      () => [
+        Object.defineProperty(new Payment(), 'secret', {
+          get: () => Promise.reject(new Error('lazy')),
+        }),
+      ],
+      () => 'Payment',
       false,
     ],
     ['a field that is a promise', () => [{ label: Promise.resolve('a') }], () => 'Payment', false],
@@ -317,10 +460,16 @@ describe('at start', () => {
     await expect(start(metadataOf())).rejects.toThrow('Routes.act: ');
   });
 
-  test('so does one on a class with nothing to guard', async () => {
-    await expect(start({ providers: [classOf({}, decorators)] })).rejects.toThrow(
-      'Routes: @Idempotent()',
-    );
+  test.each([
+    ['nothing to guard', {}, []],
+    [
+      'only fields',
+      { pay: { decorators: [graphql.ResolveField('pay')], handler: never } },
+      [graphql.Resolver('Pays')],
+    ],
+  ])('so does one on a class with %s', async (_what, methods, more) => {
+    const providers = [classOf(methods, [...more, ...decorators])];
+    await expect(start({ providers })).rejects.toThrow('Routes: @Idempotent()');
   });
 
   test('IDEMPOTENCY_STORE injects the store', async () => {

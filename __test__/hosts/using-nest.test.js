@@ -6,7 +6,7 @@ const nest = require('@nestjs/common');
 const { finalize, interval, lastValueFrom, map, of, retry, tap, timeout, timer } = require('rxjs');
 const { createIdempotencyStore } = require('../..');
 const { Idempotency, IdempotencyModule, Idempotent } = require('oncekey/nest');
-const { defer, gate, sleep, until } = require('../support');
+const { defer, gate, never, sleep, until } = require('../support');
 const { hostOf } = require('../support/serve-on');
 const { outcomes, send } = require('../support/http');
 const { testFrom } = require('../support/versions');
@@ -39,6 +39,21 @@ describe.each(['Nest on Express', 'Nest on Fastify'])('%s', (host) => {
     const post = await listen(controllerOf(routes, [Idempotent()]));
     const keyless = [{ key: null }, { key: null, path: '/refund' }];
     expect(await outcomes(post, [{}, {}, ...keyless])).toEqual([201, 'replay', 400, 201]);
+  });
+
+  test("storeResponse frees no key for an interceptor's failure that is sent as 200", async () => {
+    const handler = jest.fn(paid);
+    const intercept = (_context, next) => next.handle().pipe(map(never));
+    const decorators = [
+      Idempotent({ storeResponse: (_status, { body }) => body.includes('paid') }),
+      nest.UseInterceptors({ intercept }),
+      nest.UseFilters({ catch: (_error, it) => void it.getArgByIndex(1).status(200).send({}) }),
+    ];
+    const post = await listen(controllerOf({ pay: route(handler, { decorators }) }));
+    expect([await outcomes(post, [{}, {}]), handler.mock.calls.length]).toEqual([
+      [200, 'replay'],
+      1,
+    ]);
   });
 
   test('a route beside a guarded one is left alone', async () => {

@@ -84,7 +84,7 @@ test("tables and JSON show a client's control characters escaped", async () => {
   const [table, shown, json] = outputs;
   expect(table.lines).toEqual([
     expect.stringMatching(
-      /^STATE +STARTED +EXPIRES +REQUEST +STATUS +SCOPE +FUNCTION +KEY +ID +METADATA$/,
+      /^STATE +STARTED +EXPIRES +REQUEST +STATUS +SCOPE +FUNCTION +KEY +ID +STEPS +METADATA$/,
     ),
     expect.stringMatching(/^completed +\d{4}-.* acme +- +a\\u001b\[2J\\u000ab\\u009b\\u202e /),
   ]);

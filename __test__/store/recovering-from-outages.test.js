@@ -66,8 +66,8 @@ describe.each(REMOTES)('on %s', (kind) => {
   test('a crowd of reservations whose replies are lost are all given back', async () => {
     const options = { onAbandoned: 'reject', storeTimeoutMs: 1000 };
     const { store, relay, direct } = await openRelayed(kind, options);
-    // dynalite takes a request for each call, and few of those a second.
-    const refs = times(kind === 'dynamodb' ? 300 : 2500, (at) => ({ key: `${at}` }));
+    // These two take a request for each read, and few of those a second.
+    const refs = times(/mongodb|dynamodb/.test(kind) ? 300 : 2500, (at) => ({ key: `${at}` }));
     const countHeld = async () =>
       (await Promise.all(refs.map(direct.inspect))).filter(({ state }) => state !== 'absent')
         .length;

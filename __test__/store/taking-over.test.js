@@ -60,7 +60,8 @@ describe.each(BUILT_IN)('on %s', (_name, form) => {
 });
 
 test.each(REMOTES)('so does one whose reply comes too late, on %s', async (kind) => {
-  const { store, direct, relay, place } = await openRelayed(kind, { storeTimeoutMs: 400 });
+  const { store, direct, relay, place } = await openRelayed(kind, { storeTimeoutMs: 1500 });
+  await untilState(store, ref, 'absent');
   const { finish } = await lapse((await open(place, { inFlightTtlMs: 30 })).store, direct);
   const takeover =
     { postgres: /nullif/, mysql: /t\.recovered = was/, dynamodb: /lapses_ms <=/ }[kind] ??

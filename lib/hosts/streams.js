@@ -146,7 +146,10 @@ class Relay {
   }
 
   #stopReading() {
-    Promise.resolve(this.#reader.cancel()).catch(ignore);
+    // `Readable.toWeb` throws an uncaught error if it is cancelled in the turn of a read.
+    nextTurn()
+      .then(() => this.#reader.cancel())
+      .catch(ignore);
     this.#onPull();
   }
 

@@ -65,6 +65,7 @@ class Exchange {
   #hasEnded = false;
   #isSettled = false;
   #awaitsDelivery = false;
+  #hasFailedOutside = false;
   /** @type {Answer | undefined} The handler's, while it awaits delivery. */
   #undelivered;
   /** @type {Overtaking | undefined} */
@@ -196,6 +197,11 @@ class Exchange {
     if (redirectOf(thrown) || cameOfAnswering(thrown)) this.#run.note(Handler.Succeeded);
     else this.#run.note(isAborted() ? Handler.Aborted : Handler.Threw);
     if (this.#overtaking) this.answerLate(UNAVAILABLE);
+  }
+
+  /** The code around the handler has thrown, so the response says nothing of the handler's work. */
+  onFailureOutside() {
+    this.#hasFailedOutside = true;
   }
 
   /**
@@ -350,7 +356,7 @@ class Exchange {
     }
     const isKept = isStored(this.#guard.settings, answer);
     if (!isSuccess(status)) return isKept ? Grade.StoredFailure : Grade.Failure;
-    if (!isKept) return Grade.Declined;
+    if (!isKept) return this.#hasFailedOutside ? Grade.Failure : Grade.Declined;
     return isOk(status) ? Grade.Success : Grade.Redirect;
   }
 

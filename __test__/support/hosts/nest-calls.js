@@ -40,7 +40,10 @@ async function startResolver(resolver, app = {}) {
     resolvers: { DateTime: graphql.GraphQLISODateTime, ...app.resolvers },
   };
   const imports = [rootWith(app), graphql.GraphQLModule.forRoot(options)];
-  const nest = await NestFactory.create(moduleOf({ imports, providers: [resolver] }), QUIET);
+  const nest = await NestFactory.create(
+    moduleOf({ imports, providers: [resolver], controllers: app.controllers }),
+    QUIET,
+  );
   defer(() => nest.close());
   nest.useGlobalInterceptors(...(app.globals ?? []));
   await nest.init();
@@ -55,9 +58,12 @@ async function startResolver(resolver, app = {}) {
 async function startController(controller, app = {}) {
   const [port] = await freePorts(1);
   const settings = { transport: micro.Transport.TCP, options: { host: HOST, port } };
-  const module = moduleOf({ imports: [rootWith(app)], controllers: [controller] });
-  const nest = await NestFactory.createMicroservice(module, { ...QUIET, ...settings });
-  defer(() => nest.close());
+  const module = moduleOf({ imports: [rootWith(app)], controllers: [controller].flat() });
+  const host = app.isHybrid && (await NestFactory.create(module, QUIET));
+  const nest = host
+    ? host.connectMicroservice(settings, { deferInitialization: true })
+    : await NestFactory.createMicroservice(module, { ...QUIET, ...settings });
+  defer(() => (host || nest).close());
   nest.useGlobalInterceptors(...(app.globals ?? []));
   await nest.listen();
   const connect = () => {

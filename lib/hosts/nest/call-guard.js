@@ -14,6 +14,7 @@ const { answerPast, passageOf, throughPassage } = require('./outermost');
 const { repliesIn } = require('./replies');
 
 /** @import { CallHandler, ExecutionContext } from '@nestjs/common' */
+/** @import { Subscriber } from 'rxjs' */
 /** @import { Problem, Ref } from '../../../index' */
 /** @import { Slot } from '../../base/short-lived' */
 /** @import { Outcome } from '../../engine/engine' */
@@ -22,8 +23,17 @@ const { repliesIn } = require('./replies');
 
 /** @typedef {(ref: Ref, more: { name?: string, waitMs: number, metadata: unknown }) => Outcome | Promise<Outcome>} Begin */
 
-/** @type {Slot<ExecutionContext, Promise<Call | 'pass' | 'answered'>>} An interceptor may retry. */
-const decisions = createSlot();
+/** @typedef {Call | 'pass' | 'answered'} Decision */
+
+/**
+ * An interceptor that retries brings one call to the guard more than once.
+ * @typedef {object} Visit
+ * @property {Promise<Decision>} deciding
+ * @property {Subscriber<unknown>} [listener] That of the latest attempt.
+ */
+
+/** @type {Slot<Passage, Visit>} */
+const visits = createSlot();
 /** @type {WeakMap<object, RequestContext>} By the `info` of a mutation. */
 const contexts = new WeakMap();
 
@@ -36,7 +46,7 @@ const isMutation = (/** @type {ExecutionContext} */ it) => String(it.getType()) 
 function idempotencyOf(context) {
   const args = context.getArgs();
   if (context.getType() === 'http') return args[0].idempotency;
-  return isMutation(context) ? contexts.get(args[3]) : args.find(RequestContext.requestOf);
+  return isMutation(context) ? contexts.get(args[3]) : args.findLast(RequestContext.requestOf);
 }
 
 /** @type {(context: ExecutionContext, problem: Problem) => Error} */
@@ -71,21 +81,22 @@ class CallGuard {
   intercept(context, next, isFiltered = true) {
     const passage = passageOf(context);
     if (!passage) return throughPassage(context, () => this.intercept(context, next, false));
-    const deciding = decisions.get(context) ?? this.#decide(context, passage, isFiltered);
-    decisions.set(context, deciding);
+    const visit = visits.get(passage) ?? { deciding: this.#decide(context, passage, isFiltered) };
+    visits.set(passage, visit);
     return new Observable((subscriber) => {
-      /** @param {Call | 'pass' | 'answered'} decision */
+      visit.listener = subscriber;
+      /** @param {Decision} decision */
       const act = (decision) => {
         if (decision === 'answered') return subscriber.complete();
         if (subscriber.closed) return undefined;
         if (decision === 'pass') next.handle().subscribe(subscriber);
         else decision.handle(next, subscriber);
       };
-      deciding.then(act).catch((error) => subscriber.error(error));
+      visit.deciding.then(act).catch((error) => subscriber.error(error));
     });
   }
 
-  /** @type {(context: ExecutionContext, passage: Passage, isFiltered: boolean) => Promise<Call | 'pass' | 'answered'>} */
+  /** @type {(context: ExecutionContext, passage: Passage, isFiltered: boolean) => Promise<Decision>} */
   async #decide(context, passage, isFiltered) {
     try {
       const found = await this.#find(context);
@@ -95,8 +106,9 @@ class CallGuard {
         return (answerPast(passage, from(repliesIn(found.json))), 'answered');
       }
       await found.startAlone();
-      // The client has left, or a timeout has answered.
-      if (passage.client.closed) return (found.withdraw(), 'answered');
+      // The client has left or a timeout has answered, and no interceptor goes on without them.
+      const isAwaited = !passage.client.closed || visits.get(passage)?.listener?.closed === false;
+      if (!isAwaited) return (found.withdraw(), 'answered');
       const [args, isField] = [context.getArgs(), isMutation(context)];
       const field = isField ? { context: args[2], info: args[3] } : undefined;
       const call = new Call(found, passage, field, isFiltered);
@@ -127,6 +139,9 @@ class CallGuard {
     }
     const key = translated(() => checkedKey(given));
     const scope = scopeOf ? checkedScope(await scopeOf(context)) : '';
+    // Unlike a request, a call has no caller by which its record could be told from another's.
+    if (scopeOf && scope === '')
+      throw misuse('Outside HTTP, "scope" must not give an empty string');
     const [payload, args, , info] = context.getArgs();
     const [handler, input] = isMutation(context)
       ? [info.fieldName, args]

@@ -83,6 +83,15 @@ function run(context, next, exchange, route, visit) {
   request.idempotency = exchange.context;
   if (visit.isRepeat) exchange.onRetry();
   const loan = (visit.loan ??= platform.watch(request, response, exchange, route));
+  const passage = passageOf(context);
+  if (passage) {
+    const { client } = passage;
+    passage.outlet = {
+      next: (value) => client.next(value),
+      error: (error) => (exchange.onFailureOutside(), client.error(error)),
+      complete: () => client.complete(),
+    };
+  }
   visit.isRepeat = true;
   visit.running++;
   /** @type {unknown} */

@@ -71,10 +71,18 @@ function parametersWith(decorator) {
       .map(([, parameter]) => parameter);
 }
 
+/** @param {Function} method A message handler. */
+function isEventListener(method) {
+  const { EventPattern } = require('@nestjs/microservices');
+  const [key, ofEvents] = writtenBy(EventPattern('sample'), Number.isInteger);
+  return Reflect.getMetadata(key, method) === ofEvents;
+}
+
 module.exports = {
   KEYS,
   METHOD_NAME,
   headersOf: parametersWith(nest.Headers()),
+  isEventListener,
   nextsOf: parametersWith(nest.Next()),
   responsesOf: parametersWith(nest.Res()),
   writtenBy,

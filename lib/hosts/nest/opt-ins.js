@@ -47,14 +47,14 @@ const hasOptIns = (/** @type {unknown} */ type) =>
 
 /** @type {(type: Function, method: Function, isController: boolean) => OptIn['kind'] | undefined} */
 function kindOf(type, method, isController) {
-  if (!isController) {
-    const parent =
-      Reflect.getMetadata(KEYS.resolver, method) ?? Reflect.getMetadata(KEYS.resolver, type);
-    return parent === 'Mutation' ? 'mutation' : undefined;
-  }
-  if (Reflect.hasMetadata(KEYS.patterns, method)) return 'message';
-  return Reflect.hasMetadata(KEYS.path, method) ? 'route' : undefined;
+  if (isController && Reflect.hasMetadata(KEYS.patterns, method)) return 'message';
+  if (isController && Reflect.hasMetadata(KEYS.path, method)) return 'route';
+  return parentOf(type, method) === 'Mutation' ? 'mutation' : undefined;
 }
+
+/** @type {(type: Function, method: Function) => unknown} The GraphQL type whose field it resolves. */
+const parentOf = (type, method) =>
+  Reflect.getMetadata(KEYS.resolver, method) ?? Reflect.getMetadata(KEYS.resolver, type);
 
 /**
  * It throws if a decorator would guard nothing.
@@ -65,9 +65,7 @@ function kindOf(type, method, isController) {
 function optInsOf(type, isController) {
   const shared = Reflect.getMetadata(OPTIONS, type);
   const names = new MetadataScanner().getAllMethodNames(type.prototype);
-  const isResolver = [type, ...names.map((name) => type.prototype[name])].some((it) =>
-    Reflect.hasMetadata(KEYS.resolver, it),
-  );
+  const hasQueries = names.some((name) => parentOf(type, type.prototype[name]) === 'Query');
   const all = names.flatMap((name) => {
     const method = type.prototype[name];
     const [own, kind] = [
@@ -85,7 +83,7 @@ function optInsOf(type, isController) {
     }
     return { name, kind, options: { ...shared, ...own }, own };
   });
-  if (all.length === 0 && (isController || !isResolver)) throw cannotGuard(type, undefined);
+  if (all.length === 0 && !hasQueries) throw cannotGuard(type, undefined);
   return all;
 }
 

@@ -19,13 +19,21 @@ const { METHOD_NAME } = require('./metadata');
  * @property {Observer<unknown>} outlet Gets what they give. It is the client, until the guard steps in.
  * @property {Subscription} interceptors
  * @property {boolean} outlastsClient Whether they go on when the client has left.
+ * @property {boolean} isOver Whether they have ended.
  */
 
 /** @type {Slot<ExecutionContext, Passage>} */
 const passages = createSlot();
 
-/** Undefined if the guard is the only interceptor. */
-const passageOf = (/** @type {ExecutionContext} */ context) => passages.get(context);
+/**
+ * Undefined if the guard is the only interceptor. Those of a hybrid app's microservice are outside
+ * even this one, and if they retry, that is a new call.
+ * @param {ExecutionContext} context
+ */
+function passageOf(context) {
+  const passage = passages.get(context);
+  return passage?.isOver ? undefined : passage;
+}
 
 /**
  * @param {ExecutionContext} context
@@ -35,13 +43,13 @@ const throughPassage = (context, handle) =>
   new Observable((client) => {
     const interceptors = new Subscription();
     /** @type {Passage} */
-    const passage = { client, outlet: client, interceptors, outlastsClient: false };
+    const passage = { client, outlet: client, interceptors, outlastsClient: false, isOver: false };
     passages.set(context, passage);
     interceptors.add(
       handle().subscribe({
         next: (value) => passage.outlet.next(value),
-        error: (error) => passage.outlet.error(error),
-        complete: () => passage.outlet.complete(),
+        error: (error) => ((passage.isOver = true), passage.outlet.error(error)),
+        complete: () => ((passage.isOver = true), passage.outlet.complete()),
       }),
     );
     return () => void (passage.outlastsClient || interceptors.unsubscribe());

@@ -4,6 +4,8 @@
 // serialises a result itself, and its `DateTime` refuses a string. What JSON lacks is `{ $oncekey, value }`.
 
 const { isDate, isUint8Array } = require('node:util').types;
+const { IdempotencyError } = require('../../base/errors');
+const { ignore } = require('../../base/events');
 const { losesContent } = require('../../base/lost-content');
 
 /** @import { GraphQLResolveInfo } from 'graphql' */
@@ -23,7 +25,25 @@ const UNTAG = {
   date: (ms) => new Date(ms ?? NaN),
   bytes: (text) => Buffer.from(text, 'base64'),
   entries: (entries) => unpackMembers(Object.fromEntries(entries)),
+  partial: ([members, ...getters]) => getters.reduce(withLostGetter, unpack(members)),
 };
+
+/** @type {(copy: object, name: string) => object} A field's resolver must not take it for missing. */
+const withLostGetter = (copy, name) =>
+  Object.defineProperty(copy, name, {
+    get() {
+      const message = `The result was stored without its getter "${name}"`;
+      throw new IdempotencyError(message, 'IDEMPOTENCY_RESULT_UNAVAILABLE');
+    },
+  });
+
+/** @type {(prototype: object | null) => string[]} */
+const gettersOf = (prototype) =>
+  prototype === null || Object.getPrototypeOf(prototype) === null
+    ? []
+    : Object.entries(Object.getOwnPropertyDescriptors(prototype))
+        .flatMap(([name, { get }]) => (get ? name : []))
+        .concat(gettersOf(Object.getPrototypeOf(prototype)));
 
 /** @type {(object: object) => object} */
 const unpackMembers = (object) =>
@@ -45,6 +65,12 @@ const asJson = (/** @type {any} */ it) => (typeof it?.toJSON === 'function' ? it
 const lose = () => {
   throw new TypeError('A reply cannot be made again');
 };
+
+/** @type {<T>(it: T) => T} Nobody else may be there to hear a promise reject. */
+function ifKnownNow(it) {
+  if (it instanceof Promise) it.catch(ignore);
+  return typeof Object(it).then === 'function' ? lose() : it;
+}
 
 /** @type {(object: object) => Array<[string, unknown]>} */
 const membersOf = (object) =>
@@ -71,10 +97,13 @@ function pack(given) {
 function packAs(value, type, field) {
   const graphql = require('graphql');
   if (value === undefined || value === null) return null;
-  if (typeof value === 'function' || typeof value.then === 'function' || value instanceof Error)
-    lose();
+  if (typeof ifKnownNow(value) === 'function' || value instanceof Error) lose();
   const shape = /** @type {any} */ (graphql.getNullableType(type));
-  if (graphql.isListType(shape)) return Array.from(value, (it) => packAs(it, shape.ofType, field));
+  if (graphql.isListType(shape)) {
+    // To read an iterator would leave nothing for the first answer.
+    const items = Array.isArray(value) || value[Symbol.toStringTag] === 'Set' ? value : lose();
+    return Array.from(items, (it) => packAs(it, shape.ofType, field));
+  }
   if (graphql.isLeafType(shape)) {
     const [packed, sent] = [
       pack(value),
@@ -84,42 +113,51 @@ function packAs(value, type, field) {
   }
   const { context, info } = field;
   const typeNameOf = (/** @type {unknown} */ it) =>
-    (shape.resolveType ?? graphql.defaultTypeResolver)(it, context, info, shape);
+    ifKnownNow((shape.resolveType ?? graphql.defaultTypeResolver)(it, context, info, shape));
   const isAbstract = graphql.isAbstractType(shape);
   const concrete = /** @type {any} */ (isAbstract ? info.schema.getType(typeNameOf(value)) : shape);
   const fields = concrete.getFields();
   // A field's own resolver may read members that the schema does not name.
   const others = membersOf(asJson(value)).filter(([name]) => !Object.hasOwn(fields, name));
-  const named = Object.keys(fields).map((name) => [name, value[name]]);
-  const packed = objectOf([
-    ...others.map(([name, it]) => /** @type {[string, unknown]} */ ([name, pack(it)])),
-    ...membersOf(
-      Object.fromEntries(
-        named.map(([name, it]) => [
-          name,
-          it === undefined ? it : packAs(it, fields[name].type, field),
-        ]),
-      ),
-    ),
-    ...(isAbstract ? [/** @type {[string, unknown]} */ (['__typename', concrete.name])] : []),
-  ]);
-  return !isAbstract || typeNameOf(unpack(packed)) === concrete.name ? packed : lose();
+  /** @type {Array<[string, unknown]>} */
+  const members = others.map(([name, it]) => [name, pack(it)]);
+  for (const name in fields) {
+    const member = value[name];
+    if (member !== undefined) members.push([name, packAs(member, fields[name].type, field)]);
+  }
+  if (isAbstract) members.push(['__typename', concrete.name]);
+  const isLost = (/** @type {string} */ name) =>
+    !Object.hasOwn(fields, name) && members.every(([other]) => other !== name);
+  const lost = new Set(gettersOf(Object.getPrototypeOf(value)).filter(isLost));
+  const packed =
+    lost.size > 0 ? tagged('partial', [objectOf(members), ...lost]) : objectOf(members);
+  if (isAbstract && typeNameOf(unpack(packed)) !== concrete.name) lose();
+  return !concrete.isTypeOf || ifKnownNow(concrete.isTypeOf(unpack(packed), context, info))
+    ? packed
+    : lose();
 }
 
 /**
- * Undefined if they cannot be made again. A lone reply stands by itself, as `resolve` stores a value.
- * @param {unknown[]} replies
+ * Undefined if it cannot be made again.
+ * @param {unknown} reply
  * @param {Field} [field]
  */
-function jsonOfReplies(replies, field) {
+function packReply(reply, field) {
   try {
-    if (field) return JSON.stringify(packAs(replies.at(-1), field.info.returnType, field));
-    return JSON.stringify(
-      replies.length === 1 ? pack(replies[0]) : tagged('replies', pack(replies)),
-    );
+    return field ? packAs(reply, field.info.returnType, field) : pack(reply);
   } catch {
     return undefined;
   }
+}
+
+/**
+ * Undefined if one is lost. A lone reply stands by itself, as `resolve` stores a value.
+ * @param {unknown[]} packed What `packReply` gave.
+ * @param {Field} [field] GraphQL takes the last reply, and fails with none.
+ */
+function jsonOfReplies(packed, field) {
+  if (field || packed.length === 1) return JSON.stringify(packed.at(-1));
+  return packed.includes(undefined) ? undefined : JSON.stringify(tagged('replies', packed));
 }
 
 /** @type {(json: string) => unknown[]} */
@@ -128,4 +166,4 @@ function repliesIn(json) {
   return stored?.[TAG] === 'replies' ? unpack(stored.value) : [unpack(stored)];
 }
 
-module.exports = { jsonOfReplies, repliesIn };
+module.exports = { jsonOfReplies, packReply, repliesIn };

@@ -8,7 +8,7 @@ const { RequestMethod } = require('@nestjs/common');
 const { covers } = require('../../http/settings');
 const { CallGuard } = require('./call-guard');
 const { IdempotencyInterceptor, lentResponseOf } = require('./interceptor');
-const { KEYS, METHOD_NAME, nextsOf, responsesOf } = require('./metadata');
+const { KEYS, METHOD_NAME, isEventListener, nextsOf, responsesOf } = require('./metadata');
 const { cannotGuard, hasOptIns, optInsOf } = require('./opt-ins');
 const { OUTERMOST, goBeforeGlobals } = require('./outermost');
 const { addToSwagger } = require('./swagger');
@@ -79,8 +79,8 @@ function methodsOf(method) {
 class Routes {
   /** @type {Map<Function, Map<string, Route | CallGuard>>} By class, and then by the method's name. */
   #routes = new Map();
-  /** The patterns that guarded handlers listen to. */
-  #patterns = new Set();
+  /** Each guarded listener's name, with each of its patterns. */
+  #listeners = new Set();
   #modules;
   #hasGlobals;
   #make;
@@ -94,8 +94,11 @@ class Routes {
     this.#modules = modules;
     this.#hasGlobals = goBeforeGlobals(config);
     this.#make = make;
-    for (const { controllers, providers, injectables } of modules.values()) {
+    // Controllers go first, since one may be a provider too.
+    for (const { controllers } of modules.values()) {
       for (const { metatype } of controllers.values()) this.#add(metatype, true);
+    }
+    for (const { providers, injectables } of modules.values()) {
       for (const { metatype } of [...providers.values(), ...injectables.values()])
         this.#add(metatype, false);
     }
@@ -107,12 +110,8 @@ class Routes {
       for (const { instance } of providers.values()) {
         const type = instance && Object.getPrototypeOf(instance)?.constructor;
         if (!hasOptIns(type) || this.#routes.has(type)) continue;
-        optInsOf(type, false);
-        throw cannotGuard(
-          type,
-          undefined,
-          '@Idempotent() needs it listed in "providers" as a class',
-        );
+        const reason = '@Idempotent() needs its class to be listed in "providers"';
+        throw cannotGuard(type, optInsOf(type, false)[0]?.name, reason);
       }
     }
   }
@@ -170,16 +169,27 @@ class Routes {
       throw new Error('A stream of requests cannot be compared');
     }
     const { settings, begin } = this.#make.call(optIn);
-    // Every listener of one event is to run, so each after the first has keys of its own.
     const texts = patterns.map((it) => JSON.stringify(it));
-    const isShared = texts.some((it) => this.#patterns.has(it));
-    for (const text of texts) this.#patterns.add(text);
-    return new CallGuard(
-      settings,
-      begin,
-      texts,
-      isShared ? `${type.name}.${optIn.name}` : undefined,
-    );
+    const isListener = optIn.kind === 'message' && isEventListener(type.prototype[optIn.name]);
+    const name = isListener ? this.#nameListener(`${type.name}.${optIn.name}`, texts) : undefined;
+    return new CallGuard(settings, begin, texts, name);
+  }
+
+  /**
+   * Every listener of an event is to run, so each has keys of its own, whatever others there are.
+   * @param {string} name
+   * @param {string[]} patterns
+   */
+  #nameListener(name, patterns) {
+    for (const pattern of patterns) {
+      if (this.#listeners.has(name + pattern)) {
+        throw new Error(
+          `Another listener of ${pattern} has this name, and so its keys. Rename one`,
+        );
+      }
+      this.#listeners.add(name + pattern);
+    }
+    return name;
   }
 
   /**
