@@ -155,103 +155,7 @@ describe('make a charge exactly once', () => {
   });
 });
 
-describe(`a provider that takes a key: ${runs('charges.mjs')}`, () => {
-  const HOUR = 60 * 60 * 1000;
-  /** Its `ttlMs` stands for the default of 24 hours, which the recipe must outlast. */
-  const QUICK = { inFlightTtlMs: 500, maxRunMs: 60_000, ttlMs: 600 };
-  const payment = (paymentMethod = 'pm_good', more) => ({
-    path: '/payments',
-    json: { amount: 42, paymentMethod },
-    headers: ACME,
-    ...more,
-  });
-
-  beforeAll(() => {
-    for (const [name, text] of clientOfMock()) write(name, text);
-    write('quick/charges.mjs', read('charges.mjs'));
-    write(
-      'quick/postgres-store.mjs',
-      `import { createIdempotencyStore } from 'oncekey';
-      export default createIdempotencyStore(${JSON.stringify(QUICK)});`,
-    );
-  });
-
-  async function start() {
-    const stripe = await mockStripe();
-    return { stripe, post: await launchServer(['quick/charges.mjs'], stripe.env) };
-  }
-
-  test('each tenant is charged once, even with the longest scope and key', async () => {
-    const stripe = await mockStripe();
-    const env = { ...(await newDatabase('postgres')), ...stripe.env };
-    const post = await expectReplay(['charges.mjs'], env);
-    const longest = { key: 'k'.repeat(255), headers: { 'X-Tenant': '%'.repeat(255) } };
-    expect((await post(payment('pm_good', longest))).status).toBe(201);
-    expect(stripe.charges()).toBe(3);
-  });
-
-  test.each([
-    ['pm_declined', 402],
-    ['pm_unknown', 400],
-  ])('%s is final, and another card needs a new key', async (card, status) => {
-    const { stripe, post } = await start();
-    expect(await twice(post, payment(card))).toMatchObject([
-      { status, isReplay: false },
-      { status, isReplay: true },
-    ]);
-    expect((await post(payment())).code).toBe('KEY_MISMATCH');
-    expect((await post(payment('pm_good', { key: 'new' }))).status).toBe(201);
-    expect(stripe.charges()).toBe(1);
-  });
-
-  test.each([
-    ['pm_good', 0, 201, 1],
-    ['pm_good', 25, 201, 1],
-    ['pm_declined', 0, 402, 0],
-    ['pm_declined', 25, 402, 0],
-  ])('the reply for %s is lost, and a retry %i hours on gets %i', async (card, hours, ...rest) => {
-    const { stripe, post } = await start();
-    stripe.fault = 'lost reply';
-    expect((await post(payment(card))).status).toBe(502);
-    Object.assign(stripe, { fault: undefined, now: hours * HOUR });
-    await sleep(QUICK.inFlightTtlMs + QUICK.ttlMs);
-    expect([(await onceSettled(post, payment(card))).status, stripe.charges()]).toEqual(rest);
-    expect(stripe.intents).toHaveLength(1);
-  });
-
-  test.each([400, 401, 409, 429, 'idempotency error'])(
-    'a recovered run that meets %s does not forget the charge',
-    async (fault) => {
-      const { stripe, post } = await start();
-      stripe.fault = 'lost reply';
-      await post(payment());
-      stripe.fault = fault;
-      expect((await onceSettled(post, payment())).status).toBe(502);
-      Object.assign(stripe, { fault: undefined, now: 25 * HOUR });
-      expect([(await onceSettled(post, payment())).status, stripe.charges()]).toEqual([201, 1]);
-    },
-  );
-
-  test('a 500 that Stripe replays stays unknown, until the search shows its charge', async () => {
-    const { stripe, post } = await start();
-    stripe.fault = 500;
-    expect((await post(payment())).status).toBe(502);
-    stripe.fault = undefined;
-    expect((await onceSettled(post, payment())).status).toBe(502);
-    stripe.now = 2 * HOUR;
-    expect([(await onceSettled(post, payment())).status, stripe.charges()]).toEqual([201, 1]);
-  });
-
-  test('a first attempt that is rate limited is charged on its retry', async () => {
-    const { stripe, post } = await start();
-    stripe.fault = 429;
-    expect([(await post(payment())).status, stripe.charges()]).toEqual([502, 0]);
-    stripe.fault = undefined;
-    expect([(await onceSettled(post, payment())).status, stripe.charges()]).toEqual([201, 1]);
-  });
-});
-
-describe(`a checkout in steps: ${runs('checkout.mts')}`, () => {
+describe(`finish a checkout: ${runs('checkout.mts')}`, () => {
   const cart = (paymentMethod, key) => ({
     path: '/checkout',
     key,
@@ -259,31 +163,55 @@ describe(`a checkout in steps: ${runs('checkout.mts')}`, () => {
     headers: ACME,
   });
 
-  test('a lost reply costs no second order, charge or mail, with a retry or without', async () => {
+  beforeAll(() => {
     for (const [name, text] of clientOfMock()) write(name, text);
-    const { code } = transformSync(read('checkout.mts').replace('60_000', '1000'), {
-      loader: 'ts',
-    });
-    write('checkout.mjs', code);
-    const stripe = await mockStripe();
-    const post = await launchServer(['checkout.mjs'], {
-      ...(await newDatabase('postgres')),
-      ...stripe.env,
-    });
+  });
+
+  async function start(sweepMs = 60_000) {
+    const source = read('checkout.mts').replace('60_000', sweepMs);
+    write('checkout.mjs', transformSync(source, { loader: 'ts' }).code);
+    const [stripe, env] = [await mockStripe(), await newDatabase('postgres')];
+    const post = await launchServer(['checkout.mjs'], { ...env, ...stripe.env });
+    const { pool } = sqlOf({ kind: 'postgres' }, { connectionString: env.DATABASE_URL });
+    defer(() => pool.end());
     const mails = () => post.output().split('Mailed').length - 1;
+    const orders = async () => (await pool.query('SELECT FROM orders')).rowCount;
+    return { stripe, post, mails, orders };
+  }
+
+  test('a lost reply costs no second order, charge or mail, with a retry or without', async () => {
+    const { stripe, post, mails, orders } = await start(1000);
     for (const [at, key] of ['retried', 'left'].entries()) {
       stripe.fault = 'lost reply';
       expect((await post(cart('pm_good', key))).status).toBe(500);
       stripe.fault = undefined;
       if (key === 'left') await until(() => mails() === 2);
       const { order } = JSON.parse((await onceSettled(post, cart('pm_good', key))).text);
-      expect([order.id, stripe.charges()]).toEqual([at + 1, at + 1]);
+      expect([order, stripe.charges()]).toEqual([at + 1, at + 1]);
     }
-    expect(await twice(post, cart('pm_declined', 'declined'))).toMatchObject([
-      { status: 402 },
-      { status: 402, isReplay: true },
-    ]);
-    expect(mails()).toBe(2);
+    expect([mails(), await orders()]).toEqual([2, 2]);
+  });
+
+  test('a card that is declined or unknown is final, and its order is undone', async () => {
+    const { post, mails, orders } = await start();
+    for (const card of ['pm_declined', 'pm_unknown']) {
+      expect(await twice(post, cart(card, card))).toMatchObject([
+        { status: 402, isReplay: false },
+        { status: 402, isReplay: true },
+      ]);
+    }
+    expect([mails(), await orders()]).toEqual([0, 0]);
+  });
+
+  test('a refusal that follows a lost reply does not undo the order that was charged', async () => {
+    const { stripe, post, orders } = await start();
+    for (const fault of ['lost reply', 400, 401, 409, 429, 'idempotency error']) {
+      stripe.fault = fault;
+      expect([fault, (await post(cart('pm_good', 'k'))).status]).not.toEqual([fault, 402]);
+    }
+    stripe.fault = undefined;
+    const { status } = await post(cart('pm_good', 'k'));
+    expect([status, stripe.charges(), await orders()]).toEqual([201, 1, 1]);
   });
 });
 
@@ -324,4 +252,26 @@ describe(`run it in production: ${runs('store.mjs', 'server.mjs')}`, () => {
     const options = { ...project, env: { ...process.env, ...(await newDatabase('postgres')) } };
     await expect(node(['server.mjs'], options)).rejects.toThrow('"requireSealed" needs a secret');
   });
+});
+
+test('every link of the installed package leads to a file in it, and to a heading there', () => {
+  const installed = path.join(project.cwd, 'node_modules', 'oncekey');
+  const textOf = (file) => fs.readFileSync(file, 'utf8');
+  const anchorOf = ([, title]) =>
+    title
+      .toLowerCase()
+      .replace(/[^\w -]/g, '')
+      .replaceAll(' ', '-');
+  const anchorsOf = (file) => [...textOf(file).matchAll(/^#+ (.*)/gm)].map(anchorOf);
+  const pages = fs.readdirSync(installed, { recursive: true }).filter((it) => it.endsWith('.md'));
+  const broken = pages.flatMap((name) => {
+    const from = path.join(installed, name);
+    const links = [...textOf(from).matchAll(/\]\((?!https:)([^)#]*)#?([^)]*)\)/g)];
+    const isSound = ([, target, anchor]) => {
+      const to = target ? path.resolve(from, '..', target) : from;
+      return fs.existsSync(to) && (!anchor || anchorsOf(to).includes(anchor));
+    };
+    return links.filter((link) => !isSound(link)).map(([link]) => `${name}: ${link}`);
+  });
+  expect([pages.includes('docs/api.md'), broken]).toEqual([true, []]);
 });

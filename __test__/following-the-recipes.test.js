@@ -223,8 +223,14 @@ describe(`a queue on redis: ${runs('worker.mjs')}`, () => {
   });
 });
 
-describe(`clients: ${runs('with-fetch.mjs', 'with-got.mjs', 'with-ky.mjs')}`, () => {
+describe(`clients: ${runs('with-fetch.mjs')}, and those of the examples`, () => {
   const CLIENTS = ['fetch', 'got', 'ky'];
+
+  beforeAll(() => {
+    for (const file of ['with-got.mjs', 'with-ky.mjs']) {
+      write(file, read(`node_modules/oncekey/examples/clients/${file}`));
+    }
+  });
 
   /** Gives the JSON that the client's `post` resolves with, or `"failed"`. */
   async function pay(client, port, setUp = '') {

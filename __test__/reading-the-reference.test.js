@@ -110,30 +110,9 @@ test.each(cases)('%s.md: %s', (page, _name, check, at) =>
   }),
 );
 
-// The one block of architecture.md is an outline, for contributors. The task pages have their own tests.
-const ELSEWHERE = ['architecture', 'functions', ...CONVENTIONS, ...GUIDES, ...RECIPES];
+// The task pages have their own tests.
+const ELSEWHERE = ['functions', ...CONVENTIONS, ...GUIDES, ...RECIPES];
 
 test.each(PAGES.filter((page) => !ELSEWHERE.includes(page)))('all code in %s.md is run', (page) => {
   expect(blocksOf(page)).toHaveLength(CHECKS[page]?.length ?? 0);
-});
-
-test('every link between pages leads to a file, and to a heading in it', () => {
-  const textOf = (file) => fs.readFileSync(file, 'utf8');
-  const anchorOf = ([, title]) =>
-    title
-      .toLowerCase()
-      .replace(/[^\w -]/g, '')
-      .replaceAll(' ', '-');
-  const anchorsOf = (file) => [...textOf(file).matchAll(/^#+ (.*)/gm)].map(anchorOf);
-  const files = ['README.md', ...PAGES.map((page) => `docs/${page}.md`)];
-  const broken = files.flatMap((name) => {
-    const from = path.join(ROOT, name);
-    const links = [...textOf(from).matchAll(/\]\((?!https:)([^)#]*)#?([^)]*)\)/g)];
-    const isSound = ([, target, anchor]) => {
-      const to = target ? path.resolve(from, '..', target) : from;
-      return fs.existsSync(to) && (!anchor || anchorsOf(to).includes(anchor));
-    };
-    return links.filter((link) => !isSound(link)).map(([link]) => `${name}: ${link}`);
-  });
-  expect(broken).toEqual([]);
 });

@@ -1,6 +1,6 @@
 'use strict';
 
-// `examples/express.ts` is compiled and run in `installing.test.js`.
+// `examples/express.ts` runs in `installing.test.js`, and `clients/` in `following-the-recipes.test.js`.
 
 const fs = require('node:fs');
 const path = require('node:path');
@@ -54,6 +54,7 @@ const OUTPUTS = {
   checkout: new RegExp(`^${CHECKOUT}$`),
   'demo.js': new RegExp(`^${literally(DEMO)}$`),
   'webhook.js': /^shipping order-1\nhandled duplicate duplicate$/,
+  'full-adapter.js': /^\d\d+ rules hold$/,
   'metrics.js': /^\w+run_total 1\n\w+replay_total 2\n\w+mismatch_total 1$/,
   'crash-retry.js': /^ch_1, recovered: true$/,
   'crash-reject.js': /^IDEMPOTENCY_OUTCOME_UNKNOWN\nabandoned\nsent$/,
@@ -63,7 +64,9 @@ const OUTPUTS = {
   prisma: /^first: 201, transfer 1, balance 70\nretry: 201, transfer 1, balance 70$/,
 };
 
-const examples = fs.readdirSync(path.join(ROOT, 'examples')).filter((it) => !it.endsWith('.ts'));
+const examples = fs
+  .readdirSync(path.join(ROOT, 'examples'))
+  .filter((it) => !/^clients$|\.ts$/.test(it));
 
 test.each(examples)('%s prints what it should, and ends', async (name) => {
   const output = await node([`examples/${name}`], { env: postgresEnv() });

@@ -29,9 +29,22 @@ export interface StepsUpdate extends Pick<Recovery, 'note' | 'retainMs'> {
   ifAbandoned: boolean;
 }
 
-/** A backend of your own. Check it with `oncekey/testing`. */
+/**
+ * A backend of your own. Check it with `oncekey/testing`.
+ *
+ * `value` and `metadata` are JSON, to be given back unchanged. They are the caller's own, or `{
+ * $oncekey: '<text>' }` where there is more to hold. A thrown error's `code` becomes the `reason`.
+ * A `complete` or `release` that throws or times out is called again with the same token, and a
+ * `reserve` that resolves late is released.
+ */
 export interface StorageAdapter {
-  /** Must be atomic: of any number of racing callers, one gets `reserved`. */
+  /**
+   * Must be atomic: of any number of racing callers, one gets `reserved` for a free or expired key.
+   *
+   * With `recovery`, keep its `note` with the reservation, and give that with `in_flight`, adding
+   * `lapsedToken` once the lease has ended. Take a lapsed reservation over only if `replacing` is
+   * its token. With `reserved`, always say whether it was `recovered`.
+   */
   reserve(storageKey: string, inFlightExpiresAt: Date, recovery?: Recovery): Promise<ReserveResult>;
   /** Must change nothing, and give false, unless `token` owns the key. */
   complete(
@@ -41,13 +54,21 @@ export interface StorageAdapter {
     metadata: ResultMetadata | undefined,
     expiresAt: Date,
   ): Promise<boolean>;
-  /** Must change nothing, and give false, unless `token` owns the key. */
+  /**
+   * Must change nothing, and give false, unless `token` owns the key. A recovered reservation is
+   * not freed, but left lapsed under a token that nobody holds.
+   */
   release(storageKey: string, token: string): Promise<boolean>;
+  /** Deletes expired records, and counts them. Only `store.cleanup()` calls it. */
   cleanup?(): Promise<number>;
-  /** Lets the store renew leases. */
+  /**
+   * Moves the end of the lease, and gives false unless `token` owns the key. Without it, a
+   * reservation whose reply is late is released and made again.
+   */
   renew?(storageKey: string, token: string, inFlightExpiresAt: Date): Promise<boolean>;
   /** With `forget`, this promises that `reserve` honours `Recovery`. */
   inspect?(storageKey: string): Promise<AdapterInspection>;
+  /** Deletes anything but a live lease, and gives whether it did. */
   forget?(storageKey: string): Promise<boolean>;
 }
 
@@ -58,6 +79,9 @@ export interface OperableAdapter extends StorageAdapter {
   /**
    * Stores the value as `complete` does, but only if `inspect` would still give the `state` and the
    * `note` or `value` of `found`, which is abandoned or completed. Must be atomic.
+   *
+   * Without it, a key that is saved as result-unavailable stays so. Before it gives an answer up as
+   * refused, the store then writes two keys `oncekey-probe-<token>`, which expire after a second.
    */
   resolve?(
     storageKey: string,
@@ -67,8 +91,9 @@ export interface OperableAdapter extends StorageAdapter {
     expiresAt: Date,
   ): Promise<boolean>;
   /**
-   * Gives the reservation a new lease, note and token, and marks it as recovered. Must be atomic, and
-   * give false unless `token` owns the key. It needs `renew` too.
+   * Gives the reservation a new lease, note and token, and marks it as recovered. Must be atomic,
+   * and give false unless `token` owns the key. The new lease may have ended already, and a note
+   * can take a few MiB. It needs `renew` too.
    */
   saveSteps?(
     storageKey: string,
@@ -78,6 +103,11 @@ export interface OperableAdapter extends StorageAdapter {
   ): Promise<boolean>;
 }
 
+/**
+ * A subclass and the plain adapter read each other's sealed records. Give a subclass's `secret` to
+ * the store or to a `SqliteAdapter`, and not to both. On SQLite or with `hashKeys`, `reseal()`
+ * skips what was sealed through a subclass, so keep the old secret for `ttlMs`.
+ */
 declare class BuiltInAdapter {}
 
 /** With every optional method. */
@@ -111,7 +141,10 @@ export interface SqliteTableOptions {
   seal?: boolean;
   /** Binds each sealed cell to its table, key and column. Default: true. */
   aad?: boolean;
-  /** Stores the fingerprint as an HMAC, given a secret. Default: true. */
+  /**
+   * Stores the fingerprint as an HMAC, given a secret. With `seal: false`, it also seals the later
+   * digests and the caller. Default: true.
+   */
   fingerprintSeal?: boolean;
   /** Default: none, or the vault's key for a `dbStore`. */
   secret?: Secret;
@@ -128,14 +161,19 @@ export interface SqliteAdapterOptions extends SqliteTableOptions {
   synchronous?: 'full' | 'normal';
 }
 
-/** For any number of processes on one machine. */
+/**
+ * For any number of processes on one machine. It opens its file in the constructor, and after that
+ * the event loop never waits for the disk. A database that oncekey did not create is refused.
+ */
 export class SqliteAdapter extends BuiltInAdapter {
   constructor(options: SqliteAdapterOptions);
   /** Closes the file, as `store.close()` does. A later call opens it again. */
   close(): Promise<void>;
 }
 
-/** An ioredis client or Cluster, or anything with these three methods. */
+/**
+ * An ioredis client or Cluster, or anything with these three methods, though `reseal()` then fails.
+ */
 export interface RedisLikeClient {
   set(key: string, value: string, px: 'PX', ttlMs: number, nx: 'NX'): Promise<string | null>;
   get(key: string): Promise<string | null>;
@@ -155,13 +193,24 @@ export interface RedisAdapterOptions {
   hashKeys?: boolean;
 }
 
+/**
+ * A reserve and a save are one round trip each. The calls of one turn share a script, except on a
+ * cluster or behind a sharding proxy.
+ *
+ * - To tell a proxy from one server, it writes and deletes 64 probe keys under `keyPrefix`, at most
+ *   once a minute.
+ * - To find your client's database, it runs one script on it, so the client must not be blocked or
+ *   in a `MULTI` just then. With `lazyConnect`, or before `connect()`, that is at the first call.
+ * - Where `EVALSHA` is denied, it sends the script's source each time.
+ */
 export class RedisAdapter extends BuiltInAdapter {
   constructor(client: RedisLikeClient | NodeRedisLikeClient, options?: RedisAdapterOptions);
 }
 
 /**
  * The app's `pg` Pool, whose settings oncekey's own connections take. Anything with `query` will do
- * for all but `store.transaction`, though keys then wait while a transaction is open on it.
+ * for all but `store.transaction`, though keys then wait while a transaction is open on it, and its
+ * `search_path` at the first call decides which table is meant.
  */
 export interface PostgresLikeClient {
   query(
@@ -179,13 +228,23 @@ export interface PostgresAdapterOptions {
   maxConnections?: number;
 }
 
+/**
+ * New keys take one statement, and replays one read, shared by the calls of a turn.
+ *
+ * - A default isolation above `READ COMMITTED` costs two more round trips.
+ * - A batch waits up to 250 ms for a row that another transaction has inserted and not committed.
+ * - While an answer's row is locked it replays, `forget` fails, and `reseal()` skips it.
+ */
 export class PostgresAdapter extends BuiltInAdapter {
   constructor(pool: PostgresLikeClient, options?: PostgresAdapterOptions);
   /** The SQL that creates the table and its index, if they are missing. Safe to run at every boot. */
   static schemaSql(table?: string): string;
 }
 
-/** A pool from `createPool` of `mysql2` or `mysql2/promise`, which the app may share. */
+/**
+ * A pool from `createPool` of `mysql2` or `mysql2/promise`. A lone connection or a pool cluster is
+ * refused.
+ */
 export interface MysqlPool {
   getConnection(...args: any[]): unknown;
 }
@@ -199,7 +258,11 @@ export interface MysqlAdapterOptions {
   maxConnections?: number;
 }
 
-/** For MySQL 8 and MariaDB 10.6, or later. */
+/**
+ * For MySQL 8 and MariaDB 10.6, or later, since it needs `SKIP LOCKED`. Keys and records are bytes,
+ * so `a`, `A` and `a ` are three keys. A connection to a read-only server is closed, so that the
+ * next may reach the primary. RDS Proxy pins its connections.
+ */
 export class MysqlAdapter extends BuiltInAdapter {
   constructor(pool: MysqlPool, options?: MysqlAdapterOptions);
   /** The one statement that creates the table, if it is missing. Safe to run at every boot. */
@@ -218,12 +281,16 @@ export interface MongoAdapterOptions {
   hashKeys?: boolean;
 }
 
-/** It needs no set-up step. `saveIn` needs a replica set or a sharded cluster. */
+/**
+ * It makes a TTL index at its first call, and until the client has connected, calls wait for
+ * `storeTimeoutMs`. A key whose document a transaction has written counts as in flight. `saveIn`
+ * needs a replica set or a sharded cluster.
+ */
 export class MongoAdapter extends BuiltInAdapter {
   constructor(db: MongoLikeDatabase, options?: MongoAdapterOptions);
 }
 
-/** A `DynamoDBClient` of `@aws-sdk/client-dynamodb`. */
+/** A `DynamoDBClient` of `@aws-sdk/client-dynamodb`, or its document client. */
 export interface DynamoLikeClient {
   send(...args: any[]): unknown;
 }
@@ -235,6 +302,11 @@ export interface DynamoAdapterOptions {
   hashKeys?: boolean;
 }
 
+/**
+ * It ignores expired items, since time to live runs up to days late. Under throttling a new key is
+ * refused, and a save is tried again. Until `store.close()`, the SDK's retries to a silent endpoint
+ * keep the process alive.
+ */
 export class DynamoAdapter extends BuiltInAdapter {
   constructor(client: DynamoLikeClient, options?: DynamoAdapterOptions);
   /** The input of `CreateTable`. Then turn the table's time to live on, for `expires_at`. */
@@ -263,6 +335,7 @@ export interface KeyValueStore {
   delete(key: string): unknown;
 }
 
+/** Its `get`, `set` and `delete` are synchronous, and see only unscoped keys. */
 export interface DbStore extends Required<StorageAdapter> {
   /** Null for a key that is unknown, expired or in flight. */
   get(key: string): StoredResponse | null;
@@ -289,7 +362,10 @@ export interface MemoryStoreOptions {
   onEvent?: EventListener;
 }
 
-/** A better-sqlite3 or `node:sqlite` handle. */
+/**
+ * A better-sqlite3 or `node:sqlite` handle. If it does not say whether a transaction is open,
+ * oncekey finds out with an empty `BEGIN` and `COMMIT` before each call.
+ */
 export interface SqliteLikeDatabase {
   prepare(sql: string): {
     run(...params: any[]): { changes: number | bigint };

@@ -42,9 +42,12 @@ export interface RequestIdempotency extends HandlerContext {
    */
   readonly abandon: () => void;
   /**
-   * Writes the response for retries through your open SQL transaction, so that it commits with
-   * your writes or not at all. `value` is JSON, unless it is bytes, or a string with a content type.
-   * End the transaction, and then send the same response.
+   * Writes the response for retries through your open transaction, so that it commits with your
+   * writes or not at all. End the transaction, and then send the same response.
+   *
+   * `value` is JSON, under Express's `json` settings or Fastify's schema, unless it is bytes, or a
+   * string with a content type. Past `maxBodyBytes` the writes commit, and retries get 410. Headers
+   * that come only as the response is sent, such as `ETag`, are not stored.
    */
   readonly saveIn: <T>(tx: UserTransaction, value: T, response?: SavedResponse) => Promise<T>;
   /** The same for a transaction on the SQLite handle of a `dbStore`. */
@@ -80,7 +83,10 @@ export interface HttpResponse {
 
 export type NextFunction = (err?: unknown) => void;
 
-/** For Express 4 and 5, connect and `node:http`. Its promise never rejects. */
+/**
+ * For Express 4 and 5, connect and `node:http`. Its promise never rejects. A `next` that takes no
+ * argument is never given an error: the guard answers 500 itself.
+ */
 export type Middleware<Req> = (
   req: Req,
   res: HttpResponse | Omit<HttpResponse, 'json'>,
@@ -151,7 +157,11 @@ export interface MiddlewareOptions<Req> {
   skip?: (req: Req) => boolean | undefined | Promise<boolean | undefined>;
   /** Gives what to send in place of a problem, or throws. If it gives nothing, the problem is sent. */
   onRefusal?: (problem: Problem, req: Req) => Refusal | void | Promise<Refusal | void>;
-  /** Gives bytes, a string or a JSON value to compare in place of the body. Default: none. */
+  /**
+   * Gives bytes, a string or a JSON value to compare in place of the body. A parsed upload needs it
+   * if `Content-Length` shows more than `req.body`, `req.file` and `req.files` account for, with
+   * about 100 bytes a part for framing. A chunked upload has no length to check.
+   */
   bodyFingerprint?: (req: Req) => unknown;
   /** Kept with the record, to tell which request it was when you list it. Default: none. */
   metadata?: (req: Req) => object | undefined | Promise<object | undefined>;
@@ -159,7 +169,10 @@ export interface MiddlewareOptions<Req> {
   maxBodyBytes?: number;
   /** Default: the store's. */
   ttlMs?: number;
-  /** How long a duplicate waits for the first response before its 409. Default: the store's. */
+  /**
+   * How long a duplicate waits for the first response before its 409, or until its client leaves.
+   * Default: the store's.
+   */
   waitMs?: number;
   /** The header that marks a replay, or false for none. Default: `'Idempotency-Replayed'`. */
   replayHeader?: string | boolean;
@@ -188,6 +201,17 @@ export interface GuardOptions<Req> extends HeaderOptions<Req> {
   scope: NonNullable<MiddlewareOptions<Req>['scope']>;
 }
 
+/**
+ * Guards a route or an app. Mount it after authentication.
+ *
+ * - It leaves a body that it has read for later parsers. Under a `checkContinue` listener, it sends
+ *   the `100 Continue` if it has to read.
+ * - The first `end` fixes the answer. During its save `headersSent` and `writableEnded` are true,
+ *   and `finish` is yet to come, as with a slow client.
+ * - Later middleware's on-headers hooks run before an earlier wrapper of `write` or `end`.
+ * - A stored answer is uncompressed for a retry that does not accept its encoding.
+ * - Of two guards, the longer `ttlMs` counts. Any other option that differs warns.
+ */
 export function httpIdempotency<Req extends HttpRequest = AnyRequest>(
   store: IdempotencyStore,
   options?: HttpIdempotencyOptions<Req>,

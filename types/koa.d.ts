@@ -8,7 +8,11 @@ declare module 'koa' {
   }
 }
 
-/** Mount it after authentication and the body parser. */
+/**
+ * Mount it after authentication and the body parser. A replay sets `ctx.body` in the form that the
+ * handler gave it. If the handler sets no body and no status, what outer middleware then sends is
+ * stored.
+ */
 export function idempotency<State = DefaultState, Context = DefaultContext>(
   store: IdempotencyStore,
   options: GuardOptions<ParameterizedContext<State, Context>>,

@@ -28,7 +28,17 @@ export function Idempotency(): ParameterDecorator;
 
 /**
  * Guards a route, a GraphQL mutation or a message handler, or each of those in a class. On a route,
- * options go on top of the module's. Elsewhere it needs `key` and `scope`, which get the `ExecutionContext`.
+ * options go on top of the module's. On Fastify, a `@RouteSchema` changes the body before it is
+ * compared.
+ *
+ * Elsewhere it needs `key` and a `scope` that is not empty, which get the `ExecutionContext`. The
+ * module gives only `store`, `ttlMs`, `waitMs` and `scope: false`, and `onRefusal` can only throw.
+ * A refusal has `retryAfter`, in seconds, if a retry can succeed.
+ *
+ * Several replies replay whole. A result is unavailable if it has a promise, function or iterator
+ * as a field, a cycle, a Map, a type that is resolved by `instanceof`, or over 10,000 replies, if
+ * it failed after a reply, or if a timeout answered first. A field's own resolver gets a plain copy
+ * on a replay, in which a getter that the schema does not name throws.
  */
 export function Idempotent(
   options?: Partial<IdempotencyModuleOptions>,

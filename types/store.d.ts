@@ -20,9 +20,16 @@ export type Secret = string | Uint8Array | ReadonlyArray<string | Uint8Array>;
 export interface KeyRef {
   /** 1 to 255 UTF-16 units, with no NUL or lone surrogate. */
   key: string;
-  /** Usually the tenant or user. Up to 255 units. Default: unscoped. */
+  /**
+   * Usually the tenant or user. Up to 255 units. `null` is refused, and so is a scope that spells
+   * `undefined`, `null`, `NaN` or `[object Object]`, alone or as a part. Default: unscoped.
+   */
   scope?: string;
-  /** Bytes, a string or a JSON value. A retry with another one is refused. Default: none. */
+  /**
+   * Bytes, a string or a JSON value, in any key order. A retry with another one is refused. If
+   * either call has none, they are not compared. An instance counts by its members, getters and
+   * `toJSON`. A Map, a Set, NaN or an object that shows nothing is misuse.
+   */
   fingerprint?: unknown;
   /** How long this record is kept. Default: the store's `ttlMs`. */
   ttlMs?: number;
@@ -72,11 +79,18 @@ export interface IdempotencyStoreOptions {
   inFlightTtlMs?: number;
   /** How long a running handler's lease is renewed. Default: `inFlightTtlMs` if set, else 15 min. */
   maxRunMs?: number;
-  /** How long a duplicate waits for the first result before it is refused. Default: 0. */
+  /**
+   * How long a duplicate waits for the first result before it is refused. Waiters form a line in
+   * each process: the first is woken by an owner there, or polls. If the key is freed, one takes
+   * it. Default: 0.
+   */
   waitMs?: number;
   /** What a retry does when the first owner has vanished. Default: `'retry'`. */
   onAbandoned?: 'retry' | 'reject';
-  /** The deadline for each call to the store. Default: 5 s. */
+  /**
+   * The deadline for each call to the store. A blocked event loop uses up only an eighth of it.
+   * Default: 5 s.
+   */
   storeTimeoutMs?: number;
   /** Seals records in every store but memory. Default: the adapter's, or none. */
   secret?: Secret;
@@ -122,11 +136,21 @@ export interface HandlerContext {
    */
   readonly abandon: () => void;
   /**
-   * Writes the record through your open transaction, so that it commits with your writes
-   * or not at all. Await it last, in the outermost transaction, and end that before you return.
+   * Writes the record through your open transaction, so that it commits with your writes or not at
+   * all. Await it last, in the outermost transaction, and end that before you return. A retry loop
+   * may call it again after a rollback.
+   *
+   * If it is refused, the transaction cannot commit. On MySQL a read-only one takes its place, and
+   * on MongoDB a write in it is made to fail, so the server's log may show a failed `SET
+   * TRANSACTION` or a duplicate key. An answer that is too large for the store commits as
+   * result-unavailable.
    */
   readonly saveIn: <T>(tx: UserTransaction, value: T) => Promise<T>;
-  /** The same for a transaction on the SQLite handle of a `dbStore`. */
+  /**
+   * The same for a transaction on the SQLite handle of a `dbStore`. A second call in one
+   * transaction rolls that back. To stop a replaced owner, oncekey makes its COMMIT fail on a
+   * foreign key of a temporary table, and turns `foreign_keys` on for that time.
+   */
   readonly saveInSync: <T>(db: SqliteLikeDatabase, value: T) => T;
 }
 
@@ -139,7 +163,10 @@ interface ResultDetails {
   metadata?: ResultMetadata;
   /** Present if this call took over from an owner that vanished. */
   recovered?: boolean;
-  /** Present if the lease was lost. Retries may get another owner's result. */
+  /**
+   * Present if another owner took over, or `signal` was used and aborted. A late owner whom nobody
+   * replaced still stores its result.
+   */
   leaseLost?: boolean;
   /** Present if the value is not stored yet, or the store has refused it. See `flush`. */
   unsaved?: boolean;
@@ -173,7 +200,10 @@ export interface Transaction {
 }
 
 export interface IdempotencyStore {
-  /** Runs `handler` once for `ref`. Duplicates get its value. If it throws, the key is freed. */
+  /**
+   * Runs `handler` once for `ref`. Duplicates get its value, with `undefined` as `null`. If it
+   * throws, the key is freed. Metadata that JSON cannot hold is left out.
+   */
   execute<T>(
     ref: Ref,
     handler: (context: HandlerContext) => T | Promise<T>,
@@ -184,7 +214,18 @@ export interface IdempotencyStore {
     fn: (this: This, ...args: Args) => Result,
     options: WrapOptions<Args>,
   ): Wrapped<This, Args, Result>;
-  /** As `execute`, but writes through `tx` commit with the record or not at all. Needs a pg Pool. */
+  /**
+   * As `execute`, but writes through `tx` commit with the record or not at all. Needs a pg Pool.
+   *
+   * - Transactions use all but one of the pool's connections. A call waits for its turn for one
+   *   lease or `storeTimeoutMs`, whichever is longer.
+   * - Savepoints are fine. If a script ends the transaction or runs `RESET ALL`, the key is held as
+   *   result-unavailable, and after a crash that handler can run twice.
+   * - A replaced owner has its connection closed within about a second. A paused process keeps its
+   *   locks, until `idle_in_transaction_session_timeout`.
+   * - If Postgres refuses the commit, the call rejects with that error and the key is freed.
+   * - A result that is not JSON commits as result-unavailable.
+   */
   transaction<T>(
     ref: Ref,
     handler: (tx: Transaction, context: HandlerContext) => T | Promise<T>,
@@ -192,7 +233,10 @@ export interface IdempotencyStore {
   ): Promise<ExecuteResult<T>>;
   /** Takes the key for one lease, which is not renewed. Follow it with `complete` or `release`. */
   reserve(ref: Ref): Promise<ReserveResult>;
-  /** Gives false if `token` no longer owns the key. */
+  /**
+   * Gives false if `token` no longer owns the key. If the store is down it rejects, and keeps
+   * trying.
+   */
   complete(ref: Ref, token: string, value: unknown, metadata?: ResultMetadata): Promise<boolean>;
   /** Gives false if `token` no longer owns the key. */
   release(ref: Ref, token: string): Promise<boolean>;
@@ -202,9 +246,10 @@ export interface IdempotencyStore {
   /** Deletes the record, so that the key can run again. Gives false for a live lease or none. */
   forget(ref: Ref | EntryId): Promise<boolean>;
   /**
-   * Records the true outcome of a key that has none, and gives whether it did. For a key of an HTTP
-   * request, or with a `status` or `headers`, `value` is the response's body. With `step`, it is
-   * that step's result, and the key stays as it is.
+   * Records the true outcome of an interrupted, abandoned, failed or unavailable key, and gives
+   * whether it did. A late owner then cannot save. For a key of an HTTP request, or with a `status`
+   * or `headers`, `value` is the response's body. With `step`, it is that step's result, and the
+   * key keeps its state. It is kept for `ttlMs`, or what the record had left.
    */
   resolve(
     ref: Ref | EntryId,
@@ -224,11 +269,20 @@ export interface IdempotencyStore {
 
   /** Walks the records, beside live traffic. It may repeat one, and misses none that stays. */
   list(filter?: ListFilter): AsyncGenerator<Entry, void, undefined>;
-  /** Deletes every record of one scope, except those in flight. */
+  /**
+   * Deletes every record of one scope, except those in flight. The scope is matched whole, and `''`
+   * is refused.
+   */
   forgetScope(scope: string | number): Promise<ForgetScopeResult>;
-  /** What is wrong with the store's set-up. Empty if all is well. */
+  /**
+   * What is wrong with the store's set-up. Empty if all is well. It reserves and frees one key of
+   * its own.
+   */
   check(): Promise<CheckProblem[]>;
-  /** Deletes expired records now, and counts them. The built-in stores also do so by themselves. */
+  /**
+   * Deletes expired records now, and counts them. The built-in stores also do so by themselves,
+   * once a minute or once per `ttlMs`.
+   */
   cleanup(): Promise<number>;
   /** Seals every record under the first secret, beside live traffic. */
   reseal(): Promise<ResealResult>;
@@ -239,9 +293,11 @@ export interface IdempotencyStore {
   flush(): Promise<{ unsaved: number }>;
 
   /**
-   * Refuses new keys, waits up to `drainMs` (by default `storeTimeoutMs`) for running handlers, and then up to
-   * `storeTimeoutMs` for pending writes and for reservations to give back. `unsaved` counts the
-   * handlers and saves that are left. Your client stays open.
+   * Refuses new keys, waits up to `drainMs` (by default `storeTimeoutMs`) for running handlers, and
+   * then up to `storeTimeoutMs` for pending writes and for reservations to give back. `unsaved`
+   * counts the handlers and saves that are left. Your client stays open, and a `MemoryAdapter` that
+   * you passed keeps its records. Until this is called, an unsaved answer keeps the process alive
+   * for up to one lease.
    */
   close(options: { drainMs?: number } | undefined): Promise<{ unsaved: number }>;
   /** As `close({})`. */
@@ -251,7 +307,11 @@ export interface IdempotencyStore {
 export function createIdempotencyStore(options?: IdempotencyStoreOptions): IdempotencyStore;
 
 export const vault: {
-  /** Loads `oncekey.key` from `dataDir`, or creates it. Each later `dbStore` seals with it. */
+  /**
+   * Loads `oncekey.key` from `dataDir`, or creates it with mode 0600. Each `dbStore` then seals
+   * with it. Back the file up apart from the database. If it is malformed, this rejects with the
+   * code `VAULT_DAMAGED`.
+   */
   init(options: { dataDir: string }): Promise<void>;
 };
 

@@ -1,6 +1,9 @@
 import type { Secret, StorageAdapter } from '../index';
 
-/** Called once for each case. The adapters may share a backend: every case has its own keys. */
+/**
+ * Called once for each case. The adapters may share a backend: every case has its own keys. One
+ * value takes 100 kB.
+ */
 export type AdapterFactory = () => StorageAdapter | Promise<StorageAdapter>;
 
 export interface ConformanceOptions {

@@ -2,6 +2,7 @@
 
 // Hono and `withIdempotency`, mostly called as Bun or a test calls them: with no Node server between.
 
+const { Readable } = require('node:stream');
 const zlib = require('node:zlib');
 const { getRequestListener } = require('@hono/node-server');
 const { RESPONSE_ALREADY_SENT } = require('@hono/node-server/utils/response');
@@ -276,3 +277,20 @@ test.each(['application/json', 'text/event-stream'])(
     ]);
   },
 );
+
+test('a Node stream that is given up on raises no uncaught error from Readable.toWeb', async () => {
+  const source = Readable.from(
+    (function* () {
+      for (;;) yield Buffer.alloc(20_000);
+    })(),
+  );
+  const options = { ...SHARED, maxBodyBytes: 500_000 };
+  const guarded = withIdempotency(
+    createIdempotencyStore(),
+    () => new Response(Readable.toWeb(source)),
+    options,
+  );
+  await (await guarded(requestOf())).body.cancel();
+  await until(() => source.closed);
+  expect((await guarded(requestOf())).status).toBe(410);
+});

@@ -4,7 +4,7 @@ const { httpIdempotency } = require('../..');
 const { MAIN, SECRET, gate, never, open, refused, until, untilState } = require('../support');
 const { app, counter, serve } = require('../support/http');
 const { MapAdapter } = require('../support/map-adapter');
-const { FullAdapter } = require('../support/full-adapter');
+const { FullAdapter } = require('../../examples/full-adapter');
 
 const route = (store, handler, options) =>
   serve(app(httpIdempotency(store, { scope: false, ...options }), handler));

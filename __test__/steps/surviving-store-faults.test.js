@@ -3,7 +3,7 @@
 const { Client } = require('pg');
 const { failure } = require('../../lib/base/errors');
 const { REMOTES, gate, never, open, refused, untilState, warnings } = require('../support');
-const { FullAdapter } = require('../support/full-adapter');
+const { FullAdapter } = require('../../examples/full-adapter');
 const { relayTo } = require('../support/remote');
 const { interrupt, ref, statesOf } = require('../support/steps');
 

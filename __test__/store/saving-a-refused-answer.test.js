@@ -20,7 +20,11 @@ describe.each(Object.keys(CONSTRAINTS))('under a constraint on %s', (kind) => {
     const alter = (change) => opened.client.query(`ALTER TABLE ${opened.place.name} ${change}`);
     await alter(`ADD CONSTRAINT ${opened.place.name}_short CHECK (${CONSTRAINTS[kind]})`);
     const { store: other } = await open(opened.place);
-    expect(await opened.store.execute(ref, () => LONG)).toEqual({ value: LONG, cached: false });
+    expect(await opened.store.execute(ref, () => LONG)).toEqual({
+      value: LONG,
+      cached: false,
+      unsaved: true,
+    });
     return { ...opened, other, lift: () => alter(`DROP CONSTRAINT ${opened.place.name}_short`) };
   }
 

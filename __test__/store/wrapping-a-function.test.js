@@ -6,7 +6,17 @@ const {
   createIdempotencyStore,
   httpIdempotency,
 } = require('../..');
-const { MAIN, SECRET, gate, newPlace, open, refused, untilState, warnings } = require('../support');
+const {
+  MAIN,
+  SECRET,
+  gate,
+  newPlace,
+  open,
+  refused,
+  until,
+  untilState,
+  warnings,
+} = require('../support');
 const { app, counter, serve } = require('../support/http');
 
 const BY_ID = { name: 'charge', key: (order) => order.id };
@@ -61,6 +71,7 @@ describe.each([
     const charge = store.wrap(fn, { ...BY_TENANT, metadata: ({ amount }) => ({ amount }) });
     const ref = charge.ref(ORDER);
     charge(ORDER);
+    await until(() => fn.mock.calls.length);
     await untilState(store, ref, 'abandoned');
     expect(await store.inspect(ref)).toMatchObject({ name: 'charge', metadata: { amount: 1 } });
     expect((await store.inspect({ key: ref.key, scope: ref.scope })).state).toBe('absent');

@@ -5,7 +5,7 @@
 const { randomUUID } = require('node:crypto');
 const path = require('node:path');
 const { createTable, dynamoClient } = require('./dynamo');
-const { FullAdapter } = require('./full-adapter');
+const { FullAdapter } = require('../../examples/full-adapter');
 const { mongoClient } = require('./mongo');
 const { mysqlConnection } = require('./mysql');
 const { PLAIN_COMMANDS } = require('./redis');

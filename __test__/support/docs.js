@@ -18,7 +18,7 @@ const GUIDES = [
   'guard-a-route',
   'pick-a-store',
   'charge-once',
-  'steps',
+  'checkout',
   'run-in-production',
   'operations',
 ];

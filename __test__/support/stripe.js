@@ -9,8 +9,6 @@ const { ROOT } = require('./commands');
 const { serve } = require('./http');
 
 const LONGEST_KEY = 255;
-const SEARCH_LAG_MS = 60 * 60 * 1000;
-const KEY_LIFE_MS = 24 * SEARCH_LAG_MS;
 
 const failure = (status, type, code) => ({ status, body: { error: { type, code } } });
 
@@ -24,27 +22,24 @@ const REFUSALS = {
 };
 
 /**
- * A test sets `now`, and `fault`: a name in `REFUSALS`, or `'lost reply'` or 500, which both come
- * after the charge. The cards `pm_declined` and `pm_unknown` fail.
+ * A test sets `fault`: a name in `REFUSALS`, or `'lost reply'`, which comes after the charge.
+ * The cards `pm_declined` and `pm_unknown` fail.
  */
 async function mockStripe() {
   const saved = new Map();
-  const stripe = { now: 0, fault: undefined, intents: [] };
+  const stripe = { fault: undefined, intents: [] };
   stripe.charges = () => stripe.intents.filter(({ status }) => status === 'succeeded').length;
 
-  function create({ amount, metadata, payment_method: card }) {
+  function create({ amount, payment_method: card }) {
     if (card === 'pm_unknown') return failure(400, 'invalid_request_error', 'resource_missing');
     const decline = card === 'pm_declined' && failure(402, 'card_error', 'card_declined');
     const intent = {
       id: `pi_${stripe.intents.length + 1}`,
       amount: Number(amount),
-      metadata,
-      created: stripe.now,
       status: decline ? 'requires_payment_method' : 'succeeded',
       last_payment_error: decline ? decline.body.error : null,
     };
     stripe.intents.push(intent);
-    if (stripe.fault === 500) return failure(500, 'api_error');
     return decline || { status: 200, body: intent };
   }
 
@@ -52,9 +47,7 @@ async function mockStripe() {
     if (stripe.fault in REFUSALS) return REFUSALS[stripe.fault];
     if (key.length > LONGEST_KEY) return failure(400, 'invalid_request_error');
     const request = JSON.stringify(params);
-    if (!saved.has(key) || stripe.now - saved.get(key).at >= KEY_LIFE_MS) {
-      saved.set(key, { at: stripe.now, request, answer: create(params) });
-    }
+    if (!saved.has(key)) saved.set(key, { request, answer: create(params) });
     const first = saved.get(key);
     return first.request === request ? first.answer : REFUSALS['idempotency error'];
   }
@@ -64,12 +57,6 @@ async function mockStripe() {
     const { status, body } = createOnce(req.get('Idempotency-Key'), req.body);
     if (stripe.fault === 'lost reply') req.socket.destroy();
     else res.status(status).json(body);
-  });
-  app.get('/v1/payment_intents/search', (req, res) => {
-    const [, name, value] = /^metadata\['(\w+)'\]:'(\w+)'$/.exec(req.query.query);
-    const isFound = ({ created, metadata }) =>
-      metadata[name] === value && stripe.now - created >= SEARCH_LAG_MS;
-    res.json({ object: 'search_result', data: stripe.intents.filter(isFound), has_more: false });
   });
 
   const { port } = await serve(app);

@@ -28,8 +28,8 @@ const { isUnreadable } = require('../base/format');
 
 /**
  * A key that was taken over is not freed, but abandoned again: to the owner whose token is
- * `restoring`, or else to nobody.
- * @typedef {Owner & { restoring?: string }} Release
+ * `restoring`, or else to nobody. `retainMs` is for a driver that cannot keep the one it has.
+ * @typedef {Owner & { restoring?: string, retainMs?: number }} Release
  */
 
 /**

@@ -109,9 +109,10 @@ class Writer {
     const owner = this.records.ownerOf(reservation);
     // Work that succeeded never frees its key, even if its caller takes a failed save for failure.
     if (this.#queue.find(owner)?.write.kind === 'save') return false;
+    const retainMs = reservation.request.ttlMs;
     // While the lease is live nobody took over, so a miss means that an earlier attempt landed.
     const attempt = async (/** @type {number} */ timeoutMs) =>
-      Boolean(await driver.release({ ...owner, restoring, timeoutMs })) ||
+      Boolean(await driver.release({ ...owner, restoring, retainMs, timeoutMs })) ||
       reservation.leaseEndsAt > clock.now();
     return this.#send('release', reservation, owner, attempt, onEnd);
   }

@@ -10,7 +10,7 @@ const { succeeds } = require('./commands');
 
 const NAMES = fs
   .readdirSync(path.join(ROOT, 'examples'))
-  .filter((file) => !file.endsWith('.ts'))
+  .filter((file) => !/^clients$|\.ts$/.test(file))
   .map((file) => path.basename(file, '.js'));
 
 async function main(name) {

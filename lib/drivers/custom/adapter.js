@@ -130,9 +130,14 @@ class CustomDriver {
     return this.#adapter.complete(key, token, value, metadata, dateIn(ttlMs));
   }
 
-  /** @type {Driver['release']} */
-  async release({ key, token }) {
-    return this.#adapter.release(key, token);
+  /**
+   * An adapter's own `release` cannot name the token to leave, and so would lose an interruption.
+   * @type {Driver['release']}
+   */
+  async release({ key, token, restoring: nextToken, retainMs }) {
+    if (!this.saveSteps || !nextToken || !retainMs) return this.#adapter.release(key, token);
+    const record = recordOf(await this.#adapter.inspect(key));
+    return this.saveSteps({ key, token, nextToken, record, leaseMs: 0, retainMs });
   }
 
   /** @type {Driver['renew']} */

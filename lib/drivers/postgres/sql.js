@@ -269,7 +269,8 @@ function statements(table, isOwn = true) {
     ),
 
     // Above READ COMMITTED it is a serialisation failure, if a step has written since the snapshot.
-    meetChange: `SELECT key AS key FROM ${table} WHERE key = $1::text FOR SHARE SKIP LOCKED`,
+    // Two steps that shared this lock could neither of them write.
+    meetChange: `SELECT key AS key FROM ${table} WHERE key = $1::text ${SKIP_LOCKED}`,
     explainSave: `${READ_MARK}, ${SAVED} AS saved,
       (SELECT token FROM ${table} WHERE key = $1::text) AS token`,
   };

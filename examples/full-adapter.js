@@ -1,8 +1,9 @@
 'use strict';
 
+// An adapter with every optional method. Run it to see the conformance kit check it.
+
 const { randomUUID } = require('node:crypto');
 
-/** A user's own adapter, with every optional method. */
 class FullAdapter {
   records = new Map();
 
@@ -88,3 +89,8 @@ class FullAdapter {
 }
 
 module.exports = { FullAdapter };
+
+if (require.main === module) {
+  const checking = require('oncekey/testing').checkAdapter(() => new FullAdapter());
+  checking.then(({ passed }) => console.log(`${passed.length} rules hold`));
+}
