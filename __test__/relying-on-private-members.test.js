@@ -6,8 +6,10 @@ const { once } = require('node:events');
 const http = require('node:http');
 const { Readable } = require('node:stream');
 const express = require('express');
+const { getRequestListener } = require('@hono/node-server');
 const { Hono } = require('hono');
 const { idempotency: onFastify } = require('oncekey/fastify');
+const { withIdempotency } = require('oncekey/fetch');
 const { idempotency: onHono } = require('oncekey/hono');
 const { MysqlAdapter, PostgresAdapter, createIdempotencyStore, httpIdempotency } = require('..');
 const { defer, describeMongo, never, newPlace, open, refused } = require('./support');
@@ -178,4 +180,37 @@ test("Hono: a request has its handlers under its class's one symbol. Without it,
   app.post('/pay', hide, onHono(createIdempotencyStore(), SHARED), never);
   const answer = await app.request('/pay', { method: 'POST', headers: { 'Idempotency-Key': 'k' } });
   expect([await answer.text(), matches.at(-1)[0][0]]).toEqual([MISUSE, never]);
+});
+
+describe('@hono/node-server', () => {
+  async function serveEcho(replace) {
+    const seen = {};
+    const echo = async (request, { incoming }) => {
+      seen.rawBody = incoming.rawBody;
+      return (seen.made = new Response(await request.text()));
+    };
+    const guarded = withIdempotency(createIdempotencyStore(), echo, SHARED);
+    const fetch = async (request, env) => (seen.sent = await guarded(replace(request), env));
+    return { seen, post: await serve(getRequestListener(fetch)) };
+  }
+
+  test("its request looks for a body in rawBody, and its response has one under the symbol 'cache'", async () => {
+    const { seen, post } = await serveEcho((request) => request);
+    const { text } = await post({ json: { amount: 1 } });
+    expect([text, String(seen.rawBody), seen.sent === seen.made]).toEqual([
+      '{"amount":1}',
+      text,
+      true,
+    ]);
+    expect(await post({ json: { amount: 1 } })).toMatchObject({ text, isReplay: true });
+  });
+
+  test('a request that takes its place is compared by its own body', async () => {
+    const bodies = ['1', '2'];
+    const { post } = await serveEcho(
+      ({ url, headers }) =>
+        new Request(url, { method: 'POST', headers: [...headers], body: bodies.shift() }),
+    );
+    expect([(await post()).text, (await post()).status]).toEqual(['1', 422]);
+  });
 });

@@ -208,8 +208,9 @@ describe.each(SPEEDS)('with %s', (_speed, createStore) => {
     });
 
     test("never stores a timeout's answer that is on its way when the handler ends", async () => {
-      const log = (_c, next) => next().then(() => sleep(60));
-      const app = appOf(log, timeout(10), guard(), (c) => sleep(30).then(() => c.json({})));
+      const timedOut = gate();
+      const log = (_c, next) => next().then(() => (timedOut.open(), sleep(60)));
+      const app = appOf(log, timeout(500), guard(), (c) => timedOut.then(() => c.json({})));
       expect([(await shown(app))[0], (await shown(app))[0]]).toEqual([504, 410]);
     });
 

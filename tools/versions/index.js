@@ -12,7 +12,7 @@ const { ROOT } = require('../scripts/addon');
 const { run, succeeds, withRust } = require('../scripts/commands');
 const { SETS } = require('./sets');
 
-const COPIED = ['index.js', 'lib', 'native', '__test__', 'tools'];
+const COPIED = ['index.js', 'lib', 'native', '__test__', 'examples', 'tools'];
 
 async function prepare(cwd, packages, env) {
   for (const name of COPIED) {

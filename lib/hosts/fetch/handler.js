@@ -2,11 +2,13 @@
 
 const { IdempotencyInFlightError } = require('../../base/errors');
 const { PLAIN_ROUTE } = require('../../http/saved-answer');
+const { nodeCallOf } = require('./node-server');
 const { decide, requestOf, watchLeaving } = require('./request');
 const { isResponse, responseOf, settleResponse, unsent } = require('./response');
 
 /** @import { Guard } from '../../http/decision' */
 /** @import { Exchange } from '../../http/exchange' */
+/** @import { NodeCall } from './node-server' */
 /** @import { Route } from '../../http/saved-answer' */
 
 /** @type {Route} As `Response.json` would make it. */
@@ -18,14 +20,15 @@ const ended = new WeakSet();
 /**
  * @param {Exchange} exchange
  * @param {Request & { idempotency?: unknown }} request
+ * @param {NodeCall | undefined} call
  * @param {() => unknown} handle
  */
-async function run(exchange, request, handle) {
+async function run(exchange, request, call, handle) {
   request.idempotency = exchange.context;
-  const leaving = watchLeaving(request);
+  const leaving = watchLeaving(request, call);
   exchange.attach(
     () => WEB_ROUTE,
-    () => leaving.departure.aborted && leaving.isHeeded(),
+    () => leaving.isHeeded() && leaving.departure.aborted,
   );
   /** @type {any} */
   let response;
@@ -60,7 +63,8 @@ const guardHandler = (guard, handler) =>
    * @param {unknown[]} rest
    */
   async function guarded(request, ...rest) {
-    const described = requestOf(request);
+    const call = nodeCallOf(request, rest[0]);
+    const described = requestOf(request, call);
     if (ended.has(/** @type {object} */ (described.context))) described.context = undefined;
     const decision = await decide(guard, request, described);
     const handle = () => handler.call(this, request, ...rest);
@@ -72,7 +76,7 @@ const guardHandler = (guard, handler) =>
       case 'respond':
         return responseOf(decision.response, request);
       case 'run':
-        return run(decision.exchange, request, handle);
+        return run(decision.exchange, request, call, handle);
     }
   };
 

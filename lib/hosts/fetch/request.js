@@ -12,6 +12,7 @@ const { watchSignal } = require('../signal');
 /** @import { FoundBody } from '../../http/body' */
 /** @import { Decision, Guard, HttpRequest } from '../../http/decision' */
 /** @import { Leaving } from '../streams' */
+/** @import { NodeCall } from './node-server' */
 
 /** @type {Slot<Request, Request[]>} Node cancels a body when a clone of it is collected. */
 const clones = createSlot();
@@ -76,21 +77,23 @@ async function readBody(request, limit) {
 
 /**
  * @param {Request & { idempotency?: unknown }} request
+ * @param {NodeCall | undefined} call
+ * @param {HttpRequest['body']} [readOtherwise]
  * @returns {HttpRequest}
  */
-const requestOf = (request) => ({
+const requestOf = (request, call, readOtherwise = (maxBytes) => readBody(request, maxBytes)) => ({
   method: request.method,
   url: request.url.replace(/^[^/]*\/\/[^/]*|#.*/g, ''),
   header: (name) => request.headers.get(name) ?? undefined,
   headerNames: () => request.headers.keys(),
   hasBody: () => hasBody(request),
-  body: (maxBytes) => readBody(request, maxBytes),
+  body: (maxBytes) => call?.readBody(maxBytes) ?? readOtherwise(maxBytes),
   holders: () => [request],
   host: () => new URL(request.url).host,
   subject: request,
   context: request.idempotency,
-  isOver: () => request.signal.aborted,
-  signal: () => request.signal,
+  isOver: () => call?.hasLeft ?? request.signal.aborted,
+  signal: () => call?.departure ?? request.signal,
 });
 
 /**
@@ -112,8 +115,17 @@ async function decide(guard, request, described) {
 /**
  * Gives the request's signal, and notes whether the handler takes it too.
  * @param {Request} request
+ * @param {NodeCall | undefined} call
  * @returns {Required<Leaving>}
  */
-const watchLeaving = (request) => ({ departure: request.signal, isHeeded: watchSignal(request) });
+function watchLeaving(request, call) {
+  const source = call ?? { departure: request.signal };
+  return {
+    get departure() {
+      return source.departure;
+    },
+    isHeeded: watchSignal(request),
+  };
+}
 
-module.exports = { decide, requestOf, watchLeaving };
+module.exports = { decide, readBody, requestOf, watchLeaving };

@@ -8,6 +8,7 @@ const { clearImmediate, setImmediate } = require('../../base/timers');
 const { applyHeaders, headOf, isJsonType } = require('../../http/header-changes');
 const { isBodiless } = require('../../http/saved-answer');
 const { relay } = require('../streams');
+const { unreadBytesOf } = require('./node-server');
 
 /** @import { HttpResponse } from '../../http/decision' */
 /** @import { Exchange } from '../../http/exchange' */
@@ -76,6 +77,16 @@ async function readAtOnce(reader, limit) {
 }
 
 /**
+ * A stream that was cut short for a client that had left looks like any other body, but for JSON.
+ * @type {(bytes: Buffer, headers: Headers, leaving: Leaving) => Buffer | undefined}
+ */
+function ifWhole(bytes, headers, leaving) {
+  const type = headers.get('content-type');
+  const mayBeCut = bytes.length === 0 ? type !== null : leaving.isHeeded?.() && !isJsonType(type);
+  return mayBeCut && leaving.departure.aborted ? undefined : bytes;
+}
+
+/**
  * Settles the key with `response`, and gives the one to send in its place.
  * @param {Exchange} exchange
  * @param {Response} response
@@ -86,6 +97,12 @@ async function readAtOnce(reader, limit) {
 async function settleResponse(exchange, response, changesIn, leaving) {
   // First, since `@hono/node-server` forgets changes to them once the body has been looked at.
   const given = response.headers;
+  const unread = isBodiless(response.status) ? undefined : unreadBytesOf(response);
+  if (unread) {
+    const head = headOf(changesIn(Object.fromEntries(given)));
+    await exchange.answerWith(response.status, head, ifWhole(unread, given, leaving()));
+    return response;
+  }
   const { status, statusText, body } = response;
   // A framework may have Fetch classes of its own, which the platform's Response does not take.
   let headers = given instanceof Headers ? given : new Headers([.../** @type {Headers} */ (given)]);
@@ -114,11 +131,7 @@ async function settleResponse(exchange, response, changesIn, leaving) {
     // The server adds the length of bytes, and `@hono/node-server` 1 would send both.
     if (headers.has('content-length'))
       (init.headers = new Headers(init.headers)).delete('content-length');
-    // A stream that was cut short for a client that had left looks like any other body, but for JSON.
-    const [type, { departure, isHeeded }] = [headers.get('content-type'), leaving()];
-    const mayBeCut = read.length === 0 ? type !== null : isHeeded?.() && !isJsonType(type);
-    const isLost = mayBeCut && departure.aborted;
-    await exchange.answerWith(status, headOf(changes), isLost ? undefined : read);
+    await exchange.answerWith(status, headOf(changes), ifWhole(read, headers, leaving()));
     return new Response(read, init);
   }
   const [head, length] = [headOf(changes, 'stream'), headers.get('content-length')];

@@ -2,13 +2,15 @@
 
 const { shortLived } = require('../../base/short-lived');
 const { isJsonType } = require('../../http/header-changes');
-const { decide, requestOf } = require('../fetch/request');
+const { nodeCallOf } = require('../fetch/node-server');
+const { decide, readBody, requestOf } = require('../fetch/request');
 const { responseOf, unsent } = require('../fetch/response');
 const { HonoRun, headersOf, laterHandlers, replaceResponse } = require('./run');
 
 /** @import { Context, MiddlewareHandler } from 'hono' */
 /** @import { FoundBody } from '../../http/body' */
 /** @import { Guard, HttpRequest } from '../../http/decision' */
+/** @import { NodeCall } from '../fetch/node-server' */
 
 const UTF8 = new TextDecoder();
 
@@ -46,21 +48,25 @@ function shareJson(found, c) {
 
 /**
  * @param {Context} c
+ * @param {NodeCall | undefined} call
  * @param {boolean} isHandlerNext If not, middleware might put another request in this one's place.
  * @returns {HttpRequest}
  */
-function describe(c, isHandlerNext) {
+function describe(c, call, isHandlerNext) {
   const { raw, bodyCache } = c.req;
-  const request = requestOf(raw);
-  const { body } = request;
+  let isCached = false;
+  const request = requestOf(raw, call, (maxBytes) =>
+    (isCached = raw.bodyUsed) ? cachedBody(bodyCache) : readBody(raw, maxBytes),
+  );
+  const { body, isOver } = request;
   request.body = shortLived(async (maxBytes) => {
-    if (raw.bodyUsed) return cachedBody(bodyCache);
-    return isHandlerNext ? shareJson(await body(maxBytes), c) : body(maxBytes);
+    const found = await body(maxBytes);
+    return isHandlerNext && !isCached ? shareJson(found, c) : found;
   });
   request.holders = shortLived(() => [{ user: c.get('user'), auth: c.get('jwtPayload') }, c.var]);
   request.subject = c;
   request.context = c.get('idempotency');
-  request.isOver = shortLived(() => c.finalized || raw.signal.aborted);
+  request.isOver = shortLived(() => c.finalized || isOver());
   return request;
 }
 
@@ -70,8 +76,8 @@ function describe(c, isHandlerNext) {
  */
 const middlewareOf = (guard) =>
   async function idempotency(c, next) {
-    const later = laterHandlers(c);
-    const decision = await decide(guard, c.req.raw, describe(c, later.length === 1));
+    const [later, call] = [laterHandlers(c), nodeCallOf(c.req.raw, c.env)];
+    const decision = await decide(guard, c.req.raw, describe(c, call, later.length === 1));
     switch (decision.action) {
       case 'pass':
         return next();
@@ -83,7 +89,7 @@ const middlewareOf = (guard) =>
           responseOf(decision.response, c.req.raw, new Headers(headersOf(c))),
         );
       case 'run':
-        return new HonoRun(c, decision.exchange, later).run(next);
+        return new HonoRun(c, decision.exchange, later, call).run(next);
     }
   };
 

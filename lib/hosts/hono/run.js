@@ -15,6 +15,7 @@ const { takeLastWord } = require('./last-word');
 
 /** @import { Context, Next } from 'hono' */
 /** @import { Exchange } from '../../http/exchange' */
+/** @import { NodeCall } from '../fetch/node-server' */
 /** @import { Outcome } from '../onion' */
 
 /** Marks `RESPONSE_ALREADY_SENT`, which stands for what the handler writes to Node's response. */
@@ -81,13 +82,14 @@ class HonoRun {
    * @param {Context} c
    * @param {Exchange} exchange
    * @param {any[][]} later From `laterHandlers`.
+   * @param {NodeCall | undefined} call
    */
-  constructor(c, exchange, later) {
+  constructor(c, exchange, later, call) {
     this.#c = c;
     this.#exchange = exchange;
     this.#before = Object.fromEntries(headersOf(c));
     this.#onion = new Onion(c, (value) => statusOf(value, c));
-    const leaving = (this.#leaving = watchLeaving(c.req.raw));
+    const leaving = (this.#leaving = watchLeaving(c.req.raw, call));
     c.set('idempotency', exchange.context);
     const route = () => ({
       ...WEB_ROUTE,
@@ -96,7 +98,7 @@ class HonoRun {
       headersWith: (/** @type {object} */ given) =>
         this.#changesIn({ ...Object.fromEntries(headersOf(c)), ...given }),
     });
-    exchange.attach(route, () => leaving.departure.aborted && leaving.isHeeded());
+    exchange.attach(route, () => leaving.isHeeded() && leaving.departure.aborted);
     exchange.awaitDelivery();
     for (const entry of later) follow(entry, 0, false);
     takeLastWord(c, (response) => this.#deliver(response));
