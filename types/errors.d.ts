@@ -104,5 +104,6 @@ export type WarningCode =
    * A handler threw with no framework to catch it. Its client gets a 500, or a closed connection.
    */
   | 'IDEMPOTENCY_HANDLER_THREW'
-  /** A route answered with a success, and its `saveIn` ended in this error. */
-  | `IDEMPOTENCY_${'NOT_COMMITTED' | 'STORE_UNAVAILABLE' | 'IN_FLIGHT' | 'INVALID_ARGUMENT'}`;
+  /** A route answered with a success, and its `saveIn` ended in this error. Or a Nest event was refused. */
+  | IdempotencyErrorCode
+  | 'IDEMPOTENCY_INVALID_ARGUMENT';

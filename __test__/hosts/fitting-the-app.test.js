@@ -75,6 +75,15 @@ describe.each(HOSTS)('on %s', (host) => {
       expect(onRefusal.mock.calls[0][0].retryAfter).toBeGreaterThan(0);
     });
 
+    test('may set several cookies, and cannot cut its body short', async () => {
+      const headers = { 'Set-Cookie': ['a=1', 'b=2'], 'Content-Length': 1 };
+      const post = await serveOn(host, { options: { onRefusal: () => ({ headers, body: [1] }) } });
+      expect(await post({ key: null })).toMatchObject({
+        text: '[1]',
+        headers: { 'set-cookie': ['a=1', 'b=2'] },
+      });
+    });
+
     test('that gives nothing has the problem sent', async () => {
       const onRefusal = jest.fn();
       const post = await serveOn(host, { options: { onRefusal } });
@@ -111,6 +120,7 @@ describe.each(HOSTS)('on %s', (host) => {
         { statusCode: 409 },
         { headers: { a: '\n' } },
         new Response(),
+        { body: Readable.from([]) },
       ].map((it, at) => [`gives nonsense ${at}`, () => it]),
     ])('that %s goes to the error handling, and changes no key', async (_how, onRefusal) => {
       const post = await serveOn(host, { options: { onRefusal } });

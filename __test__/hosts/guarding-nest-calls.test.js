@@ -8,7 +8,7 @@ const micro = require('@nestjs/microservices');
 const rx = require('rxjs');
 const { IDEMPOTENCY_STORE, Idempotency, Idempotent } = require('oncekey/nest');
 const { createIdempotencyStore } = require('../..');
-const { defer, gate, never, open, sleep, until, untilState } = require('../support');
+const { defer, gate, never, open, sleep, until, untilState, warnings } = require('../support');
 const { KINDS, rootWith, startController, startResolver } = require('../support/hosts/nest-calls');
 
 const ORDER = { id: 'order-1', amount: 1 };
@@ -281,6 +281,16 @@ describe('messages', () => {
     }
     await until(() => mail.mock.calls.length);
     expect(ship).toHaveBeenCalledTimes(1);
+  });
+
+  test('an event that is refused raises a warning, since nobody is sent that', async () => {
+    const [seen, client] = [
+      warnings(),
+      await startController(controllerOf({ ship: listening(never) })),
+    ];
+    await rx.lastValueFrom(client.emit('paid', {}));
+    await until(() => seen().length > 0);
+    expect(seen()).toEqual(['IDEMPOTENCY_KEY_MISSING']);
   });
 
   test('two listeners of one name stop the app', async () => {

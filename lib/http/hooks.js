@@ -38,14 +38,19 @@ function problemIn({ problem, headers }) {
  */
 function reshaped(refusal, given) {
   if (given === undefined || given === null) return refusal;
-  if (Object.prototype.toString.call(given) !== '[object Object]') {
-    throw misuse('The "onRefusal" function must give { status, headers, body }, or nothing');
-  }
   const { body: value, ...options } = given;
+  const isStream = typeof (value?.pipe ?? value?.getReader) === 'function';
+  const isPlain = Object.prototype.toString.call(given) === '[object Object]';
+  if (!isPlain || isStream || Object.keys(options).some((it) => !/^(status|headers)$/.test(it))) {
+    throw misuse(
+      'The "onRefusal" function must give { status, headers, body } with no stream, or nothing',
+    );
+  }
   const route = { ...PLAIN_ROUTE, status: refusal.status };
   const { status, head, body } = savedAnswerOf('onRefusal', value, options, route, Infinity);
   if (!body) throw misuse('The body that "onRefusal" gave is not JSON');
   const headers = JSON.parse(String(head));
+  delete headers['content-length'];
   if (value === undefined) delete headers['content-type'];
   const { 'Content-Type': _ofProblem, ...kept } = refusal.headers;
   return { ...refusal, status, headers: { ...kept, ...headers }, body: Buffer.from(body) };

@@ -31,7 +31,10 @@ function responseOf(response, request, headers = new Headers()) {
   const store = {
     getHeader: (/** @type {string} */ name) => headers.get(name) ?? undefined,
     /** @type {(name: string, value: unknown) => void} */
-    setHeader: (name, value) => headers.set(name, [value].flat().join(', ')),
+    setHeader(name, value) {
+      headers.delete(name);
+      for (const text of [value].flat()) headers.append(name, String(text));
+    },
     removeHeader: (/** @type {string} */ name) => headers.delete(name),
   };
   // Whatever allows the origin may do so after the guard has returned.

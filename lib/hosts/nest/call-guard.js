@@ -4,6 +4,7 @@
 
 const { Observable, from, throwError } = require('rxjs');
 const { IdempotencyError, inFlight, misuse, translated } = require('../../base/errors');
+const { warnOnce } = require('../../base/events');
 const { createSlot } = require('../../base/short-lived');
 const { RequestContext } = require('../../engine/context');
 const { checkedKey, checkedMetadata, checkedScope } = require('../../http/decision');
@@ -68,7 +69,7 @@ class CallGuard {
    * @param {Settings} settings
    * @param {Begin} begin
    * @param {unknown} patterns Those of a message handler, which unlike its name outlast a rewrite.
-   * @param {string} [name] Gives it keys of its own.
+   * @param {string} [name] That of an event's listener, which has keys of its own.
    */
   constructor(settings, begin, patterns, name) {
     this.#settings = settings;
@@ -159,6 +160,10 @@ class CallGuard {
   async #refusalOf(context, error) {
     const { onRefusal, problemBaseUrl } = this.#settings;
     const problem = problemIn(problemOf(error, problemBaseUrl, error.headers?.['Retry-After']));
+    // Nobody is sent the refusal of an event.
+    if (this.#name && !onRefusal && problem.code !== 'IDEMPOTENCY_IN_FLIGHT') {
+      warnOnce(this, problem.code, `${this.#name} did not run for an event: ${problem.detail}`);
+    }
     if (!(await onRefusal?.(problem, context))) return errorOf(context, problem);
     throw misuse('Outside HTTP, the "onRefusal" function must throw or give nothing');
   }
