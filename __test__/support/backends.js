@@ -119,7 +119,8 @@ const OPENERS = {
   pgbouncer: onSql,
   mysql: onSql,
   mongodb(place) {
-    const client = mongoClient(place.port, { minHeartbeatFrequencyMS: 20 });
+    const { maxPoolSize = 100 } = place;
+    const client = mongoClient(place.port, { minHeartbeatFrequencyMS: 20, maxPoolSize });
     const options = { collection: place.name, hashKeys: place.hashKeys };
     const adapter = new (oncekeyOf(place).MongoAdapter)(client.db(), options);
     return { client, adapter, close: () => client.close() };

@@ -66,9 +66,10 @@ async function runOn(store, ledger, settings) {
   const fleet = new Fleet(store, leaseMs);
   // The last release runs some of these handlers twice by itself, which says nothing of the mixture.
   const hasEndings = store.hasEndings && !oldLibrary;
+  const modes = store.modes.filter((mode) => mode !== 'steps' || !oldLibrary);
   const clients = new (isCheckout ? Checkouts : Payments)(
     fleet,
-    { ...store, hasEndings },
+    { ...store, modes, hasEndings },
     randomFor,
   );
   const startedAt = Date.now();

@@ -98,10 +98,12 @@ function routesOn({ adapter, client }) {
     return answer;
   }
 
-  const guarded = (guard) => (job, req, res) =>
-    guard(req, res, (error) =>
-      send(res, error ? Promise.reject(error) : pay(job, req.idempotency)),
-    );
+  const guarded =
+    (guard, work = pay) =>
+    (job, req, res) =>
+      guard(req, res, (error) =>
+        send(res, error ? Promise.reject(error) : work(job, req.idempotency)),
+      );
 
   async function order(job) {
     const { value } = await retry.transaction({ key: job.key }, async (tx, context) => {
@@ -140,11 +142,19 @@ function routesOn({ adapter, client }) {
     return (await retry.execute({ key }, handler)).value;
   }
 
+  /** The effect is a step, after one that has none. */
+  async function payInSteps(job, context) {
+    if (job.fails) return charge(job, context);
+    await context.step('quote', () => job.run);
+    return context.step('charge', () => charge(job, context));
+  }
+
   const guards = { retry: httpIdempotency(retry), reject: httpIdempotency(reject) };
   return {
     ...(hasEndings && require('./ending-routes').endingRoutes(guards, { pay, send, note })),
     '/retry': guarded(guards.retry),
     '/reject': guarded(guards.reject),
+    '/steps': guarded(guards.retry, payInSteps),
     '/session': (job, _req, res) => send(res, orderInSession(job)),
     '/transaction': (job, _req, res) => send(res, order(job)),
   };

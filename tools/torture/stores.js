@@ -12,7 +12,7 @@ const { createBank, transfersOf, wrongBalancesOf } = require('./bank');
 const { NETWORK_FAULTS, POOL_FAULTS, PROCESS_FAULTS, longMs } = require('./faults');
 
 const DEFAULTS = {
-  modes: ['retry', 'reject'],
+  modes: ['retry', 'reject', 'steps'],
   hasPool: false,
   /** Whether some handlers end as in `endings.js`. */
   hasEndings: true,
@@ -160,7 +160,8 @@ async function mongodb(directory) {
   const [port] = server.ports;
   // A killed server's transaction holds its key until the database ends it.
   await adminOf(port, { setParameter: 1, transactionLifetimeLimitSeconds: 4 });
-  const place = await createPlace('mongodb', directory, { port });
+  // As many connections as a SQL pool has. Four pools of 100 would swamp a small machine's server.
+  const place = { ...(await createPlace('mongodb', directory, { port })), maxPoolSize: 10 };
   const client = mongoClient(port);
   const orders = await client.db().createCollection(`${place.name}_orders`);
   return {

@@ -8,6 +8,7 @@ const { DEFAULT_PATIENCE_MS } = require('../retry');
 const { isRowLocked } = require('../sql/locks');
 const { batched, byKey, firstOfEachKey, timeoutOf } = require('../sql/table');
 const { CHANGES, commandsOn } = require('./commands');
+const { paced } = require('./pacing');
 const { Server } = require('./server');
 
 /** @import { Call } from '../batcher' */
@@ -19,6 +20,7 @@ const LARGEST_RECORD = (16 << 20) - (16 << 10);
 const LONGEST_LOCK_WAIT_MS = 200;
 /** Other readers' trial writes lock a document too, for a moment. */
 const LOOKS_AT_A_LOCK = 4;
+const MOST_LOCKED_KEYS = 10_000;
 const CANNOT_LIST = ['Unauthorized', 'NamespaceNotFound'];
 
 const keysOf = (/** @type {Call[]} */ calls) => calls.map(({ args }) => args.key);
@@ -75,6 +77,8 @@ class MongoTable {
   }
 
   #tryLock;
+  /** @type {Set<string>} Those whose latest write met a lock. */
+  #lockedKeys = new Set();
   forget = (/** @type {Keyed} */ call) => this.#changeUnlessLocked('forget', call);
   resolve = (/** @type {Keyed} */ call) => this.#changeUnlessLocked('resolve', call);
   replace = (/** @type {Keyed} */ call) => this.#changeUnlessLocked('replace', call);
@@ -83,7 +87,7 @@ class MongoTable {
   #batched(op, send) {
     const isCallFault = (/** @type {any} */ error) =>
       isRowLocked(error) || /^MONGODB_\d/.test(error?.code);
-    const add = batched(undefined, op, { send, isCallFault });
+    const add = batched(undefined, op, { ...paced(send), isCallFault });
     return (call) => (isTooLarge(call.record) ? refuseAsTooLarge() : add(call));
   }
 
@@ -117,7 +121,7 @@ class MongoTable {
    * @param {keyof typeof CHANGES} name
    */
   #asOwners(name) {
-    return this.#batched('complete', async (calls) => {
+    const write = this.#batched('complete', async (calls) => {
       const [all, timeoutMs] = [calls.map(({ args }) => args), timeoutOf(calls)];
       const briefMs = Math.min(
         Math.min(timeoutMs, all[0].leaseMs || timeoutMs) / 10,
@@ -130,6 +134,16 @@ class MongoTable {
       });
       return calls.map(() => matches === calls.length);
     });
+    // While it waits, it also holds one of the server's few write tickets, which that transaction needs.
+    return async (/** @type {Keyed} */ call) => {
+      const [locked, { key, timeoutMs }] = [this.#lockedKeys, call];
+      if (locked.has(key)) await this.#tryLock({ key, timeoutMs }).then(() => locked.delete(key));
+      return write(call).catch((error) => {
+        if (locked.size >= MOST_LOCKED_KEYS) locked.clear();
+        if (isRowLocked(error)) locked.add(key);
+        throw error;
+      });
+    };
   }
 
   /** @param {Call[]} calls It leaves a document that exists as it is, so it meets no lock. */
