@@ -4,7 +4,7 @@ const { MongoAdapter } = require('../..');
 const { checkAdapter } = require('oncekey/testing');
 const { defer, describeMongo, never, newPlace, open, refused } = require('../support');
 const { OTHER_SECRET, SECRET, gate, sleep, times, until } = require('../support');
-const { untilRenewedPastLease } = require('../support/remote');
+const { relayTo, untilRenewedPastLease } = require('../support/remote');
 const { JEST_OPTIONS, mongoClient, mongoUrl, startMongo } = require('../support/mongo');
 const { ports } = require('../support/servers');
 
@@ -41,6 +41,24 @@ describeMongo('MongoDB', () => {
     // On a direct connection, this is how the driver spells `primary`.
     const modes = commands.map((it) => it.$readPreference?.mode ?? 'primary');
     expect(modes.filter((mode) => !mode.startsWith('primary'))).toEqual([]);
+  });
+
+  test('while the server is slow, the calls of many turns share a command', async () => {
+    const relay = await relayTo(ports().mongodb);
+    const client = connect({ monitorCommands: true }, relay.port);
+    const { store } = await openOn(client.db(), { storeTimeoutMs: 30_000 });
+    await store.inspect(ref);
+    const sizes = [];
+    client.on('commandStarted', ({ command }) => sizes.push(command.updates?.length ?? 0));
+    relay.stall();
+    const calls = [];
+    while (calls.length < 100) {
+      calls.push(store.reserve({ key: `${calls.length}` }));
+      await new Promise(setImmediate);
+    }
+    relay.resume();
+    await Promise.all(calls);
+    expect(Math.max(...sizes)).toBeGreaterThan(1);
   });
 
   test('a collation merges no keys, and no text is taken for a path', async () => {
