@@ -8,6 +8,7 @@ const { sleep, untilState } = require('../support');
 const { isAnswer, wireTo } = require('../support/dynamo-wire');
 const { listed } = require('../support/operations');
 const { interrupt } = require('../support/steps');
+const { testFrom } = require('../support/versions');
 
 const ref = { key: 'order-1' };
 
@@ -72,16 +73,20 @@ describe('beside Powertools', () => {
     return () => guarded('order-1');
   }
 
-  test('a first call and a replay take no more requests', async () => {
-    const it = await openWired();
-    const counts = [];
-    const [ours, theirs] = [() => it.store.execute(ref, () => 1), powertools(it, () => 1)];
-    for (const call of [ours, ours, theirs, theirs]) {
-      await call();
-      counts.push(it.wire.requests.splice(0).length);
-    }
-    expect(counts).toEqual([2, 1, 2, 1]);
-  });
+  // Powertools itself fails on older clients.
+  testFrom('@aws-sdk/client-dynamodb', '3.500')(
+    'a first call and a replay take no more requests',
+    async () => {
+      const it = await openWired();
+      const counts = [];
+      const [ours, theirs] = [() => it.store.execute(ref, () => 1), powertools(it, () => 1)];
+      for (const call of [ours, ours, theirs, theirs]) {
+        await call();
+        counts.push(it.wire.requests.splice(0).length);
+      }
+      expect(counts).toEqual([2, 1, 2, 1]);
+    },
+  );
 
   test('a replaced owner is fenced', async () => {
     const [{ store, rival }, late] = [await openWired({ inFlightTtlMs: 100 }), gate()];

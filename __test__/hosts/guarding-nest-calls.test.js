@@ -10,6 +10,7 @@ const { IDEMPOTENCY_STORE, Idempotency, Idempotent } = require('oncekey/nest');
 const { createIdempotencyStore } = require('../..');
 const { defer, gate, never, open, sleep, until, untilState, warnings } = require('../support');
 const { KINDS, rootWith, startController, startResolver } = require('../support/hosts/nest-calls');
+const { testFrom } = require('../support/versions');
 
 const ORDER = { id: 'order-1', amount: 1 };
 const REF = { key: ORDER.id };
@@ -245,21 +246,24 @@ describe('messages', () => {
     expect(await call(ORDER)).toEqual({ replies: [{ done: 1 }, { done: 2 }] });
   });
 
-  test("a retry by a hybrid app's own interceptor is guarded as a new call", async () => {
-    const handler = jest.fn(() => handler.mock.calls.length).mockImplementationOnce(never);
-    const decorators = [Idempotent({ key })];
-    const call = await start({
-      handler,
-      decorators,
-      isHybrid: true,
-      globals: [piping(rx.retry(1))],
-    });
-    expect([await call(ORDER), await call(ORDER), await call({ id: ORDER.id })]).toEqual([
-      { replies: [2] },
-      { replies: [2] },
-      refusal('KEY_MISMATCH'),
-    ]);
-  });
+  testFrom('@nestjs/core', '11.2')(
+    "a retry by a hybrid app's own interceptor is guarded as a new call",
+    async () => {
+      const handler = jest.fn(() => handler.mock.calls.length).mockImplementationOnce(never);
+      const decorators = [Idempotent({ key })];
+      const call = await start({
+        handler,
+        decorators,
+        isHybrid: true,
+        globals: [piping(rx.retry(1))],
+      });
+      expect([await call(ORDER), await call(ORDER), await call({ id: ORDER.id })]).toEqual([
+        { replies: [2] },
+        { replies: [2] },
+        refusal('KEY_MISMATCH'),
+      ]);
+    },
+  );
 
   const listening = (handler) => ({
     decorators: [micro.EventPattern('paid'), Idempotent({ key })],

@@ -197,16 +197,16 @@ describe.each(SETUPS)('on %s with %s', (_framework, _speed, express, create) => 
 
 describe.each(SPEEDS)('with no Express, and %s', (_speed, create) => {
   const MOUNTS = {
-    'a bare server': (guard, handler) => (req, res) =>
-      timeout(503)(req, res, () => guard(req, res, () => handler(req, res))),
-    connect: (guard, handler) => connect().use(timeout(503)).use(guard).use(handler),
+    'a bare server': (timing, guard, handler) => (req, res) =>
+      timing(req, res, () => guard(req, res, () => handler(req, res))),
+    connect: (timing, guard, handler) => connect().use(timing).use(guard).use(handler),
   };
 
   describe.each(Object.keys(MOUNTS))('on %s', (where) => {
-    async function route(first, options) {
+    async function route(first, options, timing = timeout(503)) {
       const store = create(SHORT_LEASE);
       const handler = counter().mockImplementationOnce(first);
-      const post = await serve(MOUNTS[where](httpIdempotency(store, options), handler));
+      const post = await serve(MOUNTS[where](timing, httpIdempotency(store, options), handler));
       return Object.assign(post, { store, handler });
     }
 
@@ -226,7 +226,8 @@ describe.each(SPEEDS)('with no Express, and %s', (_speed, create) => {
       ['at once', 503, (answer) => answer()],
       ['late', 500, (answer) => void setImmediate(answer)],
     ])('its own failure, %s with %d, frees the key', async (_when, status, schedule) => {
-      const post = await route((_req, res) => schedule(() => void res.writeHead(status).end()));
+      const fail = (_req, res) => schedule(() => void res.writeHead(status).end());
+      const post = await route(fail, {}, (_req, _res, next) => next());
       expect([(await post()).status, (await post()).text]).toEqual([status, 'run 2']);
     });
 

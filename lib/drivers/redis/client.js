@@ -135,7 +135,8 @@ function abortableOptions(cluster, signal) {
 function duplicateNodeRedis(client) {
   const closing = new AbortController();
   const options = isOldCluster(client) ? abortableOptions(client, closing.signal) : undefined;
-  const copy = client.duplicate(options).on('error', ignore);
+  let hasFailed = false;
+  const copy = client.duplicate(options).on('error', () => (hasFailed = true));
   copy.unref?.();
   const connected = copy.connect();
   const destroy = async () => (copy.destroy ? copy.destroy() : copy.disconnect());
@@ -148,7 +149,10 @@ function duplicateNodeRedis(client) {
       .catch(ignore);
     closing.abort();
   };
-  return { client: nodeRedis(copy), connected, close };
+  const own = nodeRedis(copy);
+  // node-redis 5.1 says that it is ready after the server has closed its socket in the handshake.
+  const isConnected = () => (own.isCluster || !hasFailed) && own.isConnected();
+  return { client: { ...own, isConnected }, connected, close };
 }
 
 /** @param {any} client */
