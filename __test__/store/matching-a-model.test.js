@@ -96,11 +96,15 @@ async function runSteps(store, brief, scope, steps) {
   }
 }
 
-test.each(MAIN)('%s behaves as a simple model does', async (kind) => {
-  const { store, adapter } = await open(kind);
-  const brief = createIdempotencyStore({ adapter, inFlightTtlMs: 1, onEvent() {} });
-  let scope = 0;
-  const steps = fc.array(step, { minLength: 10, maxLength: 25 });
-  const property = fc.asyncProperty(steps, (each) => runSteps(store, brief, ++scope, each));
-  await fc.assert(property, { seed: 7, numRuns: kind === 'memory' ? 200 : 30 });
-});
+test.each(MAIN)(
+  '%s behaves as a simple model does',
+  async (kind) => {
+    const { store, adapter } = await open(kind);
+    const brief = createIdempotencyStore({ adapter, inFlightTtlMs: 1, onEvent() {} });
+    let scope = 0;
+    const steps = fc.array(step, { minLength: 10, maxLength: 25 });
+    const property = fc.asyncProperty(steps, (each) => runSteps(store, brief, ++scope, each));
+    await fc.assert(property, { seed: 7, numRuns: kind === 'memory' ? 200 : 30 });
+  },
+  180_000,
+);

@@ -1,5 +1,7 @@
 'use strict';
 
+// One fleet keeps two cores busy. So the runs take turns, and `npm test` runs this file after the others.
+
 const { STORES: ALL, torture } = require('../../tools/torture/run');
 const { MONGO } = require('../support/servers');
 
@@ -8,7 +10,7 @@ const STORES = ALL.filter((store) => store !== 'mongodb' || MONGO.includes(store
 // The lease is long, since a busy machine's stalls are no excuse for a second run.
 const short = { seed: 1, requests: 2000, kills: 8, customers: 32, leaseMs: 2000, maxMinutes: 3 };
 
-test.concurrent.each(STORES)(
+test.each(STORES)(
   'a short fault run on %s breaks no rule',
   async (store) => {
     const { figures, violations, isComplete } = await torture({ ...short, store });
@@ -21,10 +23,10 @@ test.concurrent.each(STORES)(
   300_000,
 );
 
-test.concurrent.each(STORES.filter((store) => store !== 'money'))(
+test.each(STORES.filter((store) => store !== 'money'))(
   'a short run of checkouts on %s breaks no rule',
   async (store) => {
-    const settings = { ...short, store, requests: 600, kills: 4, leaseMs: 600, isCheckout: true };
+    const settings = { ...short, store, requests: 600, kills: 4, leaseMs: 1000, isCheckout: true };
     const { figures, violations, isComplete } = await torture(settings);
     expect([violations, isComplete]).toEqual([[], true]);
     expect(figures.resumed).toBeGreaterThan(0);

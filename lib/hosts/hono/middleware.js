@@ -55,9 +55,10 @@ function shareJson(found, c) {
 function describe(c, call, isHandlerNext) {
   const { raw, bodyCache } = c.req;
   let isCached = false;
-  const request = requestOf(raw, call, (maxBytes) =>
-    (isCached = raw.bodyUsed) ? cachedBody(bodyCache) : readBody(raw, maxBytes),
-  );
+  const request = requestOf(raw, call, (maxBytes) => {
+    isCached = raw.bodyUsed;
+    return isCached ? cachedBody(bodyCache) : readBody(raw, maxBytes);
+  });
   const { body, isOver } = request;
   request.body = shortLived(async (maxBytes) => {
     const found = await body(maxBytes);
