@@ -11,6 +11,15 @@ const { interrupt, statesOf } = require('../support/steps');
 const swallow = (promise) => promise.catch(() => 'swallowed');
 const fail = () => Promise.reject(new Error('declined'));
 
+/** Waits for the handler first: a lease that lapses before that is renewed. */
+async function lapse({ store, rival }, handler) {
+  const started = safeGate();
+  const late = store.execute(ref, (context) => (started.open(), handler(context)));
+  await Promise.race([started, late]);
+  await untilState(rival, ref, 'abandoned');
+  return { late };
+}
+
 describeMongo.each(Object.keys(MONGO_CLIENTS))('%s', (name) => {
   async function bank(options) {
     const { store: rival, place, client } = await open('mongodb');
@@ -144,10 +153,9 @@ describeMongo.each(Object.keys(MONGO_CLIENTS))('%s', (name) => {
     async (request, calls) => {
       const [it, replaced] = [await bank({ inFlightTtlMs: 200 }), safeGate()];
       const work = jest.fn((saveIn, tx) => it.insert(tx).then(() => swallow(saveIn(tx, 1))));
-      const late = it.store.execute(ref, ({ saveIn }) =>
+      const { late } = await lapse(it, ({ saveIn }) =>
         replaced.then(() => it.transaction((tx) => work(saveIn, tx))),
       );
-      await untilState(it.rival, ref, 'abandoned');
       await it.rival.execute(ref, () => 'rival');
       replaced.open(it.relay.cutOn(request, 'request'));
       await refused(late, 'IN_FLIGHT');
@@ -157,8 +165,7 @@ describeMongo.each(Object.keys(MONGO_CLIENTS))('%s', (name) => {
 
   test('a replaced owner ends withTransaction at once', async () => {
     const [it, replaced] = [await bank({ inFlightTtlMs: 200 }), safeGate()];
-    const late = it.store.execute(ref, (context) => replaced.then(() => it.transfer(context)));
-    await untilState(it.rival, ref, 'abandoned');
+    const { late } = await lapse(it, (context) => replaced.then(() => it.transfer(context)));
     replaced.open(await it.rival.execute(ref, () => 'rival'));
     await refused(late, 'IN_FLIGHT');
     expect(await it.rows()).toEqual([]);
