@@ -179,10 +179,6 @@ class Relay {
 const relay = (reader, exchange, streamed) =>
   new ReadableStream(new Relay(reader, exchange, streamed));
 
-/** Whether it is a stream of Node's or of the web's. */
-const isStream = (/** @type {any} */ it) =>
-  typeof it?.pipe === 'function' || typeof it?.getReader === 'function';
-
 /**
  * As `relay`, for either kind of stream. The result is of the same kind.
  * @param {any} source
@@ -212,4 +208,4 @@ function relayStream(source, exchange, streamed) {
   return Readable.fromWeb(relayed).on('error', ignore);
 }
 
-module.exports = { isStream, relay, relayStream };
+module.exports = { relay, relayStream };

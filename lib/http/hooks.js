@@ -5,6 +5,7 @@
 
 const { misuse } = require('../base/errors');
 const { ignore, warn } = require('../base/events');
+const { isStream } = require('../base/is-stream');
 const { andThen } = require('./and-then');
 const { syncDecoderOf } = require('./codings');
 const { PLAIN_ROUTE, savedAnswerOf } = require('./saved-answer');
@@ -39,9 +40,12 @@ function problemIn({ problem, headers }) {
 function reshaped(refusal, given) {
   if (given === undefined || given === null) return refusal;
   const { body: value, ...options } = given;
-  const isStream = typeof (value?.pipe ?? value?.getReader) === 'function';
   const isPlain = Object.prototype.toString.call(given) === '[object Object]';
-  if (!isPlain || isStream || Object.keys(options).some((it) => !/^(status|headers)$/.test(it))) {
+  if (
+    !isPlain ||
+    isStream(value) ||
+    Object.keys(options).some((it) => !/^(status|headers)$/.test(it))
+  ) {
     throw misuse(
       'The "onRefusal" function must give { status, headers, body } with no stream, or nothing',
     );

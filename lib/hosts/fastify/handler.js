@@ -3,12 +3,12 @@
 // Tells when a handler ends. One that calls `reply.send` ends there, whatever it returns. A hook's
 // timer can call the same method, so the handler is given a proxy of the reply.
 
+const { isStream } = require('../../base/is-stream');
 const { UNAVAILABLE } = require('../../engine/records');
 const { savedAnswerOf } = require('../../http/saved-answer');
 const { isRefusal, isSuccess, isTimeout } = require('../../http/statuses');
 const { isResponse } = require('../fetch/response');
 const { isOver } = require('../node/request');
-const { isStream } = require('../streams');
 const { watchReply } = require('./reply');
 
 /** @import { FastifyReply } from 'fastify' */

@@ -3,6 +3,7 @@
 // The guard's `onSend` hook runs before all others. So it stores what the route made, and a replay
 // goes through the other hooks once, as the first response did.
 
+const { isStream } = require('../../base/is-stream');
 const { Readable } = require('node:stream');
 const { createSlot } = require('../../base/short-lived');
 const {
@@ -20,7 +21,7 @@ const { isResponse, settleResponse } = require('../fetch/response');
 const { respond } = require('../node/replay');
 const { departureOf } = require('../node/request');
 const { watchAbort, watchRawWrites } = require('../node/watch');
-const { isStream, relayStream } = require('../streams');
+const { relayStream } = require('../streams');
 const { routeOf } = require('./route');
 
 /** @import { OutgoingHttpHeaders } from 'node:http' */

@@ -3,11 +3,11 @@
 // Koa's response is a value until every middleware has returned. So the guard stores the value that
 // it finds after `next()`, and a replay is a value again, for outer middleware to treat as before.
 
+const { isStream } = require('../../base/is-stream');
 const { Readable } = require('node:stream');
 const { applyHeaders, formOf, headOf } = require('../../http/header-changes');
 const { isBodiless } = require('../../http/saved-answer');
 const { respond } = require('../node/replay');
-const { isStream } = require('../streams');
 
 /** @import { OutgoingHttpHeaders } from 'node:http' */
 /** @import { Context } from 'koa' */
