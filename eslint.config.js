@@ -32,7 +32,7 @@ function configOf(layer, at) {
 }
 
 module.exports = [
-  { ignores: ['native', 'target'] },
+  { ignores: ['dist', 'native', 'target'] },
   js.configs.recommended,
   {
     languageOptions: { globals: globals.node },

@@ -105,6 +105,7 @@ jobs:
           merge-multiple: true
       - run: npm ci --ignore-scripts
       - run: node tools/scripts/check-binaries.js
+      - run: node tools/scripts/bundle.js
       # Provenance needs the repository named. Users get binaries, so they need no build step.
       - run: |
           npm pkg set repository.type=git "repository.url=git+$GITHUB_SERVER_URL/$GITHUB_REPOSITORY.git"

@@ -6,7 +6,7 @@ const { SHARED, fleet } = require('../support/fleet');
 const { listed, loseAnswer, openForm } = require('../support/operations');
 const { relayTo } = require('../support/remote');
 
-const COMMAND = `${ROOT}/lib/cli/oncekey.js`;
+const COMMAND = `${ROOT}/dist/oncekey.js`;
 const MODULE = require.resolve('../programs/store-module');
 const ref = { key: 'order-1', scope: 'acme' };
 const BY_KEY = ['--key', ref.key, '--scope', ref.scope];

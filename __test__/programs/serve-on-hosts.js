@@ -3,7 +3,7 @@
 // prints their ports. The body of a request says what its handler does.
 
 const { createIdempotencyStore } = require('../..');
-const { withIdempotency } = require('../../lib/api/fetch');
+const { withIdempotency } = require('../../dist/fetch');
 const { openPlace } = require('../support/backends');
 const { startHost } = require('../support/hosts');
 const { HOST } = require('../support/servers');

@@ -4,15 +4,27 @@ const { createPlace } = require('../support/backends');
 const { MAIN, tempDir } = require('../support');
 const { start } = require('../support/programs');
 
+const CHUNKS = {
+  memory: [],
+  'better-sqlite3': ['sqlite'],
+  ioredis: ['redis'],
+  postgres: ['postgres', 'sql'],
+  mysql: ['mysql', 'sql'],
+  mongodb: ['mongo', 'sql'],
+  dynamodb: ['dynamo'],
+};
+
 test.each(MAIN)(
   'on %s, only that driver is loaded, and nothing once requests come',
   async (kind) => {
     const { report } = await start('list-loaded', { place: await createPlace(kind, tempDir()) });
-    expect(
-      report.byRequire.filter((file) => /^drivers.(sql|redis|postgres|mysql)/.test(file)),
-    ).toEqual([]);
-    expect(report.byStore.filter((file) => !file.startsWith('drivers/'))).toEqual([]);
-    expect(report).toMatchObject({ byServing: [], statuses: [200, 200, 422] });
+    expect(report).toEqual({
+      byRequire: ['core'],
+      byStore: CHUNKS[kind] ?? [kind],
+      byGuard: ['http'],
+      byServing: [],
+      statuses: [200, 200, 422],
+    });
   },
 );
 
@@ -23,8 +35,9 @@ test("a first store under a test's fake timers leaves later ones working", async
 
 test('a copy that was required before jest.resetModules() still throws its own errors', async () => {
   jest.resetModules();
-  const { InvalidIdempotencyKeyError, createIdempotencyStore } = require('../..');
+  const { InvalidIdempotencyKeyError, createIdempotencyStore, httpIdempotency } = require('../..');
   jest.resetModules();
+  expect(httpIdempotency(createIdempotencyStore())).toHaveLength(3);
   const refusal = createIdempotencyStore().reserve({ key: '' });
   await expect(refusal).rejects.toBeInstanceOf(InvalidIdempotencyKeyError);
 });

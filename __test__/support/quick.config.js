@@ -21,7 +21,7 @@ const FILES = [
 module.exports = {
   ...jest,
   rootDir: '../..',
-  globalSetup: undefined,
+  globalSetup: './__test__/support/bundle-first.js',
   globalTeardown: undefined,
   testMatch: FILES.map((name) => `<rootDir>/__test__/${name}.test.js`),
   // In these files, a test that needs a server has it in its name. Jest counts those as skipped.

@@ -10,7 +10,6 @@ const { checkArgument, checkOptions, is, oneOf, rule, scopeText } = require('../
 const { answerOf } = require('../engine/answers');
 const { check } = require('../engine/check');
 const { Operations } = require('../engine/operations');
-const { PLAIN_ROUTE, savedAnswerOf } = require('../http/saved-answer');
 const { finish } = require('./resume');
 
 /** @import { Entry, IdempotencyStore, SavedResponse } from '../../index' */
@@ -52,10 +51,12 @@ const responseFor = ({ request }, given) => given ?? (request ? {} : undefined);
  */
 function lateAnswerOf(method, value, response) {
   const isValue = !/function|symbol/.test(typeof value) && !(value instanceof Promise);
-  const answer =
-    response === undefined
-      ? answerOf(value, undefined)
-      : savedAnswerOf(method, value, response, PLAIN_ROUTE, Infinity);
+  const asResponse = () => {
+    // An app that answers HTTP has loaded this by now, and no other needs it.
+    const { PLAIN_ROUTE, savedAnswerOf } = require('../http/saved-answer');
+    return savedAnswerOf(method, value, response, PLAIN_ROUTE, Infinity);
+  };
+  const answer = response === undefined ? answerOf(value, undefined) : asResponse();
   if (isValue && !answer.error && !losesContent(value)) return answer;
   throw misuse(`${method}() needs a value that JSON holds whole, or for an HTTP answer bytes`);
 }

@@ -1,9 +1,9 @@
 'use strict';
 
-const { randomBytes, randomUUID } = require('node:crypto');
-const fs = require('node:fs/promises');
+const fs = require('node:fs');
 const path = require('node:path');
 const { failure, storeUnavailable } = require('../base/errors');
+const { randomBytes } = require('../base/native');
 const { checkOptions, is } = require('../base/options');
 
 const FILE_NAME = 'oncekey.key';
@@ -22,30 +22,30 @@ let firstSecret;
  */
 async function create(file) {
   const directory = path.dirname(file);
-  const draft = `${file}.${randomUUID()}`;
-  await fs.mkdir(directory, { recursive: true, mode: 0o700 });
+  const draft = `${file}.${randomBytes(16).toString('hex')}`;
+  await fs.promises.mkdir(directory, { recursive: true, mode: 0o700 });
   try {
     const content = `${PREFIX}${randomBytes(32).toString('base64')}\n`;
-    await fs.writeFile(draft, content, { mode: 0o600, flag: 'wx', flush: true });
-    await fs.link(draft, file).catch((error) => {
+    await fs.promises.writeFile(draft, content, { mode: 0o600, flag: 'wx', flush: true });
+    await fs.promises.link(draft, file).catch((error) => {
       if (error.code !== 'EEXIST') throw error;
     });
   } finally {
-    await fs.rm(draft, { force: true });
+    await fs.promises.rm(draft, { force: true });
   }
   // Records must not outlive their key in a power cut. Windows cannot sync a directory.
   if (process.platform !== 'win32') {
-    const handle = await fs.open(directory);
+    const handle = await fs.promises.open(directory);
     await handle.sync().finally(() => handle.close());
   }
 }
 
 /** @param {string} file */
 async function load(file) {
-  const content = await fs.readFile(file, 'utf8').catch(async (error) => {
+  const content = await fs.promises.readFile(file, 'utf8').catch(async (error) => {
     if (error.code !== 'ENOENT') throw error;
     await create(file);
-    return fs.readFile(file, 'utf8');
+    return fs.promises.readFile(file, 'utf8');
   });
   const encoded = CONTENT.exec(content)?.[1];
   if (!encoded) throw failure(`${file} is damaged. Restore it from a backup`, 'VAULT_DAMAGED');

@@ -2,9 +2,9 @@
 
 // The engine's only source of time, timers and tokens. A simulation passes in its own.
 
-const { randomBytes } = require('node:crypto');
 const { performance } = require('node:perf_hooks');
 const { failure } = require('./errors');
+const { randomBytes } = require('./native');
 const timers = require('./timers');
 
 /** @typedef {{ unref(): Timer }} Timer One that is unreferenced keeps no process alive. */

@@ -38,6 +38,8 @@ const LARGE_RECORD_BYTES = 256 << 10;
 const MAX_LARGE_BYTES = 8 << 20;
 const PARTS_OF_FAILED_BATCH = 16;
 const REPLIES_PER_TURN = 32;
+/** After this many calls that had no company, the next does not wait a turn for any. */
+const LONE_STREAK = 8;
 
 /** @type {unknown[]} The replies to a batch that was not sent, since its calls cannot go together. */
 const ONE_BY_ONE = [];
@@ -65,6 +67,9 @@ class Batcher {
   /** @type {Call[]} */
   #queue = [];
   #isScheduled = false;
+  #batchesUnderWay = 0;
+  /** How many batches in a row have had one call, and no other batch beside them. */
+  #loneStreak = 0;
   /** @type {Call[]} */
   #aloneQueue = [];
   #aloneBytes = 0;
@@ -94,8 +99,10 @@ class Batcher {
       const call = { op, args, bytes, giveUpAt, resolve, reject };
       if (bytes > LARGE_RECORD_BYTES) this.#queueAlone(call);
       else this.#queue.push(call);
-      if (!this.#isScheduled) setImmediate(this.#flushAfterTurn, now);
+      if (this.#isScheduled) return;
       this.#isScheduled = true;
+      if (this.#loneStreak >= LONE_STREAK && this.#batchesUnderWay === 0) this.flush();
+      else setImmediate(this.#flushAfterTurn, now);
     });
   }
 
@@ -131,12 +138,16 @@ class Batcher {
   #sendTogether(calls) {
     const share = Math.ceil(MAX_REPLY_BYTES / Math.max(calls.length, 4));
     const skips = calls.some(({ args }) => args.skipsLarge);
+    const isLone = this.#batchesUnderWay++ === 0 && calls.length === 1;
+    this.#loneStreak = isLone ? this.#loneStreak + 1 : 0;
     this.#send(calls, skips ? Math.min(share, LARGEST_UNSKIPPED_BYTES) : share).then(
       (replies) => {
+        this.#batchesUnderWay--;
         if (replies === ONE_BY_ONE) this.#sendInParts(calls, 1);
         else this.#deliver(calls, replies, 0);
       },
       (error) => {
+        this.#batchesUnderWay--;
         const mayBeOneCall = calls.length > 1 && this.#isCallFault?.(error);
         if (mayBeOneCall) this.#sendInParts(calls, Math.ceil(calls.length / PARTS_OF_FAILED_BATCH));
         else for (const call of calls) call.reject(error);

@@ -1,6 +1,6 @@
-//! Keys and headers.
+//! Keys, tokens and headers.
 
-use napi::bindgen_prelude::Unknown;
+use napi::bindgen_prelude::{Buffer, Unknown};
 use napi_derive::napi;
 
 use super::{Result, Text, arguments};
@@ -24,6 +24,14 @@ pub fn key_from_header(value: String) -> Result<String> {
 #[napi(catch_unwind)]
 pub fn key_hash(scope: Unknown, key: Unknown, name: Option<String>) -> Result<String> {
     Ok(key::hash(&arguments::storage_key(scope, key, name.as_deref())?))
+}
+
+/// Node's own would load `node:crypto`, which takes a sixth of start-up.
+#[napi(catch_unwind)]
+pub fn random_bytes(count: u8) -> napi::Result<Buffer> {
+    let mut bytes = vec![0; count.into()];
+    getrandom::fill(&mut bytes).map_err(|error| napi::Error::from_reason(error.to_string()))?;
+    Ok(bytes.into())
 }
 
 #[napi(catch_unwind)]

@@ -43,7 +43,8 @@ impl<'a> Note<'a> {
     /// `metadata` is JSON.
     pub fn new(route: Option<&'a str>, metadata: Option<&'a str>) -> Self {
         let route = route.unwrap_or_default();
-        let start = (0..=MAX_ROUTE_BYTES).rev().find_map(|end| route.get(..end)).unwrap_or("");
+        let longest = route.len().min(MAX_ROUTE_BYTES);
+        let start = (0..=longest).rev().find_map(|end| route.get(..end)).unwrap_or("");
         let fits = |json: &&str| json.encode_utf16().nth(MAX_METADATA_UNITS).is_none();
         Self {
             route: utf8_percent_encode(start, CONTROLS).into(),

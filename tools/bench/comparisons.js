@@ -3,9 +3,9 @@
 // oncekey beside its peers. The last contender of each table is its baseline.
 
 const { execFileSync } = require('node:child_process');
-const { against, alternate, expressTrial, printTable, startupTrial, trial } = require('./runner');
+const { against, alternate, medians, printTable, startupTrial, trial } = require('./runner');
+const { expressRounds, storeRounds } = require('./side-by-side');
 const { STEPS } = require('./startup');
-const { resultFor } = require('./work');
 
 const OURS = ['oncekey', 'oncekey, sealed'];
 const TENANT = 'tenant-idempotency';
@@ -13,35 +13,39 @@ const NODE_IDEMPOTENCY = '@node-idempotency';
 /** The Express table is made on this Node, and on a second one if OTHER_NODE gives its path. */
 const NODES = [process.execPath, process.env.OTHER_NODE].filter(Boolean);
 
+/** The median of a contender's figure, and that of its ratio to the baseline's in the same round. */
+function compared(rounds, at, figureOf) {
+  const value = medians(rounds.map((round) => figureOf(round[at])));
+  const ratio = medians(rounds.map((round) => figureOf(round[at]) / figureOf(round.at(-1))));
+  return against(value, value / ratio);
+}
+
 async function rates(title, kind, contenders, settings) {
-  const run = (contender) => trial(kind, { trial: 'rate', contender, ...settings });
-  const rows = await alternate(contenders, run);
-  const base = rows.at(-1);
+  const rounds = await storeRounds(kind, contenders, settings);
+  const rowOf = ({ first, replay }, at) => [
+    contenders[at],
+    ...[compared(rounds, at, (it) => it.first.rate), first.p99Ms],
+    ...[compared(rounds, at, (it) => it.replay.rate), replay.p99Ms],
+    Math.max(first.stallMs, replay.stallMs),
+    replay.rssMb,
+  ];
   printTable(
     title,
     ['', 'First calls/s', 'p99 ms', 'Replays/s', 'p99 ms', 'Longest stall ms', 'RSS MB'],
-    rows.map(({ contender, first, replay, rssMb }) => [
-      contender,
-      ...[against(first.rate, base.first.rate), first.p99Ms],
-      ...[against(replay.rate, base.replay.rate), replay.p99Ms],
-      Math.max(first.stallMs, replay.stallMs),
-      rssMb,
-    ]),
+    Object.values(medians(rounds)).map(rowOf),
   );
 }
 
 async function expressOn(execPath) {
-  const body = Buffer.from(JSON.stringify(resultFor('0'.repeat(36))));
-  const work = { count: 12_000, connections: 32, body };
-  const run = (contender) => expressTrial({ contender, parsesJson: true, execPath }, work);
-  const rows = await alternate(['no middleware', 'oncekey', TENANT], run);
+  const contenders = ['no middleware', 'oncekey', TENANT];
+  const rounds = await expressRounds(contenders, execPath);
   const version = execFileSync(execPath, ['--version'], { encoding: 'utf8' }).trim();
   printTable(
     `Express 5 on Node ${version}, memory store, fresh keys`,
-    ['', 'Requests/s', 'p99 ms', 'Longest stall ms', 'RSS MB'],
-    rows.map((it) => [
-      it.contender,
-      against(it.rate, rows.at(-1).rate),
+    ['', 'Requests a second of CPU', 'p99 ms', 'Longest stall ms', 'RSS MB'],
+    Object.values(medians(rounds)).map((it, at) => [
+      contenders[at],
+      compared(rounds, at, ({ cpuUs }) => 1e6 / cpuUs),
       it.p99Ms,
       it.stallMs,
       it.rssMb,
@@ -52,8 +56,8 @@ async function expressOn(execPath) {
 const COMPARISONS = {
   async startup() {
     const rows = await alternate(Object.keys(STEPS), startupTrial);
-    const rowOf = ({ contender, ms }) => [contender, against(ms, rows.at(-1).ms)];
-    printTable('Start-up', ['', 'ms'], rows.map(rowOf));
+    const rowOf = ({ contender, ms }) => [contender, ms, rows.at(-1).ms / ms];
+    printTable('Start-up', ['', 'ms', "Express's over it"], rows.map(rowOf));
   },
 
   memory: () =>
@@ -102,9 +106,20 @@ const COMPARISONS = {
       callers: 64,
     });
     await rates('Postgres, one caller', 'postgres', ['oncekey', TENANT], {
-      count: 1000,
+      count: 2000,
       callers: 1,
     });
+  },
+
+  async growing() {
+    const settings = { trial: 'growing', count: 2000, rowsPerCall: 500 };
+    const run = (contender) => trial('postgres', { ...settings, contender });
+    const rows = await alternate(['oncekey', TENANT], run);
+    printTable(
+      'Postgres, one caller, while the table grows from empty to a million rows',
+      ['', 'First calls/s'],
+      rows.map(({ contender, rate }) => [contender, against(rate, rows.at(-1).rate)]),
+    );
   },
 
   async mysql() {

@@ -1,6 +1,6 @@
 'use strict';
 
-// The route under test. Each message starts the stall count anew, and gets the last one back.
+// The route under test. Each message gets back the figures since the one before.
 
 const { monitorEventLoopDelay } = require('node:perf_hooks');
 const express = require('express');
@@ -31,8 +31,11 @@ const app = express().post(
 
 const delay = monitorEventLoopDelay({ resolution: 1 });
 delay.enable();
+let before;
 process.on('message', () => {
-  process.send({ stallMs: delay.max / 1e6, rssMb: rssMb() });
+  const { user, system } = process.cpuUsage(before);
+  process.send({ cpuUs: user + system, stallMs: delay.max / 1e6, rssMb: rssMb() });
   delay.reset();
+  before = process.cpuUsage();
 });
 const server = app.listen(0, '127.0.0.1', () => process.send(server.address().port));

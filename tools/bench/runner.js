@@ -31,16 +31,14 @@ async function clear({ kind, port, name }) {
   }
 }
 
-/** `inspect` may look at the place before it is cleared. */
-async function trial(kind, settings, inspect) {
+/** Lends `use` a process that has a place of its own. */
+async function withProcess(kind, settings, use) {
   const directory = fs.mkdtempSync(path.join(os.tmpdir(), 'oncekey-bench-'));
   const place = await createPlace(kind, directory);
   const options = { execArgv: ['--expose-gc'] };
   const child = new Child(require.resolve('./trial'), { place, ...settings }, options);
   try {
-    const figures = await child.next();
-    await inspect?.(place);
-    return figures;
+    return await use(child, place);
   } finally {
     await child.kill();
     await clear(place);
@@ -48,14 +46,21 @@ async function trial(kind, settings, inspect) {
   }
 }
 
+/** `inspect` may look at the place before it is cleared. */
+const trial = (kind, settings, inspect) =>
+  withProcess(kind, settings, async (child, place) => {
+    const figures = await child.next();
+    await inspect?.(place);
+    return figures;
+  });
+
 async function startupTrial(step) {
   const child = new Child(require.resolve('./startup'), step);
   return child.next().finally(() => child.kill());
 }
 
-/** `execPath` is the Node that runs the server. */
-async function expressTrial({ execPath, ...settings }, work) {
-  const child = new Child(require.resolve('./express-server'), settings, { execPath });
+async function expressTrial(settings, work) {
+  const child = new Child(require.resolve('./express-server'), settings);
   try {
     const port = await child.next();
     await load(port, work);
@@ -111,4 +116,5 @@ module.exports = {
   ratioCells,
   startupTrial,
   trial,
+  withProcess,
 };

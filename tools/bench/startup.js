@@ -2,20 +2,27 @@
 
 // One step of an app's start, in a new process. It loads nothing else, which would warm Node up.
 
+async function untilReplay() {
+  const store = require('../..').createIdempotencyStore();
+  await store.execute({ key: 'order-1' }, () => 1);
+  await store.execute({ key: 'order-1' }, () => 1);
+  return store;
+}
+
 const STEPS = {
   "require('oncekey')": () => require('../..'),
-  'and a store': () => require('../..').createIdempotencyStore(),
-  'and a guard on it': () =>
-    require('../..').httpIdempotency(require('../..').createIdempotencyStore()),
+  'up to a first replay': untilReplay,
+  'and a guard': async () => require('../..').httpIdempotency(await untilReplay()),
   "require('tenant-idempotency')": () => require('tenant-idempotency'),
   "require('express')": () => require('express'),
 };
 
-if (require.main === module) {
+async function main(step) {
   const startedAt = process.hrtime.bigint();
-  STEPS[JSON.parse(process.argv[2])]();
-  const ms = Number(process.hrtime.bigint() - startedAt) / 1e6;
-  process.send({ ms });
+  await STEPS[step]();
+  process.send({ ms: Number(process.hrtime.bigint() - startedAt) / 1e6 });
 }
+
+if (require.main === module) main(JSON.parse(process.argv[2]));
 
 module.exports = { STEPS };

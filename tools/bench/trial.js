@@ -4,9 +4,11 @@
 
 const fs = require('node:fs');
 const { setTimeout: sleep } = require('node:timers/promises');
+const { sqlOf } = require('../../__test__/support/backends');
 const { childSettings } = require('../../__test__/support/child');
 const { CONTENDERS } = require('./contenders');
-const { drive, fill, newKey, newKeys, quantile, rssMb, withLoopDelay } = require('./work');
+const { drive, fill, newKey, newKeys, quantile } = require('./work');
+const { resultFor, rssMb, withLoopDelay } = require('./work');
 
 const { trial, contender, place, options, ...settings } = childSettings();
 
@@ -55,9 +57,33 @@ async function besideTraffic(execute, scan) {
 }
 
 const TRIALS = {
-  async rate(execute, { count, callers }) {
+  /** Warms up, and then drives the slice of its keys that each message names. */
+  async rate(execute, { count, callers, turns }) {
     await firstAndReplay(execute, count, callers);
-    return { ...(await firstAndReplay(execute, count, callers)), rssMb: rssMb() };
+    const slices = Array.from({ length: turns }, () => newKeys(count / turns));
+    process.on('message', async ({ slice, cached }) => {
+      const figures = await drive(execute, slices[slice], { callers, cached });
+      process.send({ ...figures, rssMb: rssMb() });
+    });
+    return 'ready';
+  },
+
+  /** One caller, on a table that Postgres has seen empty, and that others fill between its calls. */
+  async growing(execute, { count, rowsPerCall }) {
+    const { pool } = sqlOf(place);
+    await drive(execute, newKeys(count / 4));
+    await pool.query(`TRUNCATE ${place.name}`);
+    await pool.query(`VACUUM ANALYZE ${place.name}`);
+    const others = `INSERT INTO ${place.name} (key, state, expires_at)
+      SELECT $1 || at, 'completed', now() + interval '1 day' FROM generate_series(1, $2) at`;
+    let ms = 0;
+    for (const key of newKeys(count)) {
+      const startedAt = performance.now();
+      await execute(key, () => resultFor(key));
+      ms += performance.now() - startedAt;
+      await pool.query(others, [key, rowsPerCall]);
+    }
+    return { rate: (count * 1000) / ms };
   },
 
   async firstCalls(execute, { count, callers }) {

@@ -42,7 +42,7 @@ async function withLoopDelay(work) {
 async function drive(execute, keys, { callers = 1, cached = false } = {}) {
   const latencies = [];
   // Timing every call would show in the rate of a memory store.
-  const sampleEvery = keys.length >= 10_000 ? 31 : 1;
+  const sampleEvery = keys.length >= 3000 ? 31 : 1;
   let next = 0;
   async function caller() {
     while (next < keys.length) {

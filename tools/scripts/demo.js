@@ -7,13 +7,14 @@ const fs = require('node:fs');
 const path = require('node:path');
 const { name, exports: entries, devDependencies } = require('../../package.json');
 const { ROOT, TARGET, buildAddon } = require('./addon');
+const { bundle } = require('./bundle');
 const { run, together, withRust } = require('./commands');
 
 const cwd = path.join(TARGET, 'demo');
 
 function copyPackage() {
   // From the checkout's lockfile, npm keeps the versions that Express needs and drops the rest.
-  for (const file of ['index.js', 'lib', 'examples', 'package-lock.json']) {
+  for (const file of ['index.js', 'dist', 'examples', 'package-lock.json']) {
     fs.rmSync(path.join(cwd, file), { recursive: true, force: true });
     fs.cpSync(path.join(ROOT, file), path.join(cwd, file), { recursive: true });
   }
@@ -22,6 +23,7 @@ function copyPackage() {
 }
 
 withRust(async () => {
+  bundle();
   copyPackage();
   const install =
     'npm install --prefer-offline --ignore-scripts --no-audit --no-fund --loglevel error';

@@ -12,7 +12,7 @@ const { ROOT } = require('../scripts/addon');
 const { run, succeeds, withRust } = require('../scripts/commands');
 const { SETS } = require('./sets');
 
-const COPIED = ['index.js', 'lib', 'native', '__test__', 'examples', 'tools'];
+const COPIED = ['index.js', 'dist', 'lib', 'native', '__test__', 'examples', 'tools'];
 
 async function prepare(cwd, packages, env) {
   for (const name of COPIED) {

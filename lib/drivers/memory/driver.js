@@ -1,6 +1,5 @@
 'use strict';
 
-const { randomInt } = require('node:crypto');
 const native = require('../../base/native');
 const { systemClock } = require('../../base/clock');
 const { MessageDriver } = require('../contract');
@@ -19,7 +18,7 @@ const FENCED = 0;
 const EVICTED = 2;
 
 // From a random start, so that a token of another process or store owns nothing here.
-let lastToken = randomInt(2 ** 47);
+let lastToken = native.randomBytes(6).readUIntBE(0, 6);
 
 /** @implements {Driver} */
 class MemoryDriver extends MessageDriver {

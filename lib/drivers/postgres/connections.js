@@ -9,17 +9,19 @@ const { ignore } = require('../../base/events');
 const { noEffect } = require('../contract');
 const { CONNECT_TIMEOUT_MS, ownPoolOf } = require('../sql/pool');
 const errors = require('./errors');
+const { Prepared } = require('./prepared');
 const { IF_IN_TRANSACTION, STATUS_OF_TRANSACTION, beginGuarded } = require('./sql');
 
 /** @import { PostgresLikeClient } from '../../../index' */
 /** @import { Connector, OwnPool } from '../sql/pool' */
 /** @import { Statements } from './sql' */
 /** @typedef {{ rows: any[], rowCount: number | null }} Result */
-/** @typedef {(text: string, values: unknown[]) => Promise<Result>} Query */
+/** @typedef {(text: string, values: unknown[], isForOneRow?: boolean) => Promise<Result>} Query */
+/** @typedef {{ client: PostgresLikeClient, prepared: Prepared }} Own */
 
 /**
  * @typedef {object} Connections
- * @property {OwnPool<PostgresLikeClient>} [pool]
+ * @property {OwnPool<Own>} [pool]
  * @property {boolean} isStrict Whether the default isolation level is above READ COMMITTED.
  * @property {Map<string, Statements>} tables By the name that the app gave, once its schema is known.
  * @property {(timeoutMs: number, work: (query: Query) => Promise<Result>) => Promise<Result>} use
@@ -28,7 +30,7 @@ const { IF_IN_TRANSACTION, STATUS_OF_TRANSACTION, beginGuarded } = require('./sq
 /**
  * Makes a connection as the pool itself would, with its settings and the hooks that set one up.
  * @param {any} pool
- * @returns {Connector<PostgresLikeClient>}
+ * @returns {Connector<Own>}
  */
 const connectorOf = (pool) => ({
   open(onBroken) {
@@ -47,7 +49,7 @@ const connectorOf = (pool) => ({
       if (hooks.length > 0 && (await client.query(IF_IN_TRANSACTION)).rowCount > 0) {
         throw failure("a hook of the adapter's pool left a transaction open", 'TRANSACTION_OPEN');
       }
-      return client;
+      return { client, prepared: new Prepared(client) };
     }
     return { ready: connect(), close: () => void Promise.resolve(client.end()).catch(ignore) };
   },
@@ -63,19 +65,18 @@ class OwnConnections {
   isStrict = false;
   tables = new Map();
 
-  /** @param {OwnPool<PostgresLikeClient>} pool */
+  /** @param {OwnPool<Own>} pool */
   constructor(pool) {
     this.pool = pool;
   }
 
   /** @type {Connections['use']} */
   use(timeoutMs, work) {
-    return this.pool.use(timeoutMs, (client, limitMs) =>
-      work((text, values) =>
-        this.isStrict || this.pool.isSlow
-          ? inTransaction(client, limitMs, () => client.query(text, values))
-          : client.query(text, values),
-      ),
+    return this.pool.use(timeoutMs, ({ client, prepared }, limitMs) =>
+      work((text, values, isForOneRow) => {
+        const send = () => (isForOneRow ? prepared : client).query(text, values);
+        return this.isStrict || this.pool.isSlow ? inTransaction(client, limitMs, send) : send();
+      }),
     );
   }
 }

@@ -14,8 +14,9 @@ const isRejection = hasState(/^(?!08|25P03|53|57|58|XX)/);
 /** The connection is sound, and the statement was rolled back. */
 const isStatementError = hasState(/^(?!08|25P03|57P|58|XX)/);
 
-/** After a failover the connection is to a replica, and a new one may reach the primary. */
-const leavesSound = (/** @type {any} */ error) => isStatementError(error) && error.code !== '25006';
+/** A new connection may do better than one to a replica, or one that has lost its prepared statements. */
+const leavesSound = (/** @type {any} */ error) =>
+  isStatementError(error) && !/^(25006|26000|42P05)$/.test(error.code);
 
 /** Anything but the connection, the server or the table as a whole: a trigger can raise any state. */
 const isRowFault = hasState(/^(?!08|25|28|3D|3F|42P01|42703|53|57|58)/);
@@ -35,7 +36,7 @@ const isSerializationFailure = hasState(/^40001$/);
 const isBeingInserted = hasState(/^55P03$/);
 const isCancelled = hasState(/^57014$/);
 const isConflict = (/** @type {any} */ error) =>
-  /^(40001|40P01|TRANSACTION_OPEN)$/.test(error?.code);
+  /^(40001|40P01|26000|42P05|TRANSACTION_OPEN)$/.test(error?.code);
 
 /** @param {any} error */
 const hadNoEffect = (error) =>

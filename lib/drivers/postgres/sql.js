@@ -299,6 +299,8 @@ const SURVEY = `SELECT current_setting('default_transaction_isolation') AS level
 /** Gives a row unless it is the first statement of its transaction. Send it with no parameters. */
 const IF_IN_TRANSACTION = 'SELECT WHERE now() <> statement_timestamp()';
 
+const IF_BACKEND_IS = 'SELECT WHERE pg_backend_pid() = $1::bigint';
+
 const STATUS_OF_TRANSACTION = 'SELECT txid_status($1::text::bigint) AS status';
 
 /**
@@ -310,6 +312,7 @@ const beginGuarded = (limitMs) => `BEGIN ISOLATION LEVEL READ COMMITTED;
   SET LOCAL idle_in_transaction_session_timeout = ${limitMs}`;
 
 module.exports = {
+  IF_BACKEND_IS,
   IF_IN_TRANSACTION,
   BEGIN,
   MARK,

@@ -169,7 +169,7 @@ class PostgresTable {
   async #execute(calls, text, values) {
     const { tables } = this.#connections;
     const send = (/** @type {Query} */ query) =>
-      query(this.sql[/** @type {Name} */ (text)] ?? text, values);
+      query(this.sql[/** @type {Name} */ (text)] ?? text, values, text.endsWith('One'));
     try {
       return await this.#connections.use(timeoutOf(calls), (query) =>
         tables.has(this.#name) ? send(query) : this.#survey(query).then(() => send(query)),

@@ -228,13 +228,12 @@ class SqlDriver {
    * A record that stays locked or grows too large counts as changed, and does not end the resealing.
    * @param {Replace} call
    */
-  #replace({ timeoutMs: allMs = DEFAULT_PATIENCE_MS, ...call }) {
-    const timeoutMs = allMs / 4;
-    return this.#untilUnlocked(() => this.#table.replace({ ...call, timeoutMs }), timeoutMs).catch(
-      (error) =>
-        this.#policy.isLocked(error) || this.#table.errors.isValueRefused(error)
-          ? false
-          : Promise.reject(error),
+  #replace(call) {
+    const patienceMs = (call.timeoutMs ?? DEFAULT_PATIENCE_MS) / 4;
+    return this.#untilUnlocked(() => this.#table.replace(call), patienceMs).catch((error) =>
+      this.#policy.isLocked(error) || this.#table.errors.isValueRefused(error)
+        ? false
+        : Promise.reject(error),
     );
   }
 
