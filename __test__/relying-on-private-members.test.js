@@ -36,6 +36,12 @@ describe('pg', () => {
     );
   });
 
+  test("a client's processID is its session's. Without it, no statement is prepared", async () => {
+    const client = await (await open('postgres')).client.connect();
+    const { rows } = await client.query('SELECT pg_backend_pid()').finally(() => client.release());
+    expect(rows).toEqual([{ pg_backend_pid: client.processID }]);
+  });
+
   test("a client's connection tells of each COMMIT. Without it, a script with one is refused", async () => {
     const { store, client: pool } = await open('postgres');
     const client = await pool.connect();
@@ -55,6 +61,20 @@ describe('pg', () => {
     const script = (tx) => tx.query('SELECT 1; COMMIT');
     await refused(store.transaction({ key: 'k' }, script), 'INVALID_ARGUMENT');
   });
+});
+
+test('Nest marks resolvers and message handlers under these keys. Without them, no app starts', () => {
+  const marks = (decorator) => {
+    const descriptor = { value() {} };
+    decorator(class {}.prototype, 'method', descriptor);
+    return Reflect.getMetadataKeys(descriptor.value);
+  };
+  expect(marks(require('@nestjs/graphql').Mutation(() => String))).toContain(
+    'graphql:resolver_type',
+  );
+  expect(marks(require('@nestjs/microservices').MessagePattern('pay'))).toContain(
+    'microservices:pattern',
+  );
 });
 
 test("mysql2: a pool's connectionConfig makes our connections, and _closed ends them", async () => {

@@ -130,6 +130,23 @@ describeMongo('MongoDB', () => {
     ]);
   });
 
+  test('a renewal that has met a lock does not wait on it again', async () => {
+    const client = connect({ monitorCommands: true });
+    const { store } = await openOn(client.db(), { inFlightTtlMs: 3000, maxRunMs: 60_000 });
+    const sent = { trials: 0, waits: 0 };
+    async function saveAndLinger(session, saveIn) {
+      await saveIn(session, 1);
+      client.on('commandStarted', ({ command }) => {
+        if (command.update) sent[command.startTransaction ? 'trials' : 'waits']++;
+      });
+      await until(() => sent.trials >= 12);
+    }
+    await store.execute(ref, ({ saveIn }) =>
+      client.withSession((it) => it.withTransaction(() => saveAndLinger(it, saveIn))),
+    );
+    expect(sent.waits).toBeLessThan(6);
+  });
+
   test('a standalone server does all but saveIn', async () => {
     const server = await startMongo(1, true);
     defer(server.stop);

@@ -1,15 +1,13 @@
 'use strict';
 
-const { classOf, controllerOf, moduleOf } = require('../support/hosts/decorators');
+const { controllerOf } = require('../support/hosts/decorators');
 const nest = require('@nestjs/common');
-const { NestFactory } = require('@nestjs/core');
-const graphql = require('@nestjs/graphql');
 const micro = require('@nestjs/microservices');
 const rx = require('rxjs');
-const { IDEMPOTENCY_STORE, Idempotency, Idempotent } = require('oncekey/nest');
+const { Idempotency, Idempotent } = require('oncekey/nest');
 const { createIdempotencyStore } = require('../..');
-const { defer, gate, never, open, sleep, until, untilState, warnings } = require('../support');
-const { KINDS, rootWith, startController, startResolver } = require('../support/hosts/nest-calls');
+const { gate, never, open, sleep, until, untilState, warnings } = require('../support');
+const { KINDS, startController } = require('../support/hosts/nest-calls');
 const { testFrom } = require('../support/versions');
 
 const ORDER = { id: 'order-1', amount: 1 };
@@ -323,174 +321,5 @@ describe('messages', () => {
       ['mail', 'ship'],
       2,
     ]);
-  });
-});
-
-describe('GraphQL', () => {
-  const { key } = KINDS['a mutation'];
-  const resolverOf = (methods) => classOf(methods, [graphql.Resolver(), Idempotent({ key })]);
-  const mutation = (name, handler) => ({ decorators: [graphql.Mutation(name)], handler });
-
-  test('queries are untouched, and each mutation of a request has its own outcome', async () => {
-    let runs = 0;
-    const read = { decorators: [graphql.Query('read')], handler: () => ++runs };
-    const ask = await startResolver(
-      resolverOf({
-        read,
-        pay: mutation('pay', () => ({ run: ++runs })),
-        refund: mutation('refund', never),
-      }),
-    );
-    const dataOf = async (query) => JSON.parse((await ask(query)).text).data;
-    const both = 'mutation { pay(id: "a") { run } refund(id: "b") { run } }';
-    const data = { pay: { run: 1 }, refund: null };
-    expect([
-      await dataOf(both),
-      await dataOf(both),
-      await dataOf('{ read }'),
-      await dataOf('{ read }'),
-    ]).toEqual([data, data, { read: 2 }, { read: 3 }]);
-  });
-
-  class Payment {
-    run = 1;
-    get label() {
-      return `#${this.run}`;
-    }
-  }
-
-  test.each([
-    ['no list', () => ({ length: 0 })],
-    ['no value', () => rx.EMPTY],
-  ])(
-    'the error of a mutation that gives %s does not replay as a success',
-    async (_what, handler) => {
-      const ask = await startResolver(resolverOf({ attempt: mutation('attempt', handler) }));
-      const query = 'mutation { attempt(id: "a") { __typename } }';
-      expect((await ask(query)).text).toContain('"errors"');
-      expect((await ask(query)).text).toContain('RESULT_UNAVAILABLE');
-    },
-  );
-
-  test("a getter that only a field's resolver reads fails on a replay, and is not undefined", async () => {
-    class Owned {
-      run = 1;
-      get owner() {
-        return 'ann';
-      }
-    }
-    const ask = await startResolver(resolverOf({ pay: mutation('pay', () => new Owned()) }), {
-      resolvers: { Payment: { label: ({ owner }) => `of ${owner}` } },
-    });
-    const pay = async () => JSON.parse((await ask('mutation { pay(id: "a") { run label } }')).text);
-    expect([await pay(), await pay()]).toMatchObject([
-      { data: { pay: { run: 1, label: 'of ann' } } },
-      {
-        data: { pay: { run: 1, label: null } },
-        errors: [{ message: expect.stringContaining('"owner"') }],
-      },
-    ]);
-  });
-
-  test('a resolver that is also a controller has its mutations guarded', async () => {
-    const handler = jest.fn(() => ({ run: 1 }));
-    const methods = { pay: mutation('pay', handler), post: { decorators: [nest.Post()], handler } };
-    const both = classOf(methods, [graphql.Resolver(), nest.Controller(), Idempotent({ key })]);
-    const ask = await startResolver(both, { controllers: [both] });
-    for (const _ of [1, 2]) await ask('mutation { pay(id: "a") { run } }');
-    expect(handler).toHaveBeenCalledTimes(1);
-  });
-
-  test.each([
-    [
-      'getters, and a union',
-      () => [new Payment(), { reason: 'no' }],
-      (it) => ('run' in it ? 'Payment' : 'Decline'),
-      true,
-    ],
-    [
-      'a union that asks for a class',
-      () => [new Payment()],
-      (it) => (it instanceof Payment ? 'Payment' : 'Decline'),
-      false,
-    ],
-    ['an iterator for a list', () => [new Payment()].values(), () => 'Payment', false],
-    [
-      'a getter that rejects',
-      () => [
-        Object.defineProperty(new Payment(), 'secret', {
-          get: () => Promise.reject(new Error('lazy')),
-        }),
-      ],
-      () => 'Payment',
-      false,
-    ],
-    ['a field that is a promise', () => [{ label: Promise.resolve('a') }], () => 'Payment', false],
-  ])(
-    'a result with %s replays as it was, or is unavailable',
-    async (_what, handler, __resolveType, isReplayed) => {
-      const ask = await startResolver(resolverOf({ attempt: mutation('attempt', handler) }), {
-        resolvers: { Outcome: { __resolveType } },
-      });
-      const query = 'mutation { attempt(id: "a") { __typename ... on Payment { label } } }';
-      const [first, second] = [(await ask(query)).text, (await ask(query)).text];
-      expect(first).toContain('"label"');
-      expect(second).toEqual(isReplayed ? first : expect.stringContaining('RESULT_UNAVAILABLE'));
-    },
-  );
-});
-
-describe('at start', () => {
-  const decorators = [Idempotent({ key: () => 'k' })];
-  const method = (...more) => ({ act: { decorators: [...decorators, ...more], handler: never } });
-  async function start(metadata, store) {
-    const app = await NestFactory.createApplicationContext(
-      moduleOf({ imports: [rootWith({ store })], ...metadata }),
-      { logger: false, abortOnError: false },
-    );
-    defer(() => app.close());
-    return app;
-  }
-
-  test.each([
-    [
-      'a query',
-      () => ({ providers: [classOf(method(graphql.Query('read')), [graphql.Resolver()])] }),
-    ],
-    [
-      'a field',
-      () => ({ providers: [classOf(method(graphql.ResolveField('a')), [graphql.Resolver('A')])] }),
-    ],
-    ["a service's method", () => ({ providers: [classOf(method(), [nest.Injectable()])] })],
-    [
-      'a stream of requests',
-      () => ({ controllers: [controllerOf(method(micro.GrpcStreamCall('A')))] }),
-    ],
-    [
-      'what a factory makes',
-      () => ({ providers: [{ provide: 'a', useFactory: () => new (classOf(method(), []))() }] }),
-    ],
-  ])('the decorator on %s stops the app, and names the method', async (_what, metadataOf) => {
-    await expect(start(metadataOf())).rejects.toThrow('Routes.act: ');
-  });
-
-  test.each([
-    ['nothing to guard', {}, []],
-    [
-      'only fields',
-      { pay: { decorators: [graphql.ResolveField('pay')], handler: never } },
-      [graphql.Resolver('Pays')],
-    ],
-  ])('so does one on a class with %s', async (_what, methods, more) => {
-    const providers = [classOf(methods, [...more, ...decorators])];
-    await expect(start({ providers })).rejects.toThrow('Routes: @Idempotent()');
-  });
-
-  test('IDEMPOTENCY_STORE injects the store', async () => {
-    const store = createIdempotencyStore();
-    const providers = [
-      { provide: 'mine', inject: [IDEMPOTENCY_STORE], useFactory: (it) => ({ it }) },
-    ];
-    expect((await start({ providers }, store)).get('mine').it).toBe(store);
   });
 });

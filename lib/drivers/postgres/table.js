@@ -257,7 +257,7 @@ class PostgresTable {
   async #complete(calls) {
     const fields = ['receipt', 'record', 'ttlMs'];
     if (calls.length > 1) return this.#update(calls, 'complete', fields);
-    const values = columns(calls, ['key', 'token', ...fields]).flat();
+    const values = ['key', 'token', ...fields].map((field) => calls[0].args[field]);
     return [hasChanged(await this.#execute(calls, 'completeOne', values))];
   }
 
@@ -267,7 +267,7 @@ class PostgresTable {
     if (calls.length > 1 || calls[0].args.ifAbandoned) {
       return this.#update(calls, 'saveSteps', [...fields, 'ifAbandoned']);
     }
-    const values = columns(calls, ['key', 'token', ...fields]).flat();
+    const values = ['key', 'token', ...fields].map((field) => calls[0].args[field]);
     return [hasChanged(await this.#execute(calls, 'saveStepsOne', values))];
   }
 

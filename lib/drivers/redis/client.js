@@ -10,6 +10,7 @@ const { ignore } = require('../../base/events');
  * @typedef {object} Client
  * @property {(script: string, keys: string[], args: string[]) => Promise<any>} eval
  * @property {Client['eval']} [evalSha]
+ * @property {(key: string, value: string, ms: string) => Promise<boolean>} [setIfAbsent]
  * @property {boolean} isCluster
  * @property {(database: number) => Promise<unknown>} select
  * @property {() => Promise<Primary[]>} primaries In the same order on every connection.
@@ -71,7 +72,10 @@ function duplicateIoredis(client) {
     : client.duplicate({ lazyConnect: true });
   copy.on('error', ignore);
   const close = () => copy.disconnect();
-  return { client: ioredis(copy), connected: copy.connect(), close };
+  /** @type {Client['setIfAbsent']} node-redis spells these options anew in each version. */
+  const setIfAbsent = async (key, value, ms) =>
+    (await copy.set(key, value, 'PX', ms, 'NX')) === 'OK';
+  return { client: { ...ioredis(copy), setIfAbsent }, connected: copy.connect(), close };
 }
 
 const isOldCluster = (/** @type {any} */ client) => 'masters' in client && !client.destroy;

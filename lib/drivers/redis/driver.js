@@ -1,6 +1,7 @@
 'use strict';
 
 const { failure, misuse } = require('../../base/errors');
+const { ignore } = require('../../base/events');
 const { Batcher, ONE_BY_ONE } = require('../batcher');
 const { checkClient, surviveErrorEvents } = require('../client-errors');
 const { MessageDriver, isOwed } = require('../contract');
@@ -23,6 +24,8 @@ const { Sharding } = require('./sharding');
 const ROW_KEY = /^[^:]*::|^[0-9a-f]{128}$/;
 /** What the probes of `Sharding` and `Connection` leave for a moment, under keys of that form. */
 const PROBE_VALUE = '1';
+/** After this many new keys in a row, the next is likely to be new too. */
+const NEW_STREAK = 16;
 
 /** @implements {Driver} */
 class RedisDriver extends MessageDriver {
@@ -36,6 +39,7 @@ class RedisDriver extends MessageDriver {
     isCallFault: (error) => String(error).includes('NOPERM'),
   });
   #mayUseDigest = true;
+  #newStreak = 0;
   #connection;
   #sharding;
   #prefix;
@@ -108,14 +112,21 @@ class RedisDriver extends MessageDriver {
     for (const { op, args } of calls) values.push(op, ...argumentsOf(op, args));
     const { timeoutMs = DEFAULT_PATIENCE_MS } = calls[0].args;
     const areOwed = calls.some(({ op }) => isOwed(op));
+    const isLoneReserve = calls.length === 1 && calls[0].op === 'reserve';
     /** @type {(client: Client, database: number) => Promise<unknown>} */
-    const evaluate = (client, database) =>
-      this.#evaluate(client, keys, values.concat(String(largest), String(database)));
+    const evaluate = async (client, database) => {
+      // This takes a tenth of the script's time. If it fails or finds a value, the script says why.
+      const [, , ms, value] = values;
+      const mayBeNew = isLoneReserve && this.#newStreak >= NEW_STREAK;
+      if (mayBeNew && (await client.setIfAbsent?.(keys[0], value, ms).catch(ignore))) return [1];
+      return await this.#evaluate(client, keys, values.concat(String(largest), String(database)));
+    };
     const replies = await this.#connection.use(timeoutMs, evaluate, areOwed).catch((error) => {
       throw withoutCommand(error);
     });
     // Inside the app's MULTI, a client says "QUEUED".
     if (!Array.isArray(replies)) throw failure('the Redis client gave no list', 'ADAPTER_REPLY');
+    if (isLoneReserve) this.#newStreak = Number(replies[0]) === 1 ? this.#newStreak + 1 : 0;
     return calls.map((call, at) => replyOf(call.op, replies[at]));
   }
 
