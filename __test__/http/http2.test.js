@@ -1,6 +1,6 @@
 'use strict';
 
-// Runs every other file of this folder again, on HTTP/2.
+// Runs the other files of this folder again, on HTTP/2.
 
 const fs = require('node:fs');
 const path = require('node:path');
@@ -11,9 +11,12 @@ process.env.TEST_HTTP_VERSION = '2';
 // Loaded outside any `describe`, so that its clean-up hook serves every file.
 const { serve } = require('../support/http');
 
+/** These are about records and values, which the protocol has no part in. */
+const LEFT_OUT = ['comparing-values.test.js', 'sharing-keys-with-jobs.test.js', path.basename(__filename)];
+
 const FILES = fs
   .readdirSync(__dirname)
-  .filter((name) => name.endsWith('.test.js') && name !== path.basename(__filename));
+  .filter((name) => name.endsWith('.test.js') && !LEFT_OUT.includes(name));
 
 test('the client and the server speak HTTP/2', async () => {
   const post = await serve((req, res) => res.end(req.httpVersion));

@@ -155,7 +155,7 @@ describe.each(MAIN)('on %s', (kind) => {
     const finish = gate();
     const running = store.execute(ref, () => finish);
     await untilState(store, ref, 'in_flight');
-    expect(await store.close()).toEqual({ unsaved: 1 });
+    expect(await store.close({ drainMs: 20 })).toEqual({ unsaved: 1 });
     await refused(store.execute({ key: 'new' }, never), 'STORE_UNAVAILABLE');
     finish.open(1);
     await running;

@@ -70,7 +70,7 @@ describe.each([
     const [store, fn] = [await openStore({ inFlightTtlMs: 50, maxRunMs: 50 }), jest.fn(gate)];
     const charge = store.wrap(fn, { ...BY_TENANT, metadata: ({ amount }) => ({ amount }) });
     const ref = charge.ref(ORDER);
-    charge(ORDER);
+    const hanging = charge(ORDER);
     await until(() => fn.mock.calls.length);
     await untilState(store, ref, 'abandoned');
     expect(await store.inspect(ref)).toMatchObject({ name: 'charge', metadata: { amount: 1 } });
@@ -80,6 +80,8 @@ describe.each([
     await store.forget(ref);
     fn.mockReturnValue('again');
     expect(await charge(ORDER)).toBe('again');
+    fn.mock.results[0].value.open();
+    await hanging;
   });
 
   test('its entries have its name, and go with their scope', async () => {

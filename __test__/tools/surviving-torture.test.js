@@ -23,7 +23,8 @@ test.each(STORES)(
   300_000,
 );
 
-test.each(STORES.filter((store) => store !== 'money'))(
+// The runs above have steps on every store. These add `resume`, and a step's `saveIn`.
+test.each(['redis', 'postgres'])(
   'a short run of checkouts on %s breaks no rule',
   async (store) => {
     const settings = { ...short, store, requests: 600, kills: 4, leaseMs: 1000, isCheckout: true };

@@ -10,7 +10,11 @@ const { openBank, ref, safeGate } = require('../support/bank');
 const { app, serve } = require('../support/http');
 const { relayTo, untilRenewedPastLease } = require('../support/remote');
 
-const SETUPS = ormsWithKinds('postgres', 'pgbouncer', 'mysql');
+/** The others send their statements as one of these does, and PgBouncer sees no more than that. */
+const DRIVERS = ['pg', 'postgres.js', 'prisma'];
+const SETUPS = ormsWithKinds('postgres', 'pgbouncer', 'mysql').filter(
+  ([name, kind]) => kind !== 'pgbouncer' || DRIVERS.includes(name),
+);
 const SHORT_LEASE = { inFlightTtlMs: 50 };
 
 const swallow = (promise) => promise.catch(() => 'swallowed');
