@@ -1,12 +1,15 @@
 'use strict';
 
-// Installs the last commit from a git URL, which builds it from source, and runs the main job.
+// Installs the last commit from a git URL, which builds it from source, and runs the main job and
+// the README's first program.
 
-const { execFileSync } = require('node:child_process');
+const assert = require('node:assert');
+const { execFileSync, spawn } = require('node:child_process');
 const fs = require('node:fs');
 const os = require('node:os');
 const path = require('node:path');
 const { pathToFileURL } = require('node:url');
+const { HOST, freePorts, retry } = require('../../__test__/support/processes');
 const { ROOT, TARGET, hostTriple } = require('./addon');
 
 const cwd = fs.mkdtempSync(path.join(os.tmpdir(), 'oncekey-git-'));
@@ -31,7 +34,30 @@ function copyCompiledDependencies() {
   }
 }
 
-try {
+async function runFirstProgram() {
+  const [, program] = /```js\n([^]*?)```/.exec(
+    fs.readFileSync(path.join(ROOT, 'README.md'), 'utf8'),
+  );
+  fs.writeFileSync(path.join(cwd, 'app.mjs'), program);
+  fs.symlinkSync(...[ROOT, cwd].map((it) => path.join(it, 'node_modules', 'express')));
+  const [port] = await freePorts(1);
+  const options = { cwd, env: { ...env, PORT: port }, stdio: 'inherit' };
+  const server = spawn(process.execPath, ['app.mjs'], options);
+  const headers = { 'Idempotency-Key': 'order-1', 'Content-Type': 'application/json' };
+  async function pay() {
+    const request = { method: 'POST', headers, body: '{"amount":42}' };
+    const response = await fetch(`http://${HOST}:${port}/payments`, request);
+    assert.equal(response.status, 201);
+    return response.text();
+  }
+  try {
+    assert.equal(await retry(pay), await pay());
+  } finally {
+    server.kill();
+  }
+}
+
+async function main() {
   copyCompiledDependencies();
   fs.cpSync(path.join(ROOT, '__test__', 'consumers'), cwd, { recursive: true });
   fs.writeFileSync(path.join(cwd, 'package.json'), '{}');
@@ -39,6 +65,7 @@ try {
   const flags = ['--strict', '--module', 'nodenext', '--target', 'es2022', '--lib', 'es2022'];
   run(path.join(ROOT, 'node_modules', '.bin', 'tsc'), ...flags, 'bare.mts');
   for (const file of ['cjs.cjs', 'esm.mjs', 'bare.mjs']) run(process.execPath, file);
-} finally {
-  fs.rmSync(cwd, { recursive: true });
+  await runFirstProgram();
 }
+
+main().finally(() => fs.rmSync(cwd, { recursive: true }));

@@ -8,7 +8,7 @@ const { keysInOrder, pagesOf } = require('../listing');
 /** @import { Driver, Listing, Timed } from '../contract' */
 
 /** Looking at a row is this much quicker than deleting it. */
-const LOOKS_PER_DELETE = 20;
+const LOOKS_PER_DELETE = 2;
 
 /**
  * What both SQLite forms share. The statements are in `src/store/sqlite/table.rs`.
