@@ -8,6 +8,7 @@ const { Readable } = require('node:stream');
 const express = require('express');
 const { getRequestListener } = require('@hono/node-server');
 const { Hono } = require('hono');
+const { bodyLimit } = require('hono/body-limit');
 const { idempotency: onFastify } = require('oncekey/fastify');
 const { withIdempotency } = require('oncekey/fetch');
 const { idempotency: onHono } = require('oncekey/hono');
@@ -223,6 +224,21 @@ describe('@hono/node-server', () => {
       true,
     ]);
     expect(await post({ json: { amount: 1 } })).toMatchObject({ text, isReplay: true });
+  });
+
+  test.each([
+    ['bodyLimit', bodyLimit({ maxSize: 1e6 })],
+    ['an early look at the signal', (c, next) => (c.req.raw.signal, next())],
+    ['a late one', (c, next) => (setImmediate(() => c.req.raw.signal), next())],
+  ])('the real request that %s makes gets the whole body', async (_name, middleware) => {
+    const guard = onHono(createIdempotencyStore(), SHARED);
+    const measure = async (c) => c.text(String((await c.req.text()).length));
+    const post = await serve(
+      getRequestListener(new Hono().post('*', middleware, guard, measure).fetch),
+    );
+    for (const size of ['100', '100000', '500000']) {
+      expect((await post({ key: size, body: 'a'.repeat(size) })).text).toBe(size);
+    }
   });
 
   test('a request that takes its place is compared by its own body', async () => {

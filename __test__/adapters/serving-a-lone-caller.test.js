@@ -5,6 +5,7 @@
 const { RedisAdapter } = require('../..');
 const { defer, gate, never, newPlace, open, refused, until } = require('../support');
 const { ioredis } = require('../support/backends');
+const { startRedis } = require('../support/redis');
 const { keysOf, openOnPool, openRelayed } = require('../support/remote');
 
 async function runInTurn(store, count, scope = 'warm') {
@@ -12,6 +13,20 @@ async function runInTurn(store, count, scope = 'warm') {
     expect(await store.execute({ key, scope }, () => key)).toEqual({ value: key, cached: false });
   }
 }
+
+test.each([
+  ['ioredis', undefined],
+  ['postgres', { options: '-c default_transaction_isolation=serializable' }],
+])('on %s, a loop that is blocked just after the call is no outage', async (kind, poolOptions) => {
+  const [place, options] = [await newPlace(kind), { storeTimeoutMs: 1500 }];
+  const { store } = await (poolOptions
+    ? openOnPool(place, poolOptions, options)
+    : open(place, options));
+  await runInTurn(store, 20);
+  const call = store.execute({ key: 'k' }, () => 1);
+  Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 2000);
+  expect(await call).toEqual({ value: 1, cached: false });
+});
 
 describe('Postgres', () => {
   /** `session` is the one connection that oncekey makes. */
@@ -47,6 +62,16 @@ describe('Postgres', () => {
     await runInTurn(store, 2, 'later');
   });
 
+  test('a server that will not say which process it is fails no call', async () => {
+    function onConnect(client) {
+      const query = client.query.bind(client);
+      const isAsking = (text) => String(text).includes('pg_backend_pid');
+      client.query = (text, values) =>
+        isAsking(text) ? query('SELECT no_such_function()') : query(text, values);
+    }
+    await runInTurn((await openOnPool(await newPlace('postgres'), { onConnect })).store, 60);
+  });
+
   test("behind PgBouncer it leaves none in the app's sessions", async () => {
     expect(await (await openWatched('pgbouncer')).prepared()).toBe(0);
   });
@@ -68,6 +93,18 @@ describe('Redis', () => {
     await running;
     await runInTurn(store, 20, 'again');
     expect(await store.execute({ key: 'k' }, never)).toMatchObject({ value: 1, cached: true });
+  });
+
+  test('once scripts are refused, no more handlers start', async () => {
+    const server = await startRedis();
+    defer(server.stop);
+    const place = await newPlace('ioredis', { port: server.port });
+    const { store, client } = await open(place, { storeTimeoutMs: 1000 });
+    await runInTurn(store, 20);
+    await client.acl('SETUSER', 'default', '-@scripting');
+    defer(() => client.acl('SETUSER', 'default', '+@scripting'));
+    expect(await store.execute({ key: 'first' }, () => 1)).toMatchObject({ unsaved: true });
+    await refused(store.execute({ key: 'second' }, never), 'STORE_UNAVAILABLE');
   });
 
   test('a plain SET whose reply is lost leaves its key free', async () => {

@@ -27,6 +27,8 @@ const { noEffect } = require('./contract');
  * @property {(send: () => void) => void} [whenReady] Calls back when one more batch can be sent.
  * @property {(error: unknown) => boolean} [isCallFault] Whether one call may have failed its batch.
  * @property {number} [maxCalls]
+ * @property {boolean} [isEager] Whether a lone call may leave at once. A handler may block the loop just
+ *   after, so that suits only a store that takes each batch whole, in one message.
  */
 
 const MAX_CALLS = 256;
@@ -77,9 +79,11 @@ class Batcher {
   #whenReady;
   #isCallFault;
   #maxCalls;
+  #isEager;
 
   /** @param {Transport} transport */
-  constructor({ send, whenReady = (now) => now(), isCallFault, maxCalls = MAX_CALLS }) {
+  constructor({ send, whenReady = (now) => now(), isCallFault, maxCalls = MAX_CALLS, isEager }) {
+    this.#isEager = isEager;
     this.#send = detached(send);
     this.#whenReady = detached(whenReady);
     this.#isCallFault = isCallFault;
@@ -101,7 +105,8 @@ class Batcher {
       else this.#queue.push(call);
       if (this.#isScheduled) return;
       this.#isScheduled = true;
-      if (this.#loneStreak >= LONE_STREAK && this.#batchesUnderWay === 0) this.flush();
+      const isAlone = this.#loneStreak >= LONE_STREAK && this.#batchesUnderWay === 0;
+      if (isAlone && this.#isEager) this.flush();
       else setImmediate(this.#flushAfterTurn, now);
     });
   }

@@ -73,10 +73,11 @@ class OwnConnections {
   /** @type {Connections['use']} */
   use(timeoutMs, work) {
     return this.pool.use(timeoutMs, ({ client, prepared }, limitMs) =>
-      work((text, values, isForOneRow) => {
-        const send = () => (isForOneRow ? prepared : client).query(text, values);
-        return this.isStrict || this.pool.isSlow ? inTransaction(client, limitMs, send) : send();
-      }),
+      work((text, values, isForOneRow) =>
+        this.isStrict || this.pool.isSlow
+          ? inTransaction(client, limitMs, () => client.query(text, values))
+          : (isForOneRow ? prepared : client).query(text, values),
+      ),
     );
   }
 }

@@ -2,6 +2,7 @@
 
 const { performance } = require('node:perf_hooks');
 const { systemClock } = require('../../base/clock');
+const { isRejection } = require('./errors');
 const { IF_BACKEND_IS } = require('./sql');
 
 /** @import { Result } from './connections' */
@@ -27,7 +28,7 @@ class Prepared {
   #calls = 0;
   #plannedAt = -Infinity;
   /** @type {boolean | undefined} */
-  #isDirect;
+  #mayPrepare;
   #client;
 
   /** @param {any} client */
@@ -37,7 +38,7 @@ class Prepared {
 
   /** @type {(text: string, values: unknown[]) => Promise<Result>} */
   query(text, values) {
-    if (this.#isDirect !== false && ++this.#calls % CALLS_PER_PLAN === 0) {
+    if (this.#mayPrepare !== false && ++this.#calls % CALLS_PER_PLAN === 0) {
       return this.#planAnew().then(() => this.query(text, values));
     }
     return performance.now() - this.#plannedAt < PLAN_LIFETIME_MS
@@ -47,11 +48,17 @@ class Prepared {
 
   async #planAnew() {
     const client = this.#client;
-    // A pooler makes up the process id that it tells its client.
-    this.#isDirect ??= (await client.query(IF_BACKEND_IS, [client.processID])).rowCount === 1;
-    if (!this.#isDirect) return;
-    await client.query('DISCARD PLANS');
-    this.#plannedAt = performance.now();
+    this.#plannedAt = -Infinity;
+    try {
+      // A pooler makes up the process id that it tells its client.
+      this.#mayPrepare ??= (await client.query(IF_BACKEND_IS, [client.processID])).rowCount === 1;
+      if (!this.#mayPrepare) return;
+      await client.query('DISCARD PLANS');
+      this.#plannedAt = performance.now();
+    } catch (error) {
+      if (!isRejection(error)) throw error;
+      this.#mayPrepare = false;
+    }
   }
 }
 

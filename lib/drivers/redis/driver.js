@@ -37,6 +37,7 @@ class RedisDriver extends MessageDriver {
     send: (calls, largest) => this.#sendBatch(calls, largest),
     // An ACL refuses a whole script for one key that it does not allow.
     isCallFault: (error) => String(error).includes('NOPERM'),
+    isEager: true,
   });
   #mayUseDigest = true;
   #newStreak = 0;
@@ -122,6 +123,8 @@ class RedisDriver extends MessageDriver {
       return await this.#evaluate(client, keys, values.concat(String(largest), String(database)));
     };
     const replies = await this.#connection.use(timeoutMs, evaluate, areOwed).catch((error) => {
+      // No handler should start on a SET while the script, which must save its answer, fails.
+      this.#newStreak = 0;
       throw withoutCommand(error);
     });
     // Inside the app's MULTI, a client says "QUEUED".

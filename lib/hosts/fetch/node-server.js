@@ -4,19 +4,25 @@
 // at several times the cost, when a stream, a clone or a signal is asked for. This avoids asking.
 // Whatever it does not recognise takes the path of any other web request.
 
-const { cutShort } = require('../../http/problems');
-
 /** @import { IncomingMessage, ServerResponse } from 'node:http' */
+
+/** @type {(standIn: any) => any[]} */
+const hiddenMembersOf = (standIn) => Object.getOwnPropertySymbols(standIn).map((it) => standIn[it]);
 
 /** The HTTP/1 request that a stand-in is for. */
 class NodeCall {
   /** @type {AbortSignal | undefined} */
   #departure;
+  #standIn;
   #incoming;
   #outgoing;
 
-  /** @param {{ incoming: IncomingMessage & { rawBody?: Buffer }, outgoing: ServerResponse }} bindings */
-  constructor({ incoming, outgoing }) {
+  /**
+   * @param {Request} standIn
+   * @param {{ incoming: IncomingMessage & { rawBody?: Buffer }, outgoing: ServerResponse }} bindings
+   */
+  constructor(standIn, { incoming, outgoing }) {
+    this.#standIn = standIn;
     this.#incoming = incoming;
     this.#outgoing = outgoing;
   }
@@ -35,26 +41,27 @@ class NodeCall {
   }
 
   /**
-   * Reads the body, and leaves it as `rawBody`, where the stand-in looks first. It gives nothing if the
-   * length is unknown or past the limit, or if someone else has begun to read.
+   * Takes a body that has all arrived, and leaves it as `rawBody`, where the stand-in looks first.
+   * Anyone can have the real request made at any time, and that reads the same stream. So this takes
+   * all of it at once or nothing, and nothing if there is a real one already.
    * @param {number | undefined} limit
-   * @returns {Promise<{ sent: Buffer[] }> | undefined}
+   * @returns {Promise<{ sent: Buffer[] } | undefined>}
    */
-  readBody(limit = 0) {
+  async takeBody(limit = 0) {
+    // Node parses what came with the head only after it has called the app.
+    await null;
     const incoming = this.#incoming;
     const length = Number(incoming.headers['content-length']);
+    const isWhole = length > 0 && length <= limit && incoming.readableLength === length;
     const isUntouched =
       incoming.readableFlowing === null && !incoming.readableDidRead && !incoming.readableEncoding;
     const isPlain = isUntouched && !incoming.destroyed && !('rawBody' in incoming);
     const isSent = incoming.method !== 'GET' && incoming.method !== 'HEAD';
-    if (!(isPlain && isSent && length > 0 && length <= limit)) return undefined;
-    return new Promise((resolve, reject) => {
-      /** @type {Buffer[]} */
-      const chunks = [];
-      incoming.on('data', (chunk) => chunks.push(chunk));
-      incoming.once('end', () => resolve({ sent: [(incoming.rawBody = Buffer.concat(chunks))] }));
-      incoming.once('close', () => incoming.readableEnded || reject(cutShort()));
-    });
+    const hasReal = hiddenMembersOf(this.#standIn).some((it) => 'bodyUsed' in Object(it));
+    if (!(isWhole && isPlain && isSent) || hasReal) return undefined;
+    const body = (incoming.rawBody = incoming.read());
+    incoming.resume();
+    return { sent: [body] };
   }
 }
 
@@ -66,8 +73,7 @@ class NodeCall {
 function nodeCallOf(request, bindings) {
   const incoming = bindings?.incoming;
   if (incoming?.httpVersionMajor !== 1 || !bindings.outgoing) return undefined;
-  const isStandIn = Object.getOwnPropertySymbols(request).some((it) => request[it] === incoming);
-  return isStandIn ? new NodeCall(bindings) : undefined;
+  return hiddenMembersOf(request).includes(incoming) ? new NodeCall(request, bindings) : undefined;
 }
 
 /**

@@ -87,7 +87,7 @@ const requestOf = (request, call, readOtherwise = (maxBytes) => readBody(request
   header: (name) => request.headers.get(name) ?? undefined,
   headerNames: () => request.headers.keys(),
   hasBody: () => hasBody(request),
-  body: (maxBytes) => call?.readBody(maxBytes) ?? readOtherwise(maxBytes),
+  body: async (maxBytes) => (call && (await call.takeBody(maxBytes))) ?? readOtherwise(maxBytes),
   holders: () => [request],
   host: () => new URL(request.url).host,
   subject: request,
