@@ -88,6 +88,7 @@ class Scenario {
   #servers = [];
   #everyServer = [];
   #runs = 0;
+  #resumed = new Set();
   /** For each call, its process and something that only its request refers to. */
   #calls = [];
   #checksHeap;
@@ -170,6 +171,7 @@ class Scenario {
       return EVERY_HANDLER[handlerName](context, history.started(key, run));
     }
     try {
+      if (isResumed) this.#resumed.add(key);
       if (isResumed) return void (await store.resume({ id: key }, handler));
       const metadata = {};
       this.#calls.push({ process, metadata: new WeakRef(metadata) });
@@ -219,7 +221,9 @@ class Scenario {
     for (const key of this.keys) {
       const outcome = outcomes.get(key) ?? 'no answer';
       if (outcome !== 'done' && !SETTLED.test(outcome)) history.object(`${key}: stuck, ${outcome}`);
-      const isUnexplained = history.runsOf(key).length === 0 && !hasEnded;
+      // A `resume` that gives a key back leaves it marked as taken over, and no release then frees it.
+      const awaitsResume = this.#resumed.has(key) && outcome === 'IDEMPOTENCY_OUTCOME_UNKNOWN';
+      const isUnexplained = history.runsOf(key).length === 0 && !hasEnded && !awaitsResume;
       if (outcome !== 'done' && isUnexplained) history.object(`${key}: never ran, and is held`);
       history.check(key, this.database, plan);
     }

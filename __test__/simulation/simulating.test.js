@@ -25,6 +25,11 @@ test('a seed that fails does so again by itself, with the same trace each time',
   expect(other).toEqual(one);
 });
 
-test('the engine holds on a seed where saveIn meets a takeover that is then given back', async () => {
-  expect((await simulate('--from', '94450', '--seeds', '1')).status).toBe(0);
+test.each([
+  [94450, 'saveIn meets a takeover that is then given back'],
+  [2341, "a transaction commits another step's result, and the store then refuses results"],
+  [12203, "a renewal that maxRunMs cuts short is sent again after a step's write"],
+  [21659, 'such a renewal races the one before a step'],
+])('the engine holds on seed %i, where %s', async (seed) => {
+  expect((await simulate('--from', String(seed), '--seeds', '1')).status).toBe(0);
 });

@@ -209,7 +209,7 @@ class Journal {
       if (theirs) draft.merge(theirs);
     }
     draft.finish(name, result);
-    return this.#callOf(draft, token, { draft });
+    return this.#callOf(draft, token, { draft, changes: this.#changes });
   }
 
   /**

@@ -28,6 +28,9 @@ class Lease {
   #nextRenewalAt = 0;
   /** @type {Promise<void> | undefined} The latest renewal. It never rejects. */
   #renewal = undefined;
+  /** @type {Promise<unknown> | undefined} Those that `maxRunMs` has cut short. It never rejects. */
+  #shortRenewals = undefined;
+  #refreshes = 0;
   /** @type {AbortController | undefined} */
   #controller = undefined;
   #engine;
@@ -101,19 +104,35 @@ class Lease {
 
   /**
    * Gives whether the key is still this run's.
-   * @param {number} leaseMs
+   * @param {number} leaseMs 0 ends the lease.
    */
   renew(leaseMs, timeoutMs = this.#engine.backend.timeoutMs, isBackground = false) {
     const { backend, clock, records } = this.#engine;
     const reservation = this.#reservation;
     const send = () =>
       !reservation.journal?.hasParted &&
-      backend.driver.renew({ ...records.ownerOf(reservation), leaseMs, timeoutMs });
+      backend.driver.renew({
+        ...records.ownerOf(reservation),
+        // It is sent again if a step's write got in first, and must not shorten the lease of that.
+        leaseMs: leaseMs && Math.max(leaseMs, Math.ceil(this.leftMs)),
+        timeoutMs,
+      });
     return clock.withDeadline(asOwner(reservation, timeoutMs, send), timeoutMs, isBackground);
   }
 
   /** Starts it anew, so that it is live when this resolves. False if the key is another's by now. */
   async refresh() {
+    // A short renewal would undo this one, if it landed later.
+    this.#refreshes++;
+    try {
+      if (this.#shortRenewals) await this.#shortRenewals;
+      return await this.#renewUntilFresh();
+    } finally {
+      this.#refreshes--;
+    }
+  }
+
+  async #renewUntilFresh() {
     const { backend, clock } = this.#engine;
     // The reply to a renewal can be late too, so each further one asks for that much longer.
     for (let delayMs = 0; ;) {
@@ -177,7 +196,10 @@ class Lease {
       this.#run.onLeaseLapsed();
     }
     const isDue = leftMs <= leases.leftAtRenewalMs && now >= this.#nextRenewalAt;
-    if (canExtend && isDue && this.isHeld) this.#renewal = this.#extend(now);
+    const isShort = this.#renewsUntil < now + this.#engine.backend.leaseMs;
+    if (!(canExtend && isDue && this.isHeld) || (isShort && this.#refreshes > 0)) return;
+    this.#renewal = this.#extend(now);
+    if (isShort) this.#shortRenewals = Promise.all([this.#shortRenewals, this.#renewal]);
   }
 
   /** @param {number} now A store in this process has it renewed before anyone can find it lapsed. */
