@@ -49,8 +49,10 @@ class StepHistory {
     if (earlier && options?.atMostOnce) object('it started twice');
     if (earlier && !recovered) object('it ran again, and was not told');
     if (earlier && earlier.stepKey !== key) object('its key has changed');
-    if (earlier?.isRunning && run.plan.isCalm) object('it runs twice at once');
-    const call = { stepKey: key, at, isRunning: true };
+    const { isCalm, leaseMs, maxRunMs } = run.plan;
+    const isEarlierInTime = at - earlier?.runAt < maxRunMs - leaseMs / 10;
+    if (earlier?.isRunning && isCalm && isEarlierInTime) object('it runs twice at once');
+    const call = { stepKey: key, at, runAt: run.at, isRunning: true };
     step.calls.push(call);
     return call;
   }

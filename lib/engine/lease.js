@@ -1,6 +1,7 @@
 'use strict';
 
 const { backoff } = require('../base/backoff');
+const { timedOut } = require('../base/clock');
 const { failure, reasonOf } = require('../base/errors');
 const { ignore } = require('../base/events');
 const { asOwner } = require('./journal');
@@ -9,6 +10,8 @@ const { asOwner } = require('./journal');
 /** @import { Reservation } from './reserver' */
 /** @import { Run } from './run' */
 /** @typedef {'LAPSED' | 'FENCED'} Loss Lapsed is out of time. Fenced is taken over. */
+
+const REFRESHES_FOR_A_STEP = 4;
 
 /** One run's hold on its key: renewing it, and telling the handler when it is lost. */
 class Lease {
@@ -134,9 +137,11 @@ class Lease {
 
   async #renewUntilFresh() {
     const { backend, clock } = this.#engine;
-    // The reply to a renewal can be late too, so each further one asks for that much longer.
-    for (let delayMs = 0; ;) {
-      const [sentAt, leaseMs] = [clock.now(), backend.leaseMs + Math.ceil(delayMs)];
+    // The reply to a renewal can be late too, so each further one asks for that much longer. Once the
+    // handler runs, its other writes could cut that short unseen, so it only tries a few times.
+    const isAlone = this.#renewsUntil === 0;
+    for (let [tries, delayMs] = [0, 0]; isAlone || tries < REFRESHES_FOR_A_STEP; tries++) {
+      const [sentAt, leaseMs] = [clock.now(), backend.leaseMs + (isAlone ? Math.ceil(delayMs) : 0)];
       const renewing = backend.driver.lacks?.renew
         ? this.#reserveAgain(leaseMs)
         : this.renew(leaseMs);
@@ -145,6 +150,7 @@ class Lease {
       delayMs = clock.now() - sentAt;
       if (leaseMs - delayMs > backend.leaseMs / 2) return true;
     }
+    throw timedOut();
   }
 
   /** @param {number} leaseMs */
