@@ -29,8 +29,9 @@ test.each([
   [94450, 'saveIn meets a takeover that is then given back'],
   [2341, "a transaction commits another step's result, and the store then refuses results"],
   [12203, "a renewal that maxRunMs cuts short is sent again after a step's write"],
-  [65397, "a step's write lands after the renewal before another step"],
   [21659, 'such a renewal races the one before a step'],
+  [124010, 'such a renewal is overdue'],
+  [65397, "a step's write lands after the renewal before another step"],
 ])('the engine holds on seed %i, where %s', async (seed) => {
   expect((await simulate('--from', String(seed), '--seeds', '1')).status).toBe(0);
 });

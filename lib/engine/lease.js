@@ -31,7 +31,7 @@ class Lease {
   #nextRenewalAt = 0;
   /** @type {Promise<void> | undefined} The latest renewal. It never rejects. */
   #renewal = undefined;
-  /** @type {Promise<unknown> | undefined} Those that `maxRunMs` has cut short. It never rejects. */
+  /** @type {Promise<unknown> | undefined} Those that `maxRunMs` has cut short, however overdue. */
   #shortRenewals = undefined;
   #refreshes = 0;
   /** @type {AbortController | undefined} */
@@ -120,7 +120,11 @@ class Lease {
         leaseMs: leaseMs && Math.max(leaseMs, Math.ceil(this.leftMs)),
         timeoutMs,
       });
-    return clock.withDeadline(asOwner(reservation, timeoutMs, send), timeoutMs, isBackground);
+    const renewing = asOwner(reservation, timeoutMs, send);
+    if (leaseMs < backend.leaseMs) {
+      this.#shortRenewals = Promise.allSettled([this.#shortRenewals, renewing]).then(ignore);
+    }
+    return clock.withDeadline(renewing, timeoutMs, isBackground);
   }
 
   /** Starts it anew, so that it is live when this resolves. False if the key is another's by now. */
@@ -128,7 +132,7 @@ class Lease {
     // A short renewal would undo this one, if it landed later.
     this.#refreshes++;
     try {
-      if (this.#shortRenewals) await this.#shortRenewals;
+      if (this.#shortRenewals) await this.#engine.backend.inTime(this.#shortRenewals);
       return await this.#renewUntilFresh();
     } finally {
       this.#refreshes--;
@@ -203,9 +207,8 @@ class Lease {
     }
     const isDue = leftMs <= leases.leftAtRenewalMs && now >= this.#nextRenewalAt;
     const isShort = this.#renewsUntil < now + this.#engine.backend.leaseMs;
-    if (!(canExtend && isDue && this.isHeld) || (isShort && this.#refreshes > 0)) return;
-    this.#renewal = this.#extend(now);
-    if (isShort) this.#shortRenewals = Promise.all([this.#shortRenewals, this.#renewal]);
+    if (isShort && this.#refreshes > 0) return;
+    if (canExtend && isDue && this.isHeld) this.#renewal = this.#extend(now);
   }
 
   /** @param {number} now A store in this process has it renewed before anyone can find it lapsed. */
