@@ -130,7 +130,8 @@ test('throttling does not cost the answer', async () => {
 });
 
 test('a reservation that is plainly refused leaves nothing to give back', async () => {
-  const { store, wire } = await openWired();
+  // One that timed out would have to be given back.
+  const { store, wire } = await openWired({ storeTimeoutMs: 50_000 });
   wire.fault = () => 'throttle';
   await refused(store.execute(ref, never), 'STORE_UNAVAILABLE');
   await store.flush();

@@ -12,7 +12,11 @@ process.env.TEST_HTTP_VERSION = '2';
 const { serve } = require('../support/http');
 
 /** These are about records and values, which the protocol has no part in. */
-const LEFT_OUT = ['comparing-values.test.js', 'sharing-keys-with-jobs.test.js', path.basename(__filename)];
+const LEFT_OUT = [
+  'comparing-values.test.js',
+  'sharing-keys-with-jobs.test.js',
+  path.basename(__filename),
+];
 
 const FILES = fs
   .readdirSync(__dirname)

@@ -1,7 +1,7 @@
 'use strict';
 
 const { DURABLE, OTHER_SECRET, SECRET, gate, never, newPlace, open } = require('../support');
-const { refused, times, untilState } = require('../support');
+const { refused, times, until, untilState } = require('../support');
 const { safeGate } = require('../support/bank');
 const { listed } = require('../support/operations');
 const { DECLINED, decline, interrupt, ref, statesOf } = require('../support/steps');
@@ -29,6 +29,7 @@ describe.each([
     const first = async (step, end) => [await step('order', () => 7), await charge(step, end)];
     await interrupt(store, ({ step }) => first(step, decline), ref, { cart: 1 });
     dying.execute(crashed, ({ step }) => first(step, safeGate), { cart: 2 }).catch(() => {});
+    await until(() => keys.size === 2);
     await untilState(store, crashed, 'abandoned');
 
     expect(await listed(store, { state: 'interrupted' })).toMatchObject([

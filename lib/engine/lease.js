@@ -11,7 +11,7 @@ const { asOwner } = require('./journal');
 /** @import { Run } from './run' */
 /** @typedef {'LAPSED' | 'FENCED'} Loss Lapsed is out of time. Fenced is taken over. */
 
-const REFRESHES_FOR_A_STEP = 4;
+const TRIES_BESIDE_STEPS = 4;
 
 /** One run's hold on its key: renewing it, and telling the handler when it is lost. */
 class Lease {
@@ -31,8 +31,8 @@ class Lease {
   #nextRenewalAt = 0;
   /** @type {Promise<void> | undefined} The latest renewal. It never rejects. */
   #renewal = undefined;
-  /** @type {Promise<unknown> | undefined} Those that `maxRunMs` has cut short, however overdue. */
-  #shortRenewals = undefined;
+  /** @type {Promise<unknown> | undefined} The end of every renewal so far, however overdue. */
+  #renewals = undefined;
   #refreshes = 0;
   /** @type {AbortController | undefined} */
   #controller = undefined;
@@ -121,40 +121,54 @@ class Lease {
         timeoutMs,
       });
     const renewing = asOwner(reservation, timeoutMs, send);
-    if (leaseMs < backend.leaseMs) {
-      this.#shortRenewals = Promise.allSettled([this.#shortRenewals, renewing]).then(ignore);
-    }
+    this.#renewals = Promise.allSettled([this.#renewals, renewing]).then(ignore);
     return clock.withDeadline(renewing, timeoutMs, isBackground);
   }
 
   /** Starts it anew, so that it is live when this resolves. False if the key is another's by now. */
   async refresh() {
-    // A short renewal would undo this one, if it landed later.
     this.#refreshes++;
     try {
-      if (this.#shortRenewals) await this.#engine.backend.inTime(this.#shortRenewals);
-      return await this.#renewUntilFresh();
+      // The reply to a renewal can be late too, so each further one asks for that much longer. The
+      // write of another step could cut that short unseen, so beside one it only tries a few times.
+      for (let [tries, delayMs] = [0, 0]; this.#isAlone || tries < TRIES_BESIDE_STEPS; tries++) {
+        const late = await this.#refreshOnce(this.#isAlone ? Math.ceil(delayMs) : 0);
+        if (late === undefined) return false;
+        if (this.leftMs > this.#engine.backend.leaseMs / 2) return true;
+        delayMs = late;
+      }
+      throw timedOut();
     } finally {
       this.#refreshes--;
     }
   }
 
-  async #renewUntilFresh() {
-    const { backend, clock } = this.#engine;
-    // The reply to a renewal can be late too, so each further one asks for that much longer. Once the
-    // handler runs, its other writes could cut that short unseen, so it only tries a few times.
-    const isAlone = this.#renewsUntil === 0;
-    for (let [tries, delayMs] = [0, 0]; isAlone || tries < REFRESHES_FOR_A_STEP; tries++) {
-      const [sentAt, leaseMs] = [clock.now(), backend.leaseMs + (isAlone ? Math.ceil(delayMs) : 0)];
-      const renewing = backend.driver.lacks?.renew
-        ? this.#reserveAgain(leaseMs)
-        : this.renew(leaseMs);
-      if (!(await renewing)) return false;
-      this.#reservation.leaseEndsAt = sentAt + leaseMs;
-      delayMs = clock.now() - sentAt;
-      if (leaseMs - delayMs > backend.leaseMs / 2) return true;
-    }
-    throw timedOut();
+  /**
+   * Gives how long the store took, or nothing if the key is another's.
+   * @param {number} extraMs
+   */
+  async #refreshOnce(extraMs) {
+    const [{ backend, clock }, reservation] = [this.#engine, this.#reservation];
+    // A shorter renewal would undo this one, if it landed later.
+    const mayBeUndone = extraMs > 0 || this.#isNearMaxRun(clock.now());
+    if (mayBeUndone && this.#renewals) await backend.inTime(this.#renewals);
+    const [sentAt, leaseMs, { token }] = [clock.now(), backend.leaseMs + extraMs, reservation];
+    const renewing = backend.driver.lacks?.renew
+      ? this.#reserveAgain(leaseMs)
+      : this.renew(leaseMs);
+    if (!(await renewing)) return undefined;
+    const isWhole = !reservation.journal || (this.#isAlone && reservation.token === token);
+    reservation.leaseEndsAt = sentAt + (isWhole ? leaseMs : backend.leaseMs);
+    return clock.now() - sentAt;
+  }
+
+  get #isAlone() {
+    return this.#run.runningSteps <= 1;
+  }
+
+  /** @param {number} now From then on, renewals are shorter than a lease. */
+  #isNearMaxRun(now) {
+    return this.#renewsUntil < now + this.#engine.backend.leaseMs;
   }
 
   /** @param {number} leaseMs */
@@ -206,8 +220,7 @@ class Lease {
       this.#run.onLeaseLapsed();
     }
     const isDue = leftMs <= leases.leftAtRenewalMs && now >= this.#nextRenewalAt;
-    const isShort = this.#renewsUntil < now + this.#engine.backend.leaseMs;
-    if (isShort && this.#refreshes > 0) return;
+    if (this.#refreshes > 0 && (this.#isAlone || this.#isNearMaxRun(now))) return;
     if (canExtend && isDue && this.isHeld) this.#renewal = this.#extend(now);
   }
 

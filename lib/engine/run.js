@@ -96,8 +96,12 @@ class Run {
     return this.#hasSaved;
   }
 
+  get runningSteps() {
+    return this.#steps?.running ?? 0;
+  }
+
   get isInStep() {
-    return this.#steps !== undefined && this.#steps.running > 0;
+    return this.runningSteps > 0;
   }
 
   /** A step that outlasts its handler may still need those that nest in it. */
