@@ -31,6 +31,7 @@ test.each([
   [12203, "a renewal that maxRunMs cuts short is sent again after a step's write"],
   [21659, 'such a renewal races the one before a step'],
   [124010, 'such a renewal is overdue'],
+  [111148, "a transaction's renewal races the one before a step"],
   [65397, "a step's write lands after the renewal before another step"],
 ])('the engine holds on seed %i, where %s', async (seed) => {
   expect((await simulate('--from', String(seed), '--seeds', '1')).status).toBe(0);

@@ -33,7 +33,8 @@ class Lease {
   #renewal = undefined;
   /** @type {Promise<unknown> | undefined} The end of every renewal so far, however overdue. */
   #renewals = undefined;
-  #refreshes = 0;
+  /** The latest end that a refresh has asked for. */
+  #askedUntil = 0;
   /** @type {AbortController | undefined} */
   #controller = undefined;
   #engine;
@@ -116,8 +117,9 @@ class Lease {
       !reservation.journal?.hasParted &&
       backend.driver.renew({
         ...records.ownerOf(reservation),
-        // It is sent again if a step's write got in first, and must not shorten the lease of that.
-        leaseMs: leaseMs && Math.max(leaseMs, Math.ceil(this.leftMs)),
+        // It must not shorten what a step's write has got, or a refresh is about to.
+        leaseMs:
+          leaseMs && Math.ceil(Math.max(leaseMs, this.leftMs, this.#askedUntil - clock.now())),
         timeoutMs,
       });
     const renewing = asOwner(reservation, timeoutMs, send);
@@ -127,20 +129,15 @@ class Lease {
 
   /** Starts it anew, so that it is live when this resolves. False if the key is another's by now. */
   async refresh() {
-    this.#refreshes++;
-    try {
-      // The reply to a renewal can be late too, so each further one asks for that much longer. The
-      // write of another step could cut that short unseen, so beside one it only tries a few times.
-      for (let [tries, delayMs] = [0, 0]; this.#isAlone || tries < TRIES_BESIDE_STEPS; tries++) {
-        const late = await this.#refreshOnce(this.#isAlone ? Math.ceil(delayMs) : 0);
-        if (late === undefined) return false;
-        if (this.leftMs > this.#engine.backend.leaseMs / 2) return true;
-        delayMs = late;
-      }
-      throw timedOut();
-    } finally {
-      this.#refreshes--;
+    // The reply to a renewal can be late too, so each further one asks for that much longer. The
+    // write of another step could cut that short unseen, so beside one it only tries a few times.
+    for (let [tries, delayMs] = [0, 0]; this.#isAlone || tries < TRIES_BESIDE_STEPS; tries++) {
+      const late = await this.#refreshOnce(this.#isAlone ? Math.ceil(delayMs) : 0);
+      if (late === undefined) return false;
+      if (this.leftMs > this.#engine.backend.leaseMs / 2) return true;
+      delayMs = late;
     }
+    throw timedOut();
   }
 
   /**
@@ -150,9 +147,10 @@ class Lease {
   async #refreshOnce(extraMs) {
     const [{ backend, clock }, reservation] = [this.#engine, this.#reservation];
     // A shorter renewal would undo this one, if it landed later.
-    const mayBeUndone = extraMs > 0 || this.#isNearMaxRun(clock.now());
+    const mayBeUndone = extraMs > 0 || this.#renewsUntil < clock.now() + backend.leaseMs;
     if (mayBeUndone && this.#renewals) await backend.inTime(this.#renewals);
     const [sentAt, leaseMs, { token }] = [clock.now(), backend.leaseMs + extraMs, reservation];
+    this.#askedUntil = Math.max(this.#askedUntil, sentAt + leaseMs);
     const renewing = backend.driver.lacks?.renew
       ? this.#reserveAgain(leaseMs)
       : this.renew(leaseMs);
@@ -164,11 +162,6 @@ class Lease {
 
   get #isAlone() {
     return this.#run.runningSteps <= 1;
-  }
-
-  /** @param {number} now From then on, renewals are shorter than a lease. */
-  #isNearMaxRun(now) {
-    return this.#renewsUntil < now + this.#engine.backend.leaseMs;
   }
 
   /** @param {number} leaseMs */
@@ -201,7 +194,7 @@ class Lease {
     const now = this.#engine.clock.now();
     const wanted = Math.min(now + this.#engine.backend.leaseMs + quietMs, this.#renewsUntil);
     const endsAt = Math.max(wanted, this.#reservation.leaseEndsAt);
-    const isOwner = await this.renew(Math.ceil(Math.max(0, endsAt - now)));
+    const isOwner = await this.renew(Math.ceil(Math.max(1, endsAt - now)));
     if (isOwner) this.#reservation.leaseEndsAt = endsAt;
     return isOwner;
   }
@@ -220,7 +213,6 @@ class Lease {
       this.#run.onLeaseLapsed();
     }
     const isDue = leftMs <= leases.leftAtRenewalMs && now >= this.#nextRenewalAt;
-    if (this.#refreshes > 0 && (this.#isAlone || this.#isNearMaxRun(now))) return;
     if (canExtend && isDue && this.isHeld) this.#renewal = this.#extend(now);
   }
 
