@@ -11,6 +11,7 @@ const { HOSTS } = require('../../__test__/support/hosts');
 const { lastRelease } = require('../../__test__/support/last-release');
 const { load } = require('./load');
 const { ROUNDS, medians, printTable, ratioCells } = require('./runner');
+const { inTurns } = require('./side-by-side');
 const { resultFor } = require('./work');
 
 /** Requests in a burst. BURST=20 is enough to see that the suite works. */
@@ -44,17 +45,11 @@ const warmUp = (servers, works, turns) =>
     }),
   );
 
-/** Gives each turn's costs by server. Another server goes first in each turn. */
-async function inTurns(servers, work, count) {
-  const names = Object.keys(servers);
-  const turns = [];
-  for (let at = 0; at < count; at++) {
-    const turn = {};
-    for (const name of names) turn[name] = await burst(servers[name], work);
-    turns.push(turn);
-    names.push(names.shift());
-  }
-  return turns;
+/** Gives each turn's costs by server. */
+async function costsInTurns(servers, work, count) {
+  const costs = await inTurns(Object.values(servers), count, (server) => burst(server, work));
+  const ofTurn = (turn) => Object.keys(servers).map((name, at) => [name, costs[at][turn]]);
+  return Array.from({ length: count }, (_, turn) => Object.fromEntries(ofTurn(turn)));
 }
 
 /** The median cost of the server without oncekey, and of what each other one adds in the same turn. */
@@ -79,13 +74,13 @@ async function round(row, libraries) {
     const openWork = { ...work, path: '/open/pay' };
     // Both routes from the start, or V8 would optimise again when the second is first used.
     await warmUp(servers, [openWork, work, work], TURNS.warmUp);
-    const guarded = addedCosts(await inTurns(servers, work, TURNS.guarded));
+    const guarded = addedCosts(await costsInTurns(servers, work, TURNS.guarded));
     if (row.hasCaller) return { guarded };
 
     const pair = { bare: servers.bare, ours: servers.ours };
     // The guarded route's garbage is not the unguarded one's cost.
     await warmUp(pair, [openWork], TURNS.settle);
-    return { guarded, open: addedCosts(await inTurns(pair, openWork, TURNS.open)) };
+    return { guarded, open: addedCosts(await costsInTurns(pair, openWork, TURNS.open)) };
   } finally {
     await Promise.all(Object.values(servers).map(({ child }) => child.kill()));
   }

@@ -87,4 +87,4 @@ async function inRounds(round) {
 const storeRounds = (...what) => inRounds(() => storeRound(...what));
 const expressRounds = (...what) => inRounds(() => expressRound(...what));
 
-module.exports = { expressRounds, storeRounds };
+module.exports = { expressRounds, inTurns, storeRounds };
