@@ -39,9 +39,9 @@ const BREAKAGES = {
     'undefined',
   ],
   'a save is taken to have committed': [
-    'engine/commit.js',
-    "if (typeof fate === 'object') this.#committed = /** @type {Save} */ (fate);",
-    'this.#committed = this.#saves[0];',
+    'engine/sent-saves.js',
+    "if (typeof fate === 'object') this.committed = /** @type {Save} */ (fate);",
+    'this.committed = this.all[0];',
   ],
   'a lease is renewed for ever': [
     'engine/lease.js',

@@ -123,10 +123,22 @@ const vanished = () =>
     'RECORD_GONE',
   );
 
+/**
+ * The error for the caller of a handler that threw: its own, unless its transaction is in doubt.
+ * @param {any} thrown
+ * @param {import('./commit').Conclusion | undefined} conclusion
+ */
+function errorAfter(thrown, conclusion) {
+  const error = conclusion?.outranksThrow && conclusion.error;
+  if (!error || thrown?.code === error.code) return thrown;
+  return Object.defineProperty(error, 'cause', { value: thrown, configurable: true });
+}
+
 module.exports = {
   cannotSay,
   cannotSeeRecord,
   endedByHandler,
+  errorAfter,
   handlersSaveInStep,
   insideStoreTransaction,
   locked,

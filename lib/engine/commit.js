@@ -1,22 +1,20 @@
 'use strict';
 
 const { Transaction } = require('../base/native');
-const { backoff } = require('../base/backoff');
-const { inFlight, reasonOf } = require('../base/errors');
+const { inFlight } = require('../base/errors');
 const { ignore } = require('../base/events');
 const { markOf } = require('../drivers/contract');
 const errors = require('./commit-errors');
-const { asOwner } = require('./journal');
 const { UNAVAILABLE } = require('./records');
+const { SentSaves } = require('./sent-saves');
 
 /** @import * as Core from '../../native/binding' */
-/** @import { Fate, Joined, SaveOutcome, Saving, Transactions } from '../drivers/contract' */
+/** @import { Joined, SaveOutcome, Saving, Transactions } from '../drivers/contract' */
 /** @import { Engine } from './engine' */
 /** @import { Lease } from './lease' */
 /** @import { Answer } from './records' */
 /** @import { Reservation } from './reserver' */
-
-/** @typedef {Saving & { value: unknown, answer: Answer, sentAt: number }} Save */
+/** @import { Save } from './sent-saves' */
 
 /**
  * A handler or a step, whose result a transaction saves.
@@ -40,23 +38,17 @@ const { UNAVAILABLE } = require('./records');
  * @property {boolean} [isOverdue] Whether the caller has already waited for `storeTimeoutMs`.
  */
 
-const LONGEST_LOOK_PAUSE_MS = 100;
 /** After a conflict, extend the lease by this multiple of the attempt's duration. */
 const QUIET_ATTEMPTS = 4;
 /** The share of `storeTimeoutMs` for which a failed transaction waits for that renewal. */
 const RENEWAL_PATIENCE = 0.2;
 
 /**
- * The saves that one handler or step makes inside transactions. Whether one committed is asked of the store
- * when the handler ends: a client may report success for a transaction that was rolled back.
+ * Makes the saves of one handler or step inside transactions.
  * A call that is refused stops its transaction from committing, unless the key has an answer that
  * those writes may belong to.
  */
 class Commit {
-  /** @type {Save[]} Each that may have reached a transaction. */
-  #saves = [];
-  /** @type {Save | undefined} */
-  #committed;
   /** @type {Set<Promise<unknown>>} */
   #pending = new Set();
   /** @type {Joined[]} */
@@ -71,6 +63,7 @@ class Commit {
   #clock;
   #engine;
   #saver;
+  #sent;
 
   /**
    * @param {Engine} engine
@@ -80,6 +73,7 @@ class Commit {
     this.#clock = engine.clock;
     this.#engine = engine;
     this.#saver = saver;
+    this.#sent = new SentSaves(engine, saver.reservation);
     this.#attemptStartedAt = saver.lease.startedAt;
   }
 
@@ -88,7 +82,7 @@ class Commit {
   }
 
   get hasSaves() {
-    return this.#saves.length > 0;
+    return this.#sent.all.length > 0;
   }
 
   /**
@@ -125,7 +119,7 @@ class Commit {
     try {
       await this.write(joined, save, errors.noTransaction);
     } catch (error) {
-      throw this.#saves.includes(save) ? await this.#afterFailedStatement(joined, error) : error;
+      throw this.#sent.all.includes(save) ? await this.#afterFailedStatement(joined, error) : error;
     }
     return value;
   }
@@ -153,7 +147,7 @@ class Commit {
       throw error;
     }
     const outcome = /** @type {SaveOutcome} */ (this.#send(joined, save));
-    if (outcome === 'saved') return (this.#saves.push(save), value);
+    if (outcome === 'saved') return (this.#sent.all.push(save), value);
     if (outcome === 'repeated') throw errors.repeated('saveInSync');
     joined.doom();
     throw this.#noteRefusal();
@@ -168,18 +162,12 @@ class Commit {
     const { reservation } = this.#saver;
     const { key } = this.#engine.records.ownerOf(reservation);
     const path = reservation.journal?.pathTo(joined.tokenOf?.(key)) ?? [];
-    return this.#saves.some((save) => path.includes(markOf(save))) ? undefined : path.at(-1);
-  }
-
-  /** A step's save that is known to have committed. The run goes on, under the token that it left. */
-  #findCommitted() {
-    const { journal } = this.#saver.reservation;
-    return journal && this.#saves.find((save) => journal.hasCommitted(markOf(save)));
+    return this.#sent.all.some((save) => path.includes(markOf(save))) ? undefined : path.at(-1);
   }
 
   /** @type {(joined: Joined, save: Save) => SaveOutcome | Promise<SaveOutcome>} */
   #send(joined, save) {
-    return this.#findCommitted() ? 'fenced' : joined.save(save, this.#saves);
+    return this.#sent.findCommittedStep() ? 'fenced' : joined.save(save, this.#sent.all);
   }
 
   /**
@@ -242,10 +230,10 @@ class Commit {
    * @returns {Promise<void>}
    */
   async write(joined, save, noTransaction) {
-    this.#saves.push(save);
+    this.#sent.all.push(save);
     const outcome = await this.#send(joined, save);
     if (outcome === 'saved') return;
-    this.#saves.splice(this.#saves.indexOf(save), 1);
+    this.#sent.all.splice(this.#sent.all.indexOf(save), 1);
     if (outcome === 'no_transaction') throw this.noteNoTransaction(noTransaction);
     if (outcome === 'repeated') throw errors.repeated('saveIn');
     if (outcome === 'fenced' && (await this.#wasOvertakenByStep(save))) {
@@ -269,7 +257,9 @@ class Commit {
   async #wasOvertakenByStep({ token, timeoutMs }) {
     const asking = this.#saver.reservation.journal?.hasMovedOn(token, timeoutMs);
     return (
-      asking && (await this.#engine.backend.inTime(asking).catch(ignore)) && !this.#findCommitted()
+      asking &&
+      (await this.#engine.backend.inTime(asking).catch(ignore)) &&
+      !this.#sent.findCommittedStep()
     );
   }
 
@@ -283,7 +273,7 @@ class Commit {
   }
 
   async #isStillOwner() {
-    return (await this.#look(this.#engine.backend.timeoutMs).catch(ignore)) === 'unsaved';
+    return (await this.#sent.look(this.#engine.backend.timeoutMs).catch(ignore)) === 'unsaved';
   }
 
   /**
@@ -320,7 +310,7 @@ class Commit {
 
   /** @param {Save} save One whose COMMIT the database has acknowledged. */
   confirm(save) {
-    this.#committed = save;
+    this.#sent.committed = save;
   }
 
   /** The store's own transaction has failed, perhaps before a save was sent. */
@@ -330,61 +320,21 @@ class Commit {
 
   /** Whether a save is known to have committed. It asks the store once, and never rejects. */
   async hasCommitted() {
-    await this.#look(this.#engine.backend.timeoutMs, true).catch(ignore);
-    return this.#committed !== undefined;
-  }
-
-  /**
-   * @param {number} timeoutMs
-   * @param {boolean} [isBackground]
-   */
-  async #look(timeoutMs, isBackground) {
-    if (this.#committed) return this.#committed;
-    const fate = await this.#clock.withDeadline(this.#askFate(timeoutMs), timeoutMs, isBackground);
-    if (typeof fate === 'object') this.#committed = /** @type {Save} */ (fate);
-    return fate;
-  }
-
-  /** @param {number} timeoutMs */
-  async #askFate(timeoutMs) {
-    const { reservation } = this.#saver;
-    let fate = /** @type {Fate} */ ('gone');
-    await asOwner(reservation, timeoutMs, async () => {
-      const owner = { ...this.#engine.records.ownerOf(reservation), timeoutMs };
-      fate = this.#findCommitted() ?? (await this.#transactions.fateOf(owner, this.#saves));
-      return fate !== 'gone';
-    });
-    if (typeof fate === 'object') reservation.journal?.adopt(markOf(fate));
-    return fate;
+    await this.#sent.look(this.#engine.backend.timeoutMs, true).catch(ignore);
+    return this.#sent.committed !== undefined;
   }
 
   /** Waits up to `storeTimeoutMs` for the transaction to end. It rejects if it cannot tell. */
   async #untilKnown() {
     const { timeoutMs } = this.#engine.backend;
     const giveUpAt = this.#clock.now() + timeoutMs;
-    const leftMs = () => Math.max(1, giveUpAt - this.#clock.now());
     if (this.#pending.size > 0) {
       await this.#clock.withDeadline(Promise.all(this.#pending), timeoutMs).catch(() => {
         throw errors.stillOpen();
       });
     }
     for (const joined of this.#joined) joined.leave?.();
-    if (!this.hasSaves) return 'unsaved';
-
-    let lastError;
-    for (let looks = 0; ; looks++) {
-      const pauseMs = backoff(1, looks, LONGEST_LOOK_PAUSE_MS);
-      try {
-        const fate = await this.#look(leftMs());
-        if (fate !== 'open') return fate;
-        lastError = errors.stillOpen();
-      } catch (error) {
-        // The last look has little time, and says nothing new by running out of it.
-        if (!lastError || reasonOf(error) !== 'TIMEOUT') lastError = errors.cannotSay(error);
-      }
-      if (leftMs() <= pauseMs) throw lastError;
-      await this.#clock.sleep(pauseMs);
-    }
+    return this.hasSaves ? this.#sent.untilEnded(giveUpAt) : 'unsaved';
   }
 
   /**
@@ -398,12 +348,13 @@ class Commit {
       const fate = await this.#untilKnown();
       if (fate === 'gone' && this.#mayHaveVanished()) throw errors.vanished();
       // A takeover leaves no sign of whether a step had committed.
-      if (fate === 'gone' && 'nextToken' in this.#saves[0]) this.#isRefused = true;
+      if (fate === 'gone' && 'nextToken' in this.#sent.all[0]) this.#isRefused = true;
     } catch (cause) {
       const error = this.#engine.report(this.#saver.reservation.request, cause);
       return { transaction: inDoubt(), error, outranksThrow: true, isOverdue: true };
     }
-    if (this.#committed) return { transaction: Transaction.Committed, save: this.#committed };
+    if (this.#sent.committed)
+      return { transaction: Transaction.Committed, save: this.#sent.committed };
     if (this.#misuse) return { transaction: inDoubt(), error: this.#misuse.error, isMisuse: true };
     if (this.#isRefused) {
       const error = inFlight(this.#engine.backend.leaseMs);
@@ -416,20 +367,9 @@ class Commit {
   /** Whether a save may have committed and then left the store, as opposed to being replaced. */
   #mayHaveVanished() {
     if (this.#isRefused) return false;
-    const [[{ sentAt }], { ttlMs }] = [this.#saves, this.#saver.reservation.request];
+    const [[{ sentAt }], { ttlMs }] = [this.#sent.all, this.#saver.reservation.request];
     return this.#saver.lease.leftMs > 0 || this.#clock.now() - sentAt >= ttlMs;
   }
 }
 
-/**
- * The error for the caller of a handler that threw: its own, unless its transaction is in doubt.
- * @param {any} thrown
- * @param {Conclusion | undefined} conclusion
- */
-function errorAfter(thrown, conclusion) {
-  const error = conclusion?.outranksThrow && conclusion.error;
-  if (!error || thrown?.code === error.code) return thrown;
-  return Object.defineProperty(error, 'cause', { value: thrown, configurable: true });
-}
-
-module.exports = { Commit, errorAfter };
+module.exports = { Commit };

@@ -6,7 +6,8 @@ const { inFlight, misuse, translate } = require('../base/errors');
 const { ignore } = require('../base/events');
 const { checkArgument, checkOptions, is, rule } = require('../base/options');
 const { answerOf } = require('./answers');
-const { Commit, errorAfter } = require('./commit');
+const { Commit } = require('./commit');
+const { errorAfter } = require('./commit-errors');
 const { StepContext } = require('./context');
 const { Journal } = require('./journal');
 

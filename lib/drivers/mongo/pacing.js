@@ -1,38 +1,59 @@
 'use strict';
 
+const { performance } = require('node:perf_hooks');
 const { clearTimeout, setTimeout } = require('../../base/timers');
 
 /** @import { Transport } from '../batcher' */
 
 const MOST_AT_ONCE = 2;
-/** By then a batch may have met a lock or a dead connection, which must not hold up the rest. */
-const OVERDUE_MS = 100;
+const SHORTEST_PATIENCE_MS = 100;
+const LONGEST_PATIENCE_MS = 400;
 
 /**
- * Holds calls back while earlier batches are on their way, so that a slow server gets fewer and larger
- * commands. The client's pool would open a connection for each, and slow it further.
- * @param {Transport['send']} send
- * @returns {Transport}
+ * Holds calls back while earlier batches of any kind are on their way, so that a slow server gets fewer
+ * and larger commands. The client's pool would open a connection for each, and slow it further.
  */
-function paced(send) {
+class Pacer {
   /** @type {Set<NodeJS.Timeout>} A timer for each batch that is on its way. */
-  const underWay = new Set();
+  #underWay = new Set();
   /** @type {Array<() => void>} */
-  const waiting = [];
+  #waiting = [];
+  /** After this long a batch may have met a lock or a dead connection, which must not hold up the rest. */
+  #patienceMs = SHORTEST_PATIENCE_MS;
 
-  function serve() {
-    while (waiting.length > 0 && underWay.size < MOST_AT_ONCE) waiting.shift()?.();
+  #serve() {
+    while (this.#waiting.length > 0 && this.#underWay.size < MOST_AT_ONCE) {
+      this.#waiting.shift()?.();
+    }
   }
 
-  return {
-    whenReady: (sendNext) => (waiting.push(sendNext), serve()),
-    send(calls, largest) {
-      const makeRoom = () => (clearTimeout(timer), underWay.delete(timer), serve());
-      const timer = setTimeout(makeRoom, OVERDUE_MS).unref();
-      underWay.add(timer);
-      return send(calls, largest).finally(makeRoom);
-    },
-  };
+  /** @type {(send: Transport['send']) => Transport} */
+  pace(send) {
+    return {
+      whenReady: (sendNext) => (this.#waiting.push(sendNext), this.#serve()),
+      send: (calls, largest) => this.#whileUnderWay(() => send(calls, largest)),
+    };
+  }
+
+  /** @param {() => Promise<unknown[]>} send */
+  async #whileUnderWay(send) {
+    const makeRoom = () => (clearTimeout(timer), this.#underWay.delete(timer), this.#serve());
+    const [timer, sentAt] = [setTimeout(makeRoom, this.#patienceMs).unref(), performance.now()];
+    this.#underWay.add(timer);
+    try {
+      const replies = await send();
+      this.#learn(performance.now() - sentAt);
+      return replies;
+    } finally {
+      makeRoom();
+    }
+  }
+
+  /** @param {number} tookMs Patience grows at once with a server that slows, and shrinks by degrees. */
+  #learn(tookMs) {
+    const wantedMs = Math.max(3 * tookMs, 0.9 * this.#patienceMs, SHORTEST_PATIENCE_MS);
+    this.#patienceMs = Math.min(wantedMs, LONGEST_PATIENCE_MS);
+  }
 }
 
-module.exports = { paced };
+module.exports = { Pacer };

@@ -8,7 +8,7 @@ const { DEFAULT_PATIENCE_MS } = require('../retry');
 const { isRowLocked } = require('../sql/locks');
 const { batched, byKey, firstOfEachKey, timeoutOf } = require('../sql/table');
 const { CHANGES, commandsOn } = require('./commands');
-const { paced } = require('./pacing');
+const { Pacer } = require('./pacing');
 const { Server } = require('./server');
 
 /** @import { Call } from '../batcher' */
@@ -76,6 +76,7 @@ class MongoTable {
       call.ifAbandoned ? this.#change('saveSteps', call) : saveSteps(call);
   }
 
+  #pacer = new Pacer();
   #tryLock;
   /** @type {Set<string>} Those whose latest write met a lock. */
   #lockedKeys = new Set();
@@ -87,7 +88,7 @@ class MongoTable {
   #batched(op, send) {
     const isCallFault = (/** @type {any} */ error) =>
       isRowLocked(error) || /^MONGODB_\d/.test(error?.code);
-    const add = batched(undefined, op, { ...paced(send), isCallFault });
+    const add = batched(undefined, op, { ...this.#pacer.pace(send), isCallFault });
     return (call) => (isTooLarge(call.record) ? refuseAsTooLarge() : add(call));
   }
 
