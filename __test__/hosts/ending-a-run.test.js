@@ -183,8 +183,10 @@ describe.each(HOSTS)('on %s', (host) => {
   });
 
   test('a stream is read no further ahead than its client reads', async () => {
-    let rows = 0;
-    const stream = new Readable({ read: () => void (rows++, stream.push('x\n'.repeat(512))) });
+    let [rows, isOver] = [0, false];
+    const stream = new Readable({
+      read: () => void (rows++, stream.push(isOver ? null : 'x\n'.repeat(512))),
+    });
     const post = await serveOn(host, {
       handle: () => ({ stream }),
       options: { maxBodyBytes: 1e9 },
@@ -195,7 +197,8 @@ describe.each(HOSTS)('on %s', (host) => {
       method: 'POST',
       path: '/pay',
     });
-    defer(() => request.destroy());
+    // With no client to hold it back, it would be read up to the limit, during later tests.
+    defer(() => ((isOver = true), request.destroy()));
     await once(
       request
         .on('error', () => {})

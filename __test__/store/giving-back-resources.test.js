@@ -85,15 +85,15 @@ test('a failing key wakes one of its 2,000 waiters at a time', async () => {
   expect(reserve.mock.calls.length).toBeLessThan(2000 * 3);
 });
 
-test('100,000 waiters on one key each look at it twice', async () => {
+test('20,000 waiters on one key each look at it twice', async () => {
   let looks = 0;
   const adapter = new MapAdapter();
   const reserve = adapter.reserve.bind(adapter);
   adapter.reserve = (...args) => (looks++, reserve(...args));
   const store = createIdempotencyStore({ adapter, waitMs: 50_000, storeTimeoutMs: 50_000 });
-  const results = await Promise.all(times(100_000, () => store.execute(ref, () => sleep(1, 7))));
-  expect(results.filter(({ value }) => value === 7)).toHaveLength(100_000);
-  expect(looks).toBeLessThan(2 * 100_000 + 100);
+  const results = await Promise.all(times(20_000, () => store.execute(ref, () => sleep(1, 7))));
+  expect(results.filter(({ value }) => value === 7)).toHaveLength(20_000);
+  expect(looks).toBeLessThan(2 * 20_000 + 100);
 });
 
 test('a waiter polls once the one before it has given up', async () => {

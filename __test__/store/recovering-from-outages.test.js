@@ -34,10 +34,7 @@ describe.each(REMOTES)('on %s', (kind) => {
   /** Sends a reserve whose reply is held back until its lease has ended. */
   async function reserveLate(call) {
     const relayed = await openRelayed(kind, { inFlightTtlMs: 200, storeTimeoutMs: 30_000 });
-    const stall = () => relayed.relay.stall('replies');
-    // A stall before MongoDB's handshake or heartbeat would keep the reserve from being sent.
-    if (kind === 'mongodb') relayed.relay.before(/upsert/, stall);
-    else atReserve(kind, relayed.relay, stall);
+    atReserve(kind, relayed.relay, () => relayed.relay.stall('replies'));
     const late = call(relayed.store);
     late.catch(() => {});
     await untilState(relayed.direct, ref, 'abandoned');

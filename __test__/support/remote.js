@@ -28,9 +28,11 @@ async function openRelayed(kind, options) {
   return { ...opened, relay, direct };
 }
 
-/** Starts a fault with the next reservation. On MySQL other statements may lead up to that. */
+const RESERVES = { postgres: /INSERT/, mysql: /INSERT/, mongodb: /upsert/ };
+
+/** Starts a fault with the next reservation, and not with a handshake or statement that leads up to it. */
 const atReserve = (kind, relay, fault) =>
-  kind === 'mysql' ? relay.before(/INSERT/, fault) : fault();
+  RESERVES[kind] ? relay.before(RESERVES[kind], fault) : fault();
 
 /** A store on a Postgres or MySQL place, through a pool with options of its own. */
 async function openOnPool(place, poolOptions, options) {
