@@ -1,5 +1,6 @@
 'use strict';
 
+const { randomUUID } = require('node:crypto');
 const { MongoAdapter } = require('../..');
 const { checkAdapter } = require('oncekey/testing');
 const { defer, describeMongo, never, newPlace, open, refused } = require('../support');
@@ -9,6 +10,7 @@ const { JEST_OPTIONS, mongoClient, mongoUrl, startMongo } = require('../support/
 const { ports } = require('../support/servers');
 
 const ref = { key: 'order-1' };
+const unusedName = () => `t${randomUUID().slice(0, 8)}`;
 
 function connect(options, port = ports().mongodb) {
   const client = mongoClient(port, options);
@@ -82,7 +84,7 @@ describeMongo('MongoDB', () => {
   });
 
   test('a collation merges no keys, and no text is taken for a path', async () => {
-    const [db, { name: collection }] = [connect().db(), await newPlace('mongodb')];
+    const [db, collection] = [connect().db(), unusedName()];
     await db.createCollection(collection, { collation: { locale: 'en', strength: 1 } });
     const { store } = await open('memory', { adapter: new MongoAdapter(db, { collection }) });
     const keys = ['a', 'A', 'á', '$token', '$$NOW'];
@@ -93,7 +95,9 @@ describeMongo('MongoDB', () => {
 
   test('it makes its own index, and check() says if that has gone', async () => {
     const db = connect().db();
-    const { store, collection } = await openOn(db);
+    const collection = unusedName();
+    const adapter = new MongoAdapter(db, { collection });
+    const { store } = await open('memory', { adapter, storeTimeoutMs: 30_000 });
     const codes = async () => (await store.check()).map(({ code }) => code);
     expect(await codes()).not.toContain('INDEX_MISSING');
     await db.collection(collection).dropIndexes();

@@ -139,11 +139,13 @@ describe('the last release', () => {
       const { store: dying } = await open(place, { secret, inFlightTtlMs: 200 });
       const old = await start('answer-calls', { place: { ...place, library }, secret });
       const [live, lapsed, finish] = [{ key: 'live' }, { key: 'lapsed' }, gate()];
-      const started = gate();
+      const [started, hung] = [gate(), gate()];
       const running = store.execute(live, ({ step }) => step('a', () => (started.open(), finish)));
-      dying.execute(lapsed, ({ step }) => step('a', safeGate)).catch(() => {});
+      const hang = () => (hung.open(), safeGate());
+      dying.execute(lapsed, ({ step }) => step('a', hang)).catch(() => {});
       await interrupt(store, ({ step }) => step('a', () => 1));
-      await Promise.all([started, untilState(store, lapsed, 'abandoned')]);
+      await Promise.all([started, hung]);
+      await untilState(store, lapsed, 'abandoned');
 
       const snapshot = async () =>
         (await listed(store))

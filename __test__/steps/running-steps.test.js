@@ -67,13 +67,16 @@ describe.each(['memory', 'memoryStore', 'custom', ...DURABLE])('on %s', (kind) =
 
 describe.each(MAIN)('on %s', (kind) => {
   test('an owner that has been replaced starts no further step', async () => {
-    const { store } = await open(kind, { inFlightTtlMs: 100 });
-    const replaced = gate();
-    const late = store.execute(ref, async ({ step }) => {
-      await step('a', () => 'first');
+    const { store, place, adapter } = await open(kind);
+    const { store: brief } = await open(place, { adapter, inFlightTtlMs: 100 });
+    const [stepped, replaced] = [gate(), gate()];
+    const late = brief.execute(ref, async ({ step }) => {
+      await step('a', () => 'first').then(stepped.open);
       await replaced;
       await step('b', never);
     });
+    // On a slow store the key is also abandoned before that, until its lease is confirmed.
+    await Promise.race([stepped, late]);
     await untilState(store, ref, 'abandoned');
     await interrupt(store, async ({ step }) => expect(await step('a', never)).toBe('first'));
     replaced.open();
@@ -83,12 +86,12 @@ describe.each(MAIN)('on %s', (kind) => {
 
   test('a step outlasts its lease, and renewals follow its token', async () => {
     const { store, seen } = await open(kind, {
-      inFlightTtlMs: 600,
+      inFlightTtlMs: 1500,
       maxRunMs: 60_000,
       secret: SECRET,
     });
     await store.execute(ref, async ({ step }) => {
-      await step('slow', () => sleep(900));
+      await step('slow', () => sleep(1800));
       await step('look', () => refused(store.execute(ref, never), 'IN_FLIGHT'));
     });
     expect(seen()).toEqual(['run', 'conflict']);
@@ -111,12 +114,13 @@ describe.each(MAIN)('on %s', (kind) => {
   });
 
   test('steps go with their key, and their keys stay the same', async () => {
-    const { store } = await open(kind, { ttlMs: 300 });
+    const { store } = await open(kind);
     const keys = [];
-    const attempt = () => interrupt(store, ({ step }) => step('a', ({ key }) => keys.push(key)));
+    const attempt = (it) =>
+      interrupt(store, ({ step }) => step('a', ({ key }) => keys.push(key)), it);
     await attempt();
     expect(await store.forget(ref)).toBe(true);
-    await attempt();
+    await attempt({ ...ref, ttlMs: 300 });
     await untilState(store, ref, 'absent');
     await attempt();
     expect(keys).toEqual(times(3, () => keys[0]));

@@ -6,7 +6,7 @@ const { randomUUID } = require('node:crypto');
 const path = require('node:path');
 const { createTable, dynamoClient } = require('./dynamo');
 const { FullAdapter } = require('../../examples/full-adapter');
-const { mongoClient } = require('./mongo');
+const { createCollection, mongoClient } = require('./mongo');
 const { mysqlConnection } = require('./mysql');
 const { PLAIN_COMMANDS } = require('./redis');
 const { HOST, ports } = require('./servers');
@@ -154,6 +154,7 @@ async function createPlace(kind, directory, settings) {
     const { pool, Adapter } = sqlOf(place);
     await pool.query(Adapter.schemaSql(name)).finally(() => pool.end());
   }
+  if (kind === 'mongodb') await createCollection(place.port, name);
   if (kind === 'dynamodb')
     await createTable(place.port, oncekeyOf(place).DynamoAdapter.tableDefinition(name));
   if (kind === 'better-sqlite3' || kind === 'node:sqlite') {

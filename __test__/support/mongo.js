@@ -32,6 +32,16 @@ async function adminOf(port, command) {
     .finally(() => client.close());
 }
 
+/** A busy server can take seconds over this, which would count against a store's first call. */
+async function createCollection(port, name) {
+  const client = mongoClient(port);
+  await client
+    .db()
+    .collection(name)
+    .createIndex({ expiresAt: 1 }, { expireAfterSeconds: 0 })
+    .finally(() => client.close());
+}
+
 async function primaryAmong(ports) {
   const hellos = await Promise.all(ports.map((port) => adminOf(port, { hello: 1 }).catch(ignore)));
   const port = ports.find((_, at) => hellos[at]?.isWritablePrimary);
@@ -90,4 +100,12 @@ const startMongo = (count, isStandalone) =>
     };
   });
 
-module.exports = { JEST_OPTIONS, adminOf, launchMongo, mongoClient, mongoUrl, startMongo };
+module.exports = {
+  JEST_OPTIONS,
+  adminOf,
+  createCollection,
+  launchMongo,
+  mongoClient,
+  mongoUrl,
+  startMongo,
+};
