@@ -99,8 +99,10 @@ describe.each(['postgres', 'mysql'])('on %s', (kind) => {
   });
 });
 
-test('on postgres, a hook that leaves a transaction open is named, and nothing runs', async () => {
-  const { store, pool } = await openOnPool(await newPlace('postgres'));
+test('on postgres, a hook that leaves a transaction open is named at once, and nothing runs', async () => {
+  // To wait this long for the transaction's end would fail the test.
+  const patient = { storeTimeoutMs: 120_000 };
+  const { store, pool } = await openOnPool(await newPlace('postgres'), {}, patient);
   pool.on('connect', (client) => void client.query('BEGIN'));
   await expect(store.execute({ key: 'k' }, never)).rejects.toMatchObject({
     reason: 'TRANSACTION_OPEN',

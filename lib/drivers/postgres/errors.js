@@ -2,8 +2,6 @@
 
 // What a Postgres error says about the statement that met it, by its SQLSTATE.
 
-const { failure } = require('../../base/errors');
-
 /** @param {RegExp} states */
 const hasState = (states) => (/** @type {any} */ error) =>
   /^[\dA-Z]{5}$/.test(error?.code) && 'severity' in error && states.test(error.code);
@@ -28,15 +26,20 @@ const isValueRefused = hasState(/^(22021|22P05|54000)$/);
 const isAtLimit = (/** @type {any} */ error) =>
   error?.code === '53300' || /no more connections allowed/.test(error?.message);
 
+/** The app's transaction will end, and is waited for. One that a hook has left open never does. */
+class ClientInTransaction extends Error {
+  code = 'TRANSACTION_OPEN';
+}
+
 const transactionOpen = () =>
-  failure("a transaction is open on the adapter's client. Give it a pg Pool", 'TRANSACTION_OPEN');
+  new ClientInTransaction("a transaction is open on the adapter's client. Give it a pg Pool");
 
 const isSerializationFailure = hasState(/^40001$/);
 /** Only an insert has a limit on its wait for a lock. */
 const isBeingInserted = hasState(/^55P03$/);
 const isCancelled = hasState(/^57014$/);
 const isConflict = (/** @type {any} */ error) =>
-  /^(40001|40P01|26000|42P05|TRANSACTION_OPEN)$/.test(error?.code);
+  error instanceof ClientInTransaction || /^(40001|40P01|26000|42P05)$/.test(error?.code);
 
 /** @param {any} error */
 const hadNoEffect = (error) =>
