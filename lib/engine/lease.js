@@ -33,8 +33,8 @@ class Lease {
   #renewal = undefined;
   /** @type {Promise<unknown> | undefined} The end of every renewal so far, however overdue. */
   #renewals = undefined;
-  /** The latest end that a refresh has asked for. */
-  #askedUntil = 0;
+  /** @type {{ count: number, longestMs: number } | undefined} The refreshes under way. */
+  #refreshes = undefined;
   /** @type {AbortController | undefined} */
   #controller = undefined;
   #engine;
@@ -119,7 +119,7 @@ class Lease {
         ...records.ownerOf(reservation),
         // It must not shorten what a step's write has got, or a refresh is about to.
         leaseMs:
-          leaseMs && Math.ceil(Math.max(leaseMs, this.leftMs, this.#askedUntil - clock.now())),
+          leaseMs && Math.ceil(Math.max(leaseMs, this.leftMs, this.#refreshes?.longestMs ?? 0)),
         timeoutMs,
       });
     const renewing = asOwner(reservation, timeoutMs, send);
@@ -146,18 +146,26 @@ class Lease {
    */
   async #refreshOnce(extraMs) {
     const [{ backend, clock }, reservation] = [this.#engine, this.#reservation];
-    // A shorter renewal would undo this one, if it landed later.
-    const mayBeUndone = extraMs > 0 || this.#renewsUntil < clock.now() + backend.leaseMs;
-    if (mayBeUndone && this.#renewals) await backend.inTime(this.#renewals);
-    const [sentAt, leaseMs, { token }] = [clock.now(), backend.leaseMs + extraMs, reservation];
-    this.#askedUntil = Math.max(this.#askedUntil, sentAt + leaseMs);
-    const renewing = backend.driver.lacks?.renew
-      ? this.#reserveAgain(leaseMs)
-      : this.renew(leaseMs);
-    if (!(await renewing)) return undefined;
-    const isWhole = !reservation.journal || (this.#isAlone && reservation.token === token);
-    reservation.leaseEndsAt = sentAt + (isWhole ? leaseMs : backend.leaseMs);
-    return clock.now() - sentAt;
+    const leaseMs = backend.leaseMs + extraMs;
+    // A shorter renewal would undo this one, if it landed later. So none is sent from now on, and
+    // those that are on their way are waited for.
+    const refreshes = (this.#refreshes ??= { count: 0, longestMs: 0 });
+    refreshes.count++;
+    refreshes.longestMs = Math.max(refreshes.longestMs, leaseMs);
+    try {
+      const mayBeUndone = extraMs > 0 || this.#renewsUntil < clock.now() + backend.leaseMs;
+      if (mayBeUndone && this.#renewals) await backend.inTime(this.#renewals);
+      const [sentAt, { token }] = [clock.now(), reservation];
+      const renewing = backend.driver.lacks?.renew
+        ? this.#reserveAgain(leaseMs)
+        : this.renew(leaseMs);
+      if (!(await renewing)) return undefined;
+      const isWhole = !reservation.journal || (this.#isAlone && reservation.token === token);
+      reservation.leaseEndsAt = sentAt + (isWhole ? leaseMs : backend.leaseMs);
+      return clock.now() - sentAt;
+    } finally {
+      if (--refreshes.count === 0) this.#refreshes = undefined;
+    }
   }
 
   get #isAlone() {
