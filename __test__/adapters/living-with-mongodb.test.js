@@ -63,24 +63,32 @@ describeMongo('MongoDB', () => {
     expect(Math.max(...sizes)).toBeGreaterThan(1);
   });
 
-  test('while the server is slow, calls of different kinds wait for each other', async () => {
+  test('while the server is slow, a renewal waits behind no large answers', async () => {
     const relay = await relayTo(ports().mongodb);
     const db = connect({}, relay.port).db();
     const { store } = await openOn(db, { storeTimeoutMs: 30_000 });
-    const { token } = await store.reserve(ref);
+    const refs = [ref, ...times(20, (at) => ({ key: `${at}` }))];
+    const [live, ...large] = await Promise.all(refs.map((each) => store.reserve(each)));
     relay.stall();
     const command = jest.spyOn(db, 'command');
-    const calls = [
-      store.inspect({ key: 'other' }),
-      store.reserve({ key: 'new' }),
-      store.complete(ref, token, 1),
-    ];
-    // This timer is due before the adapter's patience ends, however late both fire.
-    await sleep(50);
-    expect(command.mock.calls.length).toBeLessThanOrEqual(2);
-    await until(() => command.mock.calls.length >= 3);
+    const answer = 'x'.repeat(300_000);
+    const calls = large.map(({ token }, at) => store.complete(refs[at + 1], token, answer));
+    await until(() => command.mock.calls.length > 0);
+    calls.push(store.renew(ref, live.token));
+    const isRenewal = ([{ updates }]) => String(updates?.[0].q._id).endsWith(ref.key);
+    await until(() => command.mock.calls.some(isRenewal));
+    expect(command.mock.calls.findIndex(isRenewal)).toBeLessThan(large.length);
     relay.resume();
-    await Promise.all(calls);
+    expect(await Promise.all(calls)).not.toContain(false);
+  });
+
+  test('two renewals of a key in one command both count', async () => {
+    const db = connect().db();
+    const { store } = await openOn(db, { storeTimeoutMs: 30_000, inFlightTtlMs: 600_000 });
+    const { token } = await store.reserve(ref);
+    const command = jest.spyOn(db, 'command');
+    expect(await Promise.all(times(2, () => store.renew(ref, token)))).toEqual([true, true]);
+    expect(command.mock.calls.filter(([{ find }]) => find)).toEqual([]);
   });
 
   test('a collation merges no keys, and no text is taken for a path', async () => {

@@ -88,19 +88,16 @@ class MongoTable {
   #batched(op, send) {
     const isCallFault = (/** @type {any} */ error) =>
       isRowLocked(error) || /^MONGODB_\d/.test(error?.code);
-    const add = batched(undefined, op, { ...this.#pacer.pace(send), isCallFault });
+    const add = batched(undefined, op, { ...this.#pacer.pace(send, op === 'renew'), isCallFault });
     return (call) => (isTooLarge(call.record) ? refuseAsTooLarge() : add(call));
   }
 
   /** @type {(name: keyof typeof CHANGES, all: any[], timeoutMs: number, maxTimeMs?: number) => Promise<number>} */
   async #count(name, all, timeoutMs, maxTimeMs) {
     const command = this.commands.change(all.map((call) => CHANGES[name](call)));
-    const { n: deleted, nModified = deleted } = await this.server.send(
-      command,
-      timeoutMs,
-      maxTimeMs,
-    );
-    return nModified;
+    const { n: matched, nModified } = await this.server.send(command, timeoutMs, maxTimeMs);
+    // The others have their whole condition in the filter, and a repeated renewal may change nothing.
+    return name === 'complete' ? nModified : matched;
   }
 
   /** @type {(name: keyof typeof CHANGES, call: any) => Promise<boolean>} */
@@ -119,10 +116,10 @@ class MongoTable {
    * A write waits for a document that a transaction has locked, and holds its batch and a connection
    * meanwhile. So it gets its whole time only once that is ruled out. The server gives only the number
    * of matches, so after any miss each call looks for itself.
-   * @param {keyof typeof CHANGES} name
+   * @param {'complete' | 'renew' | 'saveSteps'} name
    */
   #asOwners(name) {
-    const write = this.#batched('complete', async (calls) => {
+    const write = this.#batched(name, async (calls) => {
       const [all, timeoutMs] = [calls.map(({ args }) => args), timeoutOf(calls)];
       const briefMs = Math.min(
         Math.min(timeoutMs, all[0].leaseMs || timeoutMs) / 10,
