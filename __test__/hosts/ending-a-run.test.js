@@ -220,6 +220,18 @@ describe.each(HOSTS)('on %s', (host) => {
     expect([(await post()).text, post.runs()]).toEqual(['{"run":1}', 1]);
   });
 
+  test('nor does one that leaves before its body is read', async () => {
+    const [asked, left] = [gate(), gate()];
+    const scope = () => (asked.open(), left.then(() => ''));
+    const post = await serveOn(host, { options: { scope } });
+    const first = post({ body: '{"amount', isOpen: true });
+    // Where a parser comes first, the guard is never reached.
+    await Promise.race([asked, sleep(200)]).then(first.leave);
+    await sleep(40).then(left.open);
+    await sleep(40);
+    expect([(await post()).text, post.runs()]).toEqual(['{"run":1}', 1]);
+  });
+
   test('a client that leaves while the key is being reserved gives it back', async () => {
     const [reached, finish] = [gate(), gate()];
     class LateAdapter extends MemoryAdapter {

@@ -77,6 +77,14 @@ function nodeCallOf(request, bindings) {
 }
 
 /**
+ * A stand-in makes its signal when that is first read, which misses a client that has left by then.
+ * Its body then reads as empty.
+ * @param {Request} request
+ */
+const isAborted = (request) =>
+  request.signal.aborted || hiddenMembersOf(request).some((it) => it?.aborted === true);
+
+/**
  * The body of a stand-in that was made of text or bytes, and has not been read.
  * @param {any} response
  */
@@ -86,4 +94,4 @@ function unreadBytesOf(response) {
   return typeof body === 'string' || body instanceof Uint8Array ? Buffer.from(body) : undefined;
 }
 
-module.exports = { NodeCall, nodeCallOf, unreadBytesOf };
+module.exports = { NodeCall, isAborted, nodeCallOf, unreadBytesOf };

@@ -7,6 +7,7 @@ const { ignore } = require('../../base/events');
 const { createSlot } = require('../../base/short-lived');
 const { cutShort, tooLarge } = require('../../http/problems');
 const { watchSignal } = require('../signal');
+const { isAborted } = require('./node-server');
 
 /** @import { Slot } from '../../base/short-lived' */
 /** @import { FoundBody } from '../../http/body' */
@@ -92,7 +93,7 @@ const requestOf = (request, call, readOtherwise = (maxBytes) => readBody(request
   host: () => new URL(request.url).host,
   subject: request,
   context: request.idempotency,
-  isOver: () => call?.hasLeft ?? request.signal.aborted,
+  isOver: () => call?.hasLeft ?? isAborted(request),
   signal: () => call?.departure ?? request.signal,
 });
 
