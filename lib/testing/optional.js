@@ -1,7 +1,6 @@
 'use strict';
 
 const assert = require('node:assert/strict');
-const { createIdempotencyStore } = require('../api/store');
 const { BLANK_RESERVATION } = require('../base/format');
 
 /** @import { Probe, Rule } from './probe' */
@@ -124,9 +123,8 @@ const OPTIONAL = [
     name: "a store on it remembers an abandoned key's request",
     needs: RECOVERY,
     async check(probe) {
-      const { adapter, key, secret, tickMs } = probe;
-      const options = { adapter, secret, inFlightTtlMs: tickMs };
-      const store = createIdempotencyStore({ ...options, onAbandoned: 'reject' });
+      const { key, tickMs } = probe;
+      const store = probe.store({ inFlightTtlMs: tickMs, onAbandoned: 'reject' });
       await store.reserve({ key, fingerprint: 'a' });
       await probe.lapse();
       const refusal = (/** @type {string} */ fingerprint) => store.reserve({ key, fingerprint });

@@ -2,11 +2,12 @@
 
 const assert = require('node:assert/strict');
 const { randomUUID } = require('node:crypto');
+const { createIdempotencyStore } = require('../api/store');
 const { dateIn } = require('../drivers/contract');
 const { BLANK_RESERVATION } = require('../base/format');
 const { sleep } = require('../base/timers');
 
-/** @import { AdapterInspection } from '../../index' */
+/** @import { AdapterInspection, IdempotencyStoreOptions } from '../../index' */
 /** @import { Recovery, ReserveResult, ResultMetadata, Secret, OperableAdapter } from '../../index' */
 
 /**
@@ -44,6 +45,15 @@ class Probe {
   /** @param {string} suffix */
   beside(suffix) {
     return new Probe(this.adapter, this.tickMs, this.secret, this.key + suffix);
+  }
+
+  /**
+   * A store on the adapter. It is patient, since no rule is about speed.
+   * @param {IdempotencyStoreOptions} [options]
+   */
+  store(options) {
+    const { adapter, secret } = this;
+    return createIdempotencyStore({ adapter, secret, storeTimeoutMs: LONG_MS, ...options });
   }
 
   /** Outwaits anything that was given one tick. */

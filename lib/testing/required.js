@@ -1,7 +1,6 @@
 'use strict';
 
 const assert = require('node:assert/strict');
-const { createIdempotencyStore } = require('../api/store');
 const { assertSameJson } = require('./probe');
 
 const VALUES = [
@@ -128,8 +127,8 @@ const REQUIRED = [
   },
   {
     name: 'a store on it runs once, replays, and refuses another request',
-    async check({ adapter, key, secret }) {
-      const store = createIdempotencyStore({ adapter, secret });
+    async check(probe) {
+      const [{ key }, store] = [probe, probe.store()];
       const ref = { key, fingerprint: { amount: 1 } };
       const value = { $oncekey: 'looks like a wrapper' };
       await store.execute(ref, () => value, { note: 1 });

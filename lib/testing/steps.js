@@ -2,7 +2,6 @@
 
 const assert = require('node:assert/strict');
 const { randomUUID } = require('node:crypto');
-const { createIdempotencyStore } = require('../api/store');
 const { BLANK_RESERVATION } = require('../base/format');
 const { dateIn } = require('../drivers/contract');
 
@@ -89,8 +88,8 @@ const STEPS = [
   {
     name: 'a store on it goes on from the steps that have finished',
     needs,
-    async check({ adapter, key, secret }) {
-      const store = createIdempotencyStore({ adapter, secret, onAbandoned: 'reject' });
+    async check(probe) {
+      const [{ key }, store] = [probe, probe.store({ onAbandoned: 'reject' })];
       const result = `é\u0000"\\${'x'.repeat(100_000)}`;
       const handler = async (/** @type {HandlerContext} */ { step, recovered }) => {
         const value = await step('a', () => (recovered ? assert.fail('a step ran twice') : result));
