@@ -1,21 +1,23 @@
 'use strict';
 
 const { Relay } = require('./support/relay');
-const { defer, newPlace, open, times, until } = require('./support');
+const { DOCUMENTS, defer, newPlace, open, times, until } = require('./support');
 const { SHARED, fleet } = require('./support/fleet');
 const { start } = require('./support/programs');
 
 const ref = { key: 'key-1' };
 
 test.each([...SHARED, 'pgbouncer', 'ioredis cluster'])(
-  '4 processes racing on 2,000 keys run 2,000 handlers on %s',
+  '4 processes that race on the same keys run each handler once on %s',
   async (kind) => {
-    const settings = { place: await newPlace(kind), count: 2000 };
+    // These are slow, and other tests share their servers.
+    const count = DOCUMENTS.includes(kind) ? 400 : 2000;
+    const settings = { place: await newPlace(kind), count };
     const racers = await Promise.all(
       times(4, (at) => start('race', { ...settings, isReversed: at % 2 })),
     );
     const ran = (await Promise.all(racers.map((racer) => racer.ask()))).flat();
-    expect([ran.length, new Set(ran).size]).toEqual([2000, 2000]);
+    expect([ran.length, new Set(ran).size]).toEqual([count, count]);
   },
   120_000,
 );

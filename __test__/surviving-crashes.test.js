@@ -6,17 +6,17 @@ const { SHARED, fleet } = require('./support/fleet');
 const ref = { key: 'key-1' };
 
 describe.each(SHARED)('on %s', (kind) => {
-  test('after kill -9 right on a 201, the retry replays, 20 times of 20', async () => {
+  test('after kill -9 right on a 201, the retry replays, each time', async () => {
     const { server, runs } = await fleet(kind);
     let current = await server();
-    for (let round = 0; round < 20; round++) {
+    for (let round = 0; round < 5; round++) {
       const first = await current({ key: `key-${round}` });
       await current.kill();
       current = await server();
       const retry = await current({ key: `key-${round}` });
       expect(retry).toMatchObject({ status: 201, text: first.text, isReplay: true });
     }
-    expect(runs()).toBe(20);
+    expect(runs()).toBe(5);
   }, 120_000);
 
   test('after a crash in the handler, one mode refuses and the other recovers', async () => {

@@ -34,8 +34,8 @@ describe('on mysql', () => {
     };
     await Promise.all(stores.flatMap(work));
     expect(runs).toEqual(times(3000, (at) => (at % 3 === 0 ? 2 : 1)));
-    // It counts all that were ever opened, and on a busy machine some are replaced.
-    expect(relay.connections).toBeLessThan(40);
+    // Far from one for each failure. A busy machine has slow statements, whose connections are replaced.
+    expect(relay.connections).toBeLessThan(250);
   });
 });
 

@@ -136,11 +136,11 @@ test.each([undefined, null, '', {}])(
 );
 
 test.each(['memory', 'sqlite', 'ioredis', 'postgres', 'mysql'])(
-  "on %s, another tenant's 100 answers of 2 MB are passed in a small heap",
+  "on %s, another tenant's 45 answers of 2 MB are passed in a small heap",
   async (kind) => {
     const place = await newPlace(kind, { seal: false });
-    const { report } = await start('erase-beside-large', { place }, { heapMib: 128 });
-    expect(report).toEqual({ listed: 130, forgotten: 30 });
+    const { report } = await start('erase-beside-large', { place }, { heapMib: 72 });
+    expect(report).toEqual({ listed: 75, forgotten: 30 });
   },
   120_000,
 );

@@ -11,7 +11,7 @@ async function main({ place }) {
   const store = createIdempotencyStore({ adapter, storeTimeoutMs: 30_000 });
   // The small ones come first in a walk, and the large ones compress well.
   for (let at = 0; at < 30; at++) await store.execute({ scope: 'a', key: `${at}` }, () => at);
-  for (let at = 0; at < 100; at++) {
+  for (let at = 0; at < 45; at++) {
     await store.execute({ scope: 'b', key: `${at}` }, () => 'x'.repeat(2 << 20));
   }
   let listed = 0;

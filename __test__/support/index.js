@@ -49,7 +49,10 @@ async function open(where, options) {
   const { adapter, client, close } = await openPlace(place);
   defer(close);
   const events = [];
-  const store = createIdempotencyStore({ adapter, onEvent: (it) => events.push(it), ...options });
+  const onEvent = (it) => events.push(it);
+  // On a small machine, another file's crowd of calls can keep these servers busy for seconds.
+  const patience = DOCUMENTS.includes(place.kind) && { storeTimeoutMs: 15_000 };
+  const store = createIdempotencyStore({ adapter, onEvent, ...patience, ...options });
   defer(store.close);
   const seen = () => events.map(({ type }) => type.replace('idempotency.', ''));
   return { store, adapter, client, place, events, seen };

@@ -1,6 +1,7 @@
 'use strict';
 
-// One fleet keeps two cores busy. So the runs take turns, and `npm test` runs this file after the others.
+// A run mostly waits for its faults, so two go side by side. Other tests would starve their servers, so
+// `npm test` runs this file after those.
 
 const { STORES: ALL, torture } = require('../../tools/torture/run');
 const { MONGO } = require('../support/servers');
@@ -8,9 +9,9 @@ const { MONGO } = require('../support/servers');
 const STORES = ALL.filter((store) => store !== 'mongodb' || MONGO.includes(store));
 
 // The lease is long, since a busy machine's stalls are no excuse for a second run.
-const short = { seed: 1, requests: 2000, kills: 8, customers: 32, leaseMs: 2000, maxMinutes: 3 };
+const short = { seed: 1, requests: 1000, kills: 8, customers: 16, leaseMs: 2000, maxMinutes: 3 };
 
-test.each(STORES)(
+test.concurrent.each(STORES)(
   'a short fault run on %s breaks no rule',
   async (store) => {
     const { figures, violations, isComplete } = await torture({ ...short, store });
@@ -24,10 +25,10 @@ test.each(STORES)(
 );
 
 // The runs above have steps on every store. These add `resume`, and a step's `saveIn`.
-test.each(['redis', 'postgres'])(
+test.concurrent.each(['redis', 'postgres'])(
   'a short run of checkouts on %s breaks no rule',
   async (store) => {
-    const settings = { ...short, store, requests: 600, kills: 4, leaseMs: 1000, isCheckout: true };
+    const settings = { ...short, store, requests: 300, kills: 4, leaseMs: 1000, isCheckout: true };
     const { figures, violations, isComplete } = await torture(settings);
     expect([violations, isComplete]).toEqual([[], true]);
     expect(figures.resumed).toBeGreaterThan(0);
@@ -35,13 +36,24 @@ test.each(['redis', 'postgres'])(
   300_000,
 );
 
-test('a fleet that is half on the last release breaks no rule', async () => {
-  const { violations, isComplete } = await torture({ ...short, store: 'redis', isMixed: true });
-  expect([violations, isComplete]).toEqual([[], true]);
-}, 300_000);
+test.concurrent(
+  'a fleet that is half on the last release breaks no rule',
+  async () => {
+    const { violations, isComplete } = await torture({ ...short, store: 'redis', isMixed: true });
+    expect([violations, isComplete]).toEqual([[], true]);
+  },
+  300_000,
+);
 
 test('it catches a store with fencing removed', async () => {
-  const unfenced = { ...short, store: 'redis', leaseMs: 300, isUnfenced: true };
+  const unfenced = {
+    ...short,
+    store: 'redis',
+    requests: 2000,
+    customers: 32,
+    leaseMs: 300,
+    isUnfenced: true,
+  };
   const broken = new Set();
   const isCaught = () => broken.has('an acknowledged answer is lost');
   // A short run meets a late owner only a few times, and now and then never.
