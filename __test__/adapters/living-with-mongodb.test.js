@@ -82,6 +82,27 @@ describeMongo('MongoDB', () => {
     expect(await Promise.all(calls)).not.toContain(false);
   });
 
+  test('locked documents cost a batch of renewals one wait, and not one each', async () => {
+    const client = connect({ monitorCommands: true });
+    const { store, collection } = await openOn(client.db(), { storeTimeoutMs: 30_000 });
+    const locked = times(20, (at) => ({ key: `${at}` }));
+    const tokens = await Promise.all(locked.map(async (each) => (await store.reserve(each)).token));
+    const session = client.startSession();
+    session.startTransaction();
+    await client
+      .db()
+      .collection(collection)
+      .updateMany({}, { $set: { held: 1 } }, { session });
+    const { token } = await store.reserve(ref);
+    const writes = [];
+    client.on('commandStarted', ({ command: it }) => it.update && !it.txnNumber && writes.push(it));
+    const waiting = Promise.all(locked.map((each, at) => store.renew(each, tokens[at])));
+    expect(await store.renew(ref, token)).toBe(true);
+    expect(writes.length).toBeLessThan(6);
+    await session.endSession();
+    expect(await waiting).not.toContain(false);
+  });
+
   test('two renewals of a key in one command both count', async () => {
     const db = connect().db();
     const { store } = await openOn(db, { storeTimeoutMs: 30_000, inFlightTtlMs: 600_000 });

@@ -86,8 +86,9 @@ class MongoTable {
 
   /** @type {(op: Op, send: (calls: Call[], largest?: number) => Promise<unknown[]>) => (call: any) => Promise<any>} */
   #batched(op, send) {
+    // Only a trial is split to find a locked document. Each part of a write would wait for the lock.
     const isCallFault = (/** @type {any} */ error) =>
-      isRowLocked(error) || /^MONGODB_\d/.test(error?.code);
+      (op === 'read' && isRowLocked(error)) || /^MONGODB_\d/.test(error?.code);
     const add = batched(undefined, op, { ...this.#pacer.pace(send, op === 'renew'), isCallFault });
     return (call) => (isTooLarge(call.record) ? refuseAsTooLarge() : add(call));
   }
