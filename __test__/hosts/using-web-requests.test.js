@@ -2,12 +2,14 @@
 
 // Hono and `withIdempotency`, mostly called as Bun or a test calls them: with no Node server between.
 
+const { once } = require('node:events');
 const { Readable } = require('node:stream');
 const zlib = require('node:zlib');
 const { getRequestListener } = require('@hono/node-server');
 const { RESPONSE_ALREADY_SENT } = require('@hono/node-server/utils/response');
 const { createSchema, createYoga } = require('graphql-yoga');
 const { Hono } = require('hono');
+const { bodyLimit } = require('hono/body-limit');
 const { every } = require('hono/combine');
 const { stream } = require('hono/streaming');
 const { timeout } = require('hono/timeout');
@@ -294,4 +296,21 @@ test('a Node stream that is given up on raises no uncaught error from Readable.t
   await (await guarded(requestOf())).body.cancel();
   await until(() => source.closed);
   expect((await guarded(requestOf())).status).toBe(410);
+});
+
+test('a client that leaves before middleware replaces its request starts no handler', async () => {
+  const [arrived, passed] = [gate(), gate()];
+  const handler = jest.fn(async (c) => c.json(await c.req.json(), 201));
+  async function outlastClient(c, next) {
+    if (c.req.header('X-Leaves'))
+      await Promise.all([arrived.open(), once(c.env.outgoing, 'close')]);
+    await next().finally(passed.open);
+  }
+  const guard = idempotency(createIdempotencyStore(), SHARED);
+  const app = new Hono().post('/pay', outlastClient, bodyLimit({ maxSize: 100 }), guard, handler);
+  const post = await serve(getRequestListener(app.fetch, { overrideGlobalObjects: true }));
+  const first = post({ body: '{"amount', isOpen: true, headers: { 'X-Leaves': 'yes' } });
+  await arrived.then(first.leave).then(() => passed);
+  expect(handler).not.toHaveBeenCalled();
+  expect(await post()).toMatchObject({ status: 201, text: '{"amount":1}' });
 });

@@ -64,7 +64,7 @@ const guardHandler = (guard, handler) =>
    */
   async function guarded(request, ...rest) {
     const call = nodeCallOf(request, rest[0]);
-    const described = requestOf(request, call);
+    const described = requestOf(request, rest[0], call);
     if (ended.has(/** @type {object} */ (described.context))) described.context = undefined;
     const decision = await decide(guard, request, described);
     const handle = () => handler.call(this, request, ...rest);

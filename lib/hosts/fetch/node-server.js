@@ -78,11 +78,13 @@ function nodeCallOf(request, bindings) {
 
 /**
  * A stand-in makes its signal when that is first read, which misses a client that has left by then.
- * Its body then reads as empty.
+ * Its body then reads as empty, and so does that of any request made from it.
  * @param {Request} request
+ * @param {any} bindings
  */
-const isAborted = (request) =>
-  request.signal.aborted || hiddenMembersOf(request).some((it) => it?.aborted === true);
+const isAborted = (request, bindings) =>
+  request.signal.aborted ||
+  [bindings?.incoming, ...hiddenMembersOf(request)].some((it) => it?.aborted === true);
 
 /**
  * The body of a stand-in that was made of text or bytes, and has not been read.

@@ -78,11 +78,17 @@ async function readBody(request, limit) {
 
 /**
  * @param {Request & { idempotency?: unknown }} request
+ * @param {unknown} bindings The second argument of a handler, which Hono has as `c.env`.
  * @param {NodeCall | undefined} call
  * @param {HttpRequest['body']} [readOtherwise]
  * @returns {HttpRequest}
  */
-const requestOf = (request, call, readOtherwise = (maxBytes) => readBody(request, maxBytes)) => ({
+const requestOf = (
+  request,
+  bindings,
+  call,
+  readOtherwise = (maxBytes) => readBody(request, maxBytes),
+) => ({
   method: request.method,
   url: request.url.replace(/^[^/]*\/\/[^/]*|#.*/g, ''),
   header: (name) => request.headers.get(name) ?? undefined,
@@ -93,7 +99,7 @@ const requestOf = (request, call, readOtherwise = (maxBytes) => readBody(request
   host: () => new URL(request.url).host,
   subject: request,
   context: request.idempotency,
-  isOver: () => call?.hasLeft ?? isAborted(request),
+  isOver: () => call?.hasLeft ?? isAborted(request, bindings),
   signal: () => call?.departure ?? request.signal,
 });
 

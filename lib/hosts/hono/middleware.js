@@ -55,7 +55,7 @@ function shareJson(found, c) {
 function describe(c, call, isHandlerNext) {
   const { raw, bodyCache } = c.req;
   let isCached = false;
-  const request = requestOf(raw, call, (maxBytes) => {
+  const request = requestOf(raw, c.env, call, (maxBytes) => {
     isCached = raw.bodyUsed;
     return isCached ? cachedBody(bodyCache) : readBody(raw, maxBytes);
   });
