@@ -92,6 +92,8 @@ const { isUnreadable } = require('../base/format');
  * @property {Record<string, string>} [needs] What would give it each feature that it lacks.
  * @property {boolean} [hasReceipts] Whether a save that is sent again gets the same reply.
  * @property {boolean} [issuesTokens] Whether `reserve` ignores the token it is given.
+ * @property {boolean} [fixesEndAtSend] Whether a renewal that lands late ends when it would have anyway,
+ *   and so can cut a later one short.
  * @property {boolean} [expectsSecret] Whether storing plain text deserves a warning.
  * @property {boolean} [mayHoldLegacyRecords] Whether `tenant-idempotency` may have written here.
  * @property {EventListener} [onEvent]

@@ -153,9 +153,11 @@ class Lease {
     refreshes.count++;
     refreshes.longestMs = Math.max(refreshes.longestMs, leaseMs);
     try {
-      const mayBeUndone = extraMs > 0 || this.#renewsUntil < clock.now() + backend.leaseMs;
-      if (mayBeUndone && this.#renewals) await backend.inTime(this.#renewals);
-      const [sentAt, { token }] = [clock.now(), reservation];
+      const [askedAt, { fixesEndAtSend }] = [clock.now(), backend.driver];
+      const isLonger = extraMs > 0 || this.#renewsUntil < askedAt + backend.leaseMs;
+      if ((isLonger || fixesEndAtSend) && this.#renewals) await backend.inTime(this.#renewals);
+      // Where the end is fixed, a renewal sent during that wait has the earliest that may stand.
+      const [sentAt, { token }] = [fixesEndAtSend ? askedAt : clock.now(), reservation];
       const renewing = backend.driver.lacks?.renew
         ? this.#reserveAgain(leaseMs)
         : this.renew(leaseMs);

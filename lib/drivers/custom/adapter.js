@@ -40,6 +40,7 @@ class CustomDriver {
     /** @type {Layout} */
     this.layout = { table, naming: 'joined', otherNaming };
     this.issuesTokens = inherited === undefined;
+    this.fixesEndAtSend = true;
     this.kind = inherited?.kind ?? 'custom';
     this.check = inherited?.check?.bind(inherited);
     this.keepConnected = inherited?.keepConnected?.bind(inherited);
