@@ -116,7 +116,9 @@ function check({ keys, ledger, orders, outages, strains = [], leaseMs }) {
     for (const [rule, isBrokenBy] of Object.entries(RULES)) {
       if (!isBrokenBy({ ...history, isReported, outages, leaseMs })) continue;
       const around = surroundings(runs, { outages, strains, ledger, leaseMs });
-      violations.push({ rule, ...history, around });
+      const hash = keyHash('', key);
+      const storeFailures = ledger.filter(({ failedOn }) => failedOn === hash);
+      violations.push({ rule, ...history, around, storeFailures });
     }
     figures.secondRuns += Math.max(0, runs.length - 1);
     figures.unknown += Number(isUnknown(final));

@@ -82,7 +82,9 @@ function routesOn({ adapter, client }) {
       maxRunMs: 60_000,
       storeTimeoutMs: leaseMs,
       secret: 'a secret for the torture run alone',
-      onEvent({ type, keyHash }) {
+      onEvent({ type, keyHash, reason }) {
+        if (type === 'idempotency.store_failure')
+          note({ failedOn: keyHash, server: id, reason, at: Date.now() });
         if (type === 'idempotency.save_failed') note({ saveFailed: `${id} ${keyHash}` });
       },
     });

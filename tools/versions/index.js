@@ -19,8 +19,8 @@ async function prepare(cwd, packages, env) {
     fs.rmSync(path.join(cwd, name), { recursive: true, force: true });
     fs.cpSync(path.join(ROOT, name), path.join(cwd, name), { recursive: true });
   }
-  const { name, exports: entries, jest } = manifest;
-  const own = { name, exports: entries, jest, dependencies: packages };
+  const { name, exports: entries, bin, jest } = manifest;
+  const own = { name, exports: entries, bin, jest, dependencies: packages };
   fs.writeFileSync(path.join(cwd, 'package.json'), JSON.stringify(own));
   const flags = '--legacy-peer-deps --ignore-scripts --no-audit --no-fund --loglevel error';
   await run(`npm install ${flags}`, { cwd, env });
