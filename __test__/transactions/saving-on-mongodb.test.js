@@ -60,6 +60,21 @@ describeMongo.each(Object.keys(MONGO_CLIENTS))('%s', (name) => {
     expect([await it.rows(), await it.state()]).toEqual([[], 'abandoned']);
   });
 
+  test('a save whose connection breaks is no success, even if the handler hides that', async () => {
+    const it = await bank();
+    async function hide({ saveIn }) {
+      const session = await it.startSession();
+      session.startTransaction();
+      const order = await it.insert(session);
+      it.relay.cutOn(/replaceWith/, 'request');
+      expect(await swallow(saveIn(session, order))).toBe('swallowed');
+      await session.endSession();
+    }
+    await refused(it.store.execute(ref, hide), 'NOT_COMMITTED');
+    await untilState(it.rival, ref, 'abandoned');
+    expect(await it.rows()).toEqual([]);
+  });
+
   test("withTransaction's retry saves again", async () => {
     const it = await bank();
     let attempts = 0;

@@ -15,6 +15,8 @@ const { IdempotencyError, createIdempotencyStore, httpIdempotency } = require(
 
 const note = openLedger(ledger, id);
 
+const DECLINED = new Error('declined');
+
 let runs = 0;
 
 /** The side effect. A run that was told to fail does so before it. */
@@ -131,7 +133,7 @@ function routesOn({ adapter, client }) {
       if (!isSlowAfter) await sleep(takesMs);
       await saveIn(session, { run });
       if (isSlowAfter) await sleep(takesMs);
-      if (fails) throw new Error('declined');
+      if (fails) throw DECLINED;
     };
     const handler = ({ saveIn }) =>
       client
@@ -139,7 +141,9 @@ function routesOn({ adapter, client }) {
           session.withTransaction(work(saveIn), { timeoutMS: 10 * leaseMs }),
         )
         .catch((error) => {
-          if (!fails || Math.random() < 0.5) throw Object.assign(error, { isPlanned: true });
+          // A connection can break before `saveIn`, and to hide that would be a success with no order.
+          const isHidden = error === DECLINED && Math.random() < 0.5;
+          if (!isHidden) throw Object.assign(error, { isPlanned: true });
         });
     return (await retry.execute({ key }, handler)).value;
   }
