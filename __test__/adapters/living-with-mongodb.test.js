@@ -63,6 +63,26 @@ describeMongo('MongoDB', () => {
     expect(Math.max(...sizes)).toBeGreaterThan(1);
   });
 
+  test('while the server is slow, calls of different kinds wait for each other', async () => {
+    const relay = await relayTo(ports().mongodb);
+    const db = connect({}, relay.port).db();
+    const { store } = await openOn(db, { storeTimeoutMs: 30_000 });
+    const { token } = await store.reserve(ref);
+    relay.stall();
+    const command = jest.spyOn(db, 'command');
+    const calls = [
+      store.inspect({ key: 'other' }),
+      store.reserve({ key: 'new' }),
+      store.complete(ref, token, 1),
+    ];
+    // This timer is due before the adapter's patience ends, however late both fire.
+    await sleep(50);
+    expect(command.mock.calls.length).toBeLessThanOrEqual(2);
+    await until(() => command.mock.calls.length >= 3);
+    relay.resume();
+    await Promise.all(calls);
+  });
+
   test('while the server is slow, a renewal waits behind no large answers', async () => {
     const relay = await relayTo(ports().mongodb);
     const db = connect({}, relay.port).db();

@@ -70,7 +70,7 @@ test.each(REMOTES)('so does one whose reply comes too late, on %s', async (kind)
   relay.before(takeover, hold);
   // On a machine that stalls, a call can time out before it gets as far as the takeover.
   while (hold.mock.calls.length === 0)
-    await refused(store.execute(ref, never), 'STORE_UNAVAILABLE');
+    await expect(store.execute(ref, never)).rejects.toMatchObject({ reason: 'TIMEOUT' });
   // What was held goes through, and the release waits.
   relay.stall();
   await untilState(direct, ref, 'in_flight');
