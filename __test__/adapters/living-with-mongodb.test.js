@@ -3,26 +3,15 @@
 const { randomUUID } = require('node:crypto');
 const { MongoAdapter } = require('../..');
 const { checkAdapter } = require('oncekey/testing');
-const { defer, describeMongo, never, newPlace, open, refused } = require('../support');
+const { defer, describeMongo, never, open, refused } = require('../support');
 const { OTHER_SECRET, SECRET, gate, sleep, times, until } = require('../support');
-const { relayTo, untilRenewedPastLease } = require('../support/remote');
-const { JEST_OPTIONS, mongoClient, mongoUrl, startMongo } = require('../support/mongo');
+const { untilRenewedPastLease } = require('../support/remote');
+const { JEST_OPTIONS, mongoUrl, startMongo } = require('../support/mongo');
+const { connect, openOn } = require('../support/mongo-stores');
 const { ports } = require('../support/servers');
 
 const ref = { key: 'order-1' };
 const unusedName = () => `t${randomUUID().slice(0, 8)}`;
-
-function connect(options, port = ports().mongodb) {
-  const client = mongoClient(port, options);
-  defer(() => client.close());
-  return client;
-}
-
-async function openOn(db, options) {
-  const { name: collection } = await newPlace('mongodb');
-  const adapter = new MongoAdapter(db, { collection });
-  return { ...(await open('memory', { adapter, ...options })), collection };
-}
 
 describeMongo('MongoDB', () => {
   test("none of the client's defaults applies", async () => {
@@ -43,93 +32,6 @@ describeMongo('MongoDB', () => {
     // On a direct connection, this is how the driver spells `primary`.
     const modes = commands.map((it) => it.$readPreference?.mode ?? 'primary');
     expect(modes.filter((mode) => !mode.startsWith('primary'))).toEqual([]);
-  });
-
-  test('while the server is slow, the calls of many turns share a command', async () => {
-    const relay = await relayTo(ports().mongodb);
-    const client = connect({ monitorCommands: true }, relay.port);
-    const { store } = await openOn(client.db(), { storeTimeoutMs: 30_000 });
-    await store.inspect(ref);
-    const sizes = [];
-    client.on('commandStarted', ({ command }) => sizes.push(command.updates?.length ?? 0));
-    relay.stall();
-    const calls = [];
-    while (calls.length < 100) {
-      calls.push(store.reserve({ key: `${calls.length}` }));
-      await new Promise(setImmediate);
-    }
-    relay.resume();
-    await Promise.all(calls);
-    expect(Math.max(...sizes)).toBeGreaterThan(1);
-  });
-
-  test('while the server is slow, calls of different kinds wait for each other', async () => {
-    const relay = await relayTo(ports().mongodb);
-    const db = connect({}, relay.port).db();
-    const { store } = await openOn(db, { storeTimeoutMs: 30_000 });
-    const { token } = await store.reserve(ref);
-    relay.stall();
-    const command = jest.spyOn(db, 'command');
-    const calls = [
-      store.inspect({ key: 'other' }),
-      store.reserve({ key: 'new' }),
-      store.complete(ref, token, 1),
-    ];
-    // This timer is due before the adapter's patience ends, however late both fire.
-    await sleep(50);
-    expect(command.mock.calls.length).toBeLessThanOrEqual(2);
-    await until(() => command.mock.calls.length >= 3);
-    relay.resume();
-    await Promise.all(calls);
-  });
-
-  test('while the server is slow, a renewal waits behind no large answers', async () => {
-    const relay = await relayTo(ports().mongodb);
-    const db = connect({}, relay.port).db();
-    const { store } = await openOn(db, { storeTimeoutMs: 30_000 });
-    const refs = [ref, ...times(20, (at) => ({ key: `${at}` }))];
-    const [live, ...large] = await Promise.all(refs.map((each) => store.reserve(each)));
-    relay.stall();
-    const command = jest.spyOn(db, 'command');
-    const answer = 'x'.repeat(300_000);
-    const calls = large.map(({ token }, at) => store.complete(refs[at + 1], token, answer));
-    await until(() => command.mock.calls.length > 0);
-    calls.push(store.renew(ref, live.token));
-    const isRenewal = ([{ updates }]) => String(updates?.[0].q._id).endsWith(ref.key);
-    await until(() => command.mock.calls.some(isRenewal));
-    expect(command.mock.calls.findIndex(isRenewal)).toBeLessThan(large.length);
-    relay.resume();
-    expect(await Promise.all(calls)).not.toContain(false);
-  });
-
-  test('locked documents cost a batch of renewals one wait, and not one each', async () => {
-    const client = connect({ monitorCommands: true });
-    const { store, collection } = await openOn(client.db(), { storeTimeoutMs: 30_000 });
-    const locked = times(20, (at) => ({ key: `${at}` }));
-    const tokens = await Promise.all(locked.map(async (each) => (await store.reserve(each)).token));
-    const session = client.startSession();
-    session.startTransaction();
-    await client
-      .db()
-      .collection(collection)
-      .updateMany({}, { $set: { held: 1 } }, { session });
-    const { token } = await store.reserve(ref);
-    const writes = [];
-    client.on('commandStarted', ({ command: it }) => it.update && !it.txnNumber && writes.push(it));
-    const waiting = Promise.all(locked.map((each, at) => store.renew(each, tokens[at])));
-    expect(await store.renew(ref, token)).toBe(true);
-    expect(writes.length).toBeLessThan(6);
-    await session.endSession();
-    expect(await waiting).not.toContain(false);
-  });
-
-  test('two renewals of a key in one command both count', async () => {
-    const db = connect().db();
-    const { store } = await openOn(db, { storeTimeoutMs: 30_000, inFlightTtlMs: 600_000 });
-    const { token } = await store.reserve(ref);
-    const command = jest.spyOn(db, 'command');
-    expect(await Promise.all(times(2, () => store.renew(ref, token)))).toEqual([true, true]);
-    expect(command.mock.calls.filter(([{ find }]) => find)).toEqual([]);
   });
 
   test('a collation merges no keys, and no text is taken for a path', async () => {

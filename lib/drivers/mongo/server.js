@@ -157,7 +157,8 @@ class Server {
     session.startTransaction({
       readPreference: 'primary',
       readConcern: { level: 'local' },
-      writeConcern: MAJORITY,
+      // Nothing commits, so its end need not hold a connection until other members have heard of it.
+      writeConcern: { w: 1 },
     });
     try {
       await this.#send(command, timeoutMs, session);

@@ -6,7 +6,7 @@ const { SendAlone } = require('../batcher');
 const { heldReservation, noEffect, problem } = require('../contract');
 const { DEFAULT_PATIENCE_MS } = require('../retry');
 const { isRowLocked } = require('../sql/locks');
-const { batched, byKey, firstOfEachKey, timeoutOf } = require('../sql/table');
+const { argsOf, batched, byKey, firstOfEachKey, keysOf, timeoutOf } = require('../sql/table');
 const { CHANGES, commandsOn } = require('./commands');
 const { Pacer } = require('./pacing');
 const { Server } = require('./server');
@@ -23,7 +23,6 @@ const LOOKS_AT_A_LOCK = 4;
 const MOST_LOCKED_KEYS = 10_000;
 const CANNOT_LIST = ['Unauthorized', 'NamespaceNotFound'];
 
-const keysOf = (/** @type {Call[]} */ calls) => calls.map(({ args }) => args.key);
 const isTooLarge = (/** @type {string} */ record = '') =>
   record.length * 3 > LARGEST_RECORD && Buffer.byteLength(record) > LARGEST_RECORD;
 
@@ -70,14 +69,15 @@ class MongoTable {
     this.#tryLock = this.#batched('read', (calls) => this.#tryLocks(calls));
     this.complete = this.#asOwners('complete');
     this.renew = this.#asOwners('renew');
-    const saveSteps = this.#asOwners('saveSteps');
-    /** @type {Table['saveSteps']} */
-    this.saveSteps = (call) =>
-      call.ifAbandoned ? this.#change('saveSteps', call) : saveSteps(call);
   }
 
   #pacer = new Pacer();
   #tryLock;
+  #saveOwnSteps = this.#asOwners('saveSteps');
+  #takeOver = this.#together('reserve', 'takeOver');
+  #takeOverSteps = this.#together('saveSteps', 'saveSteps');
+  #free = this.#together('release', 'free');
+  #abandon = this.#together('release', 'abandon');
   /** @type {Set<string>} Those whose latest write met a lock. */
   #lockedKeys = new Set();
   forget = (/** @type {Keyed} */ call) => this.#changeUnlessLocked('forget', call);
@@ -101,16 +101,32 @@ class MongoTable {
     return name === 'complete' ? nModified : matched;
   }
 
-  /** @type {(name: keyof typeof CHANGES, call: any) => Promise<boolean>} */
-  async #change(name, call) {
+  /** @type {(name: keyof typeof CHANGES, call: any) => Promise<boolean>} For an operator's call. */
+  async #changeUnlessLocked(name, call) {
+    const { key, timeoutMs = DEFAULT_PATIENCE_MS } = call;
     if (isTooLarge(call.record ?? call.to)) return refuseAsTooLarge();
-    return (await this.#count(name, [call], call.timeoutMs ?? DEFAULT_PATIENCE_MS)) === 1;
+    await this.#tryLock({ key, timeoutMs });
+    return (await this.#count(name, [call], timeoutMs)) === 1;
   }
 
-  /** @type {(name: keyof typeof CHANGES, call: Keyed) => Promise<boolean>} */
-  async #changeUnlessLocked(name, call) {
-    await this.#tryLock({ key: call.key, timeoutMs: call.timeoutMs });
-    return this.#change(name, call);
+  /**
+   * For documents that were just found unlocked. After an outage such writes come in crowds, and
+   * sent one by one they would fill the client's pool, ahead of saves and renewals. Each call gets
+   * whether it matched, or undefined if only some of its batch did.
+   * @type {(op: Op, name: keyof typeof CHANGES) => (call: Keyed) => Promise<boolean | undefined>}
+   */
+  #together(op, name) {
+    return this.#batched(op, async (calls) => {
+      const matches = await this.#count(name, argsOf(calls), timeoutOf(calls));
+      return calls.map(() => matches === calls.length || (matches > 0 && undefined));
+    });
+  }
+
+  /** @param {Keyed} call Its error is made anew, since it must not say that the write had no effect. */
+  #ownerAfterWrite({ key, timeoutMs }) {
+    return this.owner({ key, timeoutMs }).catch(({ message, code }) =>
+      Promise.reject(failure(message, code)),
+    );
   }
 
   /**
@@ -121,7 +137,7 @@ class MongoTable {
    */
   #asOwners(name) {
     const write = this.#batched(name, async (calls) => {
-      const [all, timeoutMs] = [calls.map(({ args }) => args), timeoutOf(calls)];
+      const [all, timeoutMs] = [argsOf(calls), timeoutOf(calls)];
       const briefMs = Math.min(
         Math.min(timeoutMs, all[0].leaseMs || timeoutMs) / 10,
         LONGEST_LOCK_WAIT_MS,
@@ -190,18 +206,25 @@ class MongoTable {
 
   /** @type {Table['takeOver']} */
   async takeOver(call) {
-    const row =
-      (await this.#change('takeOver', call)) && (await this.owner({ ...call, record: '' }));
+    await this.#takeOver(call);
+    const row = await this.#ownerAfterWrite(call);
     return row?.token === call.token ? { isRecovered: row.recovered } : undefined;
   }
 
+  /** @type {Table['saveSteps']} */
+  saveSteps = async (call) => {
+    if (!call.ifAbandoned) return this.#saveOwnSteps(call);
+    if (await this.#takeOverSteps(call)) return true;
+    return (await this.#ownerAfterWrite(call))?.token === call.nextToken;
+  };
+
   /** @type {Table['release']} */
   release = async (call) => {
-    const row = await this.owner(call);
-    return (
-      row?.token === call.token &&
-      this.#changeUnlessLocked(row.recovered ? 'abandon' : 'free', call)
-    );
+    const [{ key, token, timeoutMs }, row] = [call, await this.owner(call)];
+    if (row?.token !== token) return false;
+    await this.#tryLock({ key, timeoutMs });
+    const wasFreed = await (row.recovered ? this.#abandon(call) : this.#free(call));
+    return wasFreed ?? (await this.#ownerAfterWrite(call))?.token !== token;
   };
 
   /** @type {(command: object, call: Timed) => Promise<string[]>} */

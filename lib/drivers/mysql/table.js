@@ -7,7 +7,15 @@ const { performance } = require('node:perf_hooks');
 const { SendAlone } = require('../batcher');
 const { heldReservation, noEffect } = require('../contract');
 const { rowLocked } = require('../sql/locks');
-const { batched, byKey, firstOfEachKey, qualified, timeoutOf } = require('../sql/table');
+const {
+  argsOf,
+  batched,
+  byKey,
+  firstOfEachKey,
+  keysOf,
+  qualified,
+  timeoutOf,
+} = require('../sql/table');
 const { checkMysql } = require('./check');
 const errors = require('./errors');
 const { Session } = require('./session');
@@ -19,9 +27,6 @@ const { statements } = require('./sql');
 /** @import { OwnPool } from '../sql/pool' */
 
 const LARGEST_BLOB = 2 ** 32;
-
-const argsOf = (/** @type {Call[]} */ calls) => calls.map(({ args }) => args);
-const keysOf = (/** @type {Call[]} */ calls) => calls.map(({ args }) => args.key);
 
 /** @param {string[]} cells */
 const rowOf = ([key, token, retain, recovered, remaining, record, bytes]) => ({

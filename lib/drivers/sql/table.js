@@ -79,6 +79,9 @@ function batched(pool, op, transport) {
 const qualified = (name, schema, quote = '') =>
   name.includes('.') || !/^[\w-]+$/.test(schema ?? '') ? name : `${quote}${schema}${quote}.${name}`;
 
+const argsOf = (/** @type {Call[]} */ calls) => calls.map(({ args }) => args);
+const keysOf = (/** @type {Call[]} */ calls) => calls.map(({ args }) => args.key);
+
 /**
  * A statement cannot write a row twice, so only the first call for each key is sent.
  * @param {Call[]} calls
@@ -103,4 +106,4 @@ function byKey(calls, rows) {
   return calls.map(({ args }) => found.get(args.key));
 }
 
-module.exports = { batched, byKey, firstOfEachKey, qualified, timeoutOf };
+module.exports = { argsOf, batched, byKey, firstOfEachKey, keysOf, qualified, timeoutOf };

@@ -1,0 +1,164 @@
+'use strict';
+
+const { describeMongo, never, sleep, times, until, untilState } = require('../support');
+const { connect, openOn } = require('../support/mongo-stores');
+const { relayTo } = require('../support/remote');
+const { ports } = require('../support/servers');
+
+const ref = { key: 'order-1' };
+const PATIENT = { storeTimeoutMs: 30_000, inFlightTtlMs: 600_000 };
+const crowd = times(60, (at) => ({ key: `${at}` }));
+
+const inMs = (ms) => new Date(Date.now() + ms);
+const isPlainWrite = (command) => (command.update || command.delete) && !command.txnNumber;
+
+/** Ends every lease, as if its owner had crashed. */
+const endLeases = (db, collection) =>
+  db.collection(collection).updateMany({}, { $set: { expiresAt: inMs(60_000) } });
+
+describeMongo('MongoDB', () => {
+  test('while the server is slow, the calls of many turns share a command', async () => {
+    const relay = await relayTo(ports().mongodb);
+    const client = connect({ monitorCommands: true }, relay.port);
+    const { store } = await openOn(client.db(), { storeTimeoutMs: 30_000 });
+    await store.inspect(ref);
+    const sizes = [];
+    client.on('commandStarted', ({ command }) => sizes.push(command.updates?.length ?? 0));
+    relay.stall();
+    const calls = [];
+    while (calls.length < 100) {
+      calls.push(store.reserve({ key: `${calls.length}` }));
+      await new Promise(setImmediate);
+    }
+    relay.resume();
+    await Promise.all(calls);
+    expect(Math.max(...sizes)).toBeGreaterThan(1);
+  });
+
+  test('while the server is slow, calls of different kinds wait for each other', async () => {
+    const relay = await relayTo(ports().mongodb);
+    const db = connect({}, relay.port).db();
+    const { store } = await openOn(db, { storeTimeoutMs: 30_000 });
+    const { token } = await store.reserve(ref);
+    relay.stall();
+    const command = jest.spyOn(db, 'command');
+    const calls = [
+      store.inspect({ key: 'other' }),
+      store.reserve({ key: 'new' }),
+      store.complete(ref, token, 1),
+    ];
+    // This timer is due before the adapter's patience ends, however late both fire.
+    await sleep(50);
+    expect(command.mock.calls.length).toBeLessThanOrEqual(2);
+    await until(() => command.mock.calls.length >= 3);
+    relay.resume();
+    await Promise.all(calls);
+  });
+
+  test('while the server is slow, a renewal waits behind no large answers', async () => {
+    const relay = await relayTo(ports().mongodb);
+    const db = connect({}, relay.port).db();
+    const { store } = await openOn(db, { storeTimeoutMs: 30_000 });
+    const refs = [ref, ...times(20, (at) => ({ key: `${at}` }))];
+    const [live, ...large] = await Promise.all(refs.map((each) => store.reserve(each)));
+    relay.stall();
+    const command = jest.spyOn(db, 'command');
+    const answer = 'x'.repeat(300_000);
+    const calls = large.map(({ token }, at) => store.complete(refs[at + 1], token, answer));
+    await until(() => command.mock.calls.length > 0);
+    calls.push(store.renew(ref, live.token));
+    const isRenewal = ([{ updates }]) => String(updates?.[0].q._id).endsWith(ref.key);
+    await until(() => command.mock.calls.some(isRenewal));
+    expect(command.mock.calls.findIndex(isRenewal)).toBeLessThan(large.length);
+    relay.resume();
+    expect(await Promise.all(calls)).not.toContain(false);
+  });
+
+  test('locked documents cost a batch of renewals one wait, and not one each', async () => {
+    const client = connect({ monitorCommands: true });
+    const { store, collection } = await openOn(client.db(), { storeTimeoutMs: 30_000 });
+    const locked = times(20, (at) => ({ key: `${at}` }));
+    const tokens = await Promise.all(locked.map(async (each) => (await store.reserve(each)).token));
+    const session = client.startSession();
+    session.startTransaction();
+    await client
+      .db()
+      .collection(collection)
+      .updateMany({}, { $set: { held: 1 } }, { session });
+    const { token } = await store.reserve(ref);
+    const writes = [];
+    client.on('commandStarted', ({ command: it }) => it.update && !it.txnNumber && writes.push(it));
+    const waiting = Promise.all(locked.map((each, at) => store.renew(each, tokens[at])));
+    expect(await store.renew(ref, token)).toBe(true);
+    expect(writes.length).toBeLessThan(6);
+    await session.endSession();
+    expect(await waiting).not.toContain(false);
+  });
+
+  test('two renewals of a key in one command both count', async () => {
+    const db = connect().db();
+    const { store } = await openOn(db, { storeTimeoutMs: 30_000, inFlightTtlMs: 600_000 });
+    const { token } = await store.reserve(ref);
+    const command = jest.spyOn(db, 'command');
+    expect(await Promise.all(times(2, () => store.renew(ref, token)))).toEqual([true, true]);
+    expect(command.mock.calls.filter(([{ find }]) => find)).toEqual([]);
+  });
+
+  test('a crowd of releases or takeovers does not fill the pool with a command each', async () => {
+    const client = connect({ monitorCommands: true });
+    const { store, collection } = await openOn(client.db(), PATIENT);
+    let writes = 0;
+    client.on('commandStarted', ({ command }) => isPlainWrite(command) && writes++);
+    async function forAll(call) {
+      writes = 0;
+      const results = await Promise.all(crowd.map(call));
+      expect(writes).toBeLessThan(crowd.length / 4);
+      return results;
+    }
+    const reserveAll = () => forAll((each) => store.reserve(each));
+    const releaseAll = async (held) =>
+      expect(await forAll((each, at) => store.release(each, held[at].token))).not.toContain(false);
+
+    await releaseAll(await reserveAll());
+    expect(await reserveAll()).toEqual(
+      crowd.map(() => ({ outcome: 'reserved', token: expect.any(String) })),
+    );
+    await endLeases(client.db(), collection);
+    const takenOver = await reserveAll();
+    expect(takenOver).toMatchObject(crowd.map(() => ({ outcome: 'reserved', recovered: true })));
+    await releaseAll(takenOver);
+    const found = await Promise.all(crowd.map((each) => store.inspect(each)));
+    expect(found).toMatchObject(crowd.map(() => ({ state: 'abandoned' })));
+  });
+
+  test('takeovers of steps share a command, and each learns its own outcome', async () => {
+    const db = connect().db();
+    const { adapter } = await openOn(db, PATIENT);
+    const lapsed = await adapter.reserve('lapsed', inMs(1), { retainMs: 60_000, note: '{}' });
+    const live = await adapter.reserve('live', inMs(600_000), { retainMs: 60_000, note: '{}' });
+    await until(async () => (await adapter.inspect('lapsed')).state === 'abandoned');
+    const command = jest.spyOn(db, 'command');
+    const steps = { note: '{}', nextToken: 'next', retainMs: 60_000, ifAbandoned: true };
+    const taken = await Promise.all([
+      adapter.saveSteps('live', live.token, inMs(60_000), steps),
+      adapter.saveSteps('lapsed', lapsed.token, inMs(60_000), steps),
+    ]);
+    expect(taken).toEqual([false, true]);
+    expect(command.mock.calls.filter(([sent]) => isPlainWrite(sent))).toHaveLength(1);
+  });
+
+  test('a takeover that lands, and then cannot reach the server, gives its key back', async () => {
+    const db = connect().db();
+    const { store, collection } = await openOn(db, PATIENT);
+    await store.reserve(ref);
+    await endLeases(db, collection);
+    const [send, command] = [db.command.bind(db), jest.spyOn(db, 'command')];
+    const unreachable = Object.assign(new Error(), { name: 'MongoServerSelectionError' });
+    command.mockImplementation((sent, options) => {
+      if (sent.updates?.[0].q.$expr) command.mockRejectedValueOnce(unreachable);
+      return send(sent, options);
+    });
+    await expect(store.execute(ref, never)).rejects.toMatchObject({ reason: 'ECONNREFUSED' });
+    await untilState(store, ref, 'abandoned');
+  });
+});

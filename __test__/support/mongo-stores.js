@@ -1,0 +1,22 @@
+'use strict';
+
+// A store on a MongoDB client of the test's own, whose commands it can watch.
+
+const { MongoAdapter } = require('../..');
+const { defer, newPlace, open } = require('.');
+const { mongoClient } = require('./mongo');
+const { ports } = require('./servers');
+
+function connect(options, port = ports().mongodb) {
+  const client = mongoClient(port, options);
+  defer(() => client.close());
+  return client;
+}
+
+async function openOn(db, options) {
+  const { name: collection } = await newPlace('mongodb');
+  const adapter = new MongoAdapter(db, { collection });
+  return { ...(await open('memory', { adapter, ...options })), adapter, collection };
+}
+
+module.exports = { connect, openOn };
