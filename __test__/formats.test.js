@@ -287,3 +287,18 @@ test.each([
     expect(await listed(store, { scope: 'é:1', state })).toMatchObject([facts]);
   }
 });
+
+test.each(ROW_FORMS.slice(0, 2))(
+  "a %s row's takeover and awaited answer keep their times",
+  async (form, options) => {
+    const adapter = dbStoreWith(require('./fixtures/format-1-times/rows.json')[form], options);
+    const { store } = await open('memory', { adapter });
+    const secondsSinceTakeover = () => Math.floor((Date.now() - 1.1e12) / 1000);
+    const before = secondsSinceTakeover();
+    const { headers } = await store.execute({ key: 'taken' }, never).catch((error) => error);
+    expect(Number(headers['Retry-After'])).toBeGreaterThanOrEqual(before);
+    expect(Number(headers['Retry-After'])).toBeLessThanOrEqual(secondsSinceTakeover());
+    const post = await serve(app(express.json(), httpIdempotency(store), never));
+    expect(await post()).toMatchObject({ status: 409, code: 'IN_FLIGHT' });
+  },
+);

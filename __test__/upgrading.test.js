@@ -142,7 +142,15 @@ test.each(STORES.filter(({ kind }) => kind === 'postgres' || kind === 'better-sq
     const replay = { status: 201, text, headers: { 'content-type': headers['content-type'] } };
     expect(await old(request)).toMatchObject({ ...replay, isReplay: true });
     expect((await old({ ...request, json: { amount: 2 } })).status).toBe(422);
-    expect(runs()).toEqual(['key-1']);
+
+    const enveloped = { key: 'key-2', path: '/enveloped' };
+    const first = current({ ...enveloped, headers: { hold: 1 } });
+    await current.child.next();
+    expect([(await current(enveloped)).status, (await old(enveloped)).status]).toEqual([409, 410]);
+    current.child.process.send('answer');
+    const sent = await first;
+    expect(await old(enveloped)).toMatchObject({ text: sent.text, isReplay: true });
+    expect(runs()).toEqual(['key-1', 'key-2']);
   },
 );
 

@@ -26,15 +26,20 @@ const store = oncekey.createIdempotencyStore({ adapter, secret, onEvent() {} });
 const held = [];
 process.on('message', () => held.splice(0).forEach((answer) => answer()));
 
-function pay(req, res) {
-  fs.appendFileSync(ledger, `${req.idempotency.key}\n`);
+function answerOrHold(req, res) {
   const answer = () => res.status(201).json({ pid: process.pid });
   if (!req.headers.hold) return answer();
   held.push(answer);
   process.send('holding');
 }
 
-async function payInTransaction({ idempotency }, res) {
+function pay(req, res) {
+  fs.appendFileSync(ledger, `${req.idempotency.key}\n`);
+  answerOrHold(req, res);
+}
+
+async function payInTransaction(req, res) {
+  const { idempotency } = req;
   fs.appendFileSync(ledger, `${idempotency.key}\n`);
   const saved = [{ pid: process.pid }, { status: 201 }];
   if (db) {
@@ -43,7 +48,13 @@ async function payInTransaction({ idempotency }, res) {
     const { transaction } = await openOrm('pg', place);
     await transaction((tx) => idempotency.saveIn(tx, ...saved));
   }
-  res.status(201).json(saved[0]);
+  answerOrHold(req, res);
+}
+
+function inEnvelope(_req, res, next) {
+  const json = res.json.bind(res);
+  res.json = (data) => json({ data });
+  next();
 }
 
 function signIn(req, _res, next) {
@@ -75,6 +86,7 @@ const server = express()
   .post('/unread', guard, pay)
   .post('/parsed', parsers, guard, pay)
   .post('/transaction', parsers, guard, payInTransaction)
+  .post('/enveloped', parsers, guard, inEnvelope, payInTransaction)
   .post('/lost', oncekey.httpIdempotency(store, { maxBodyBytes: 0 }), pay)
   .post('/set', parsers, toSet, guard, pay)
   .post('/price', parsers, toPrice, guard, pay)

@@ -2,7 +2,9 @@
 
 // Races that need four delays to line up, which random seeds do not reach.
 
+const { FullAdapter } = require('../../examples/full-adapter');
 const { storeOn } = require('../../lib/api/store');
+const { CustomDriver } = require('../../lib/drivers/custom/adapter');
 const { Engine } = require('../../lib/engine/engine');
 const { Database } = require('./database');
 const { History } = require('./history');
@@ -63,7 +65,9 @@ describe('a renewal that is sent while a step waits for earlier ones starts no s
       if (sentAt < 3400) return { lands: 3600, answered: 6000 };
       return sentAt < 3600 ? { answered: 4400 } : {};
     }
-    const settings = { maxRunMs: 3300, fixesEndAtSend: true };
+    const { fixesEndAtSend } = new CustomDriver(new FullAdapter());
+    const settings = { maxRunMs: 3300, fixesEndAtSend };
+    expect(fixesEndAtSend).toBe(true);
     expect(await runsOfStep({ ...settings, rivalAt: 4350, renewal })).toBe(1);
   });
 });
