@@ -4,7 +4,7 @@
 
 const { once } = require('node:events');
 const net = require('node:net');
-const { defer, never, newPlace, open, refused, times, until } = require('../support');
+const { defer, never, newPlace, open, refused, times, until, untilState } = require('../support');
 const { openPlace, sqlOf } = require('../support/backends');
 const { outcomeOf } = require('../support/commands');
 const { RENEWED, keysOf, openOnPool, relayTo, runAll } = require('../support/remote');
@@ -87,6 +87,19 @@ describe.each(['postgres', 'mysql'])('on %s', (kind) => {
     const store = await openWithLimit(2);
     const pairs = await Promise.all(times(50, (at) => runAll(store, [`${at}`, `${at}+`])));
     expect(pairs.flat().filter(({ cached }) => !cached)).toHaveLength(100);
+  });
+
+  test('pool.end() during a batch of new and used keys leaves none reserved', async () => {
+    const { other, relay, place } = await relayed(kind);
+    await other.execute({ key: 'used' }, () => 1);
+    const { store, pool } = await openOnPool(place);
+    await store.execute({ key: 'warm' }, () => 1);
+    relay.before(/INSERT/, () => pool.end());
+    const [, fresh] = await Promise.allSettled(
+      ['used', 'new'].map((key) => store.execute({ key }, () => 1)),
+    );
+    // MariaDB has to read to learn whose row went in, and the ended pool refuses that.
+    await untilState(other, { key: 'new' }, fresh.value ? 'completed' : 'absent');
   });
 
   test('after pool.end(), a run that has begun is saved, and no other starts', async () => {

@@ -1,6 +1,6 @@
 'use strict';
 
-const { describeMongo, never, sleep, times, until, untilState } = require('../support');
+const { defer, describeMongo, never, sleep, times, until, untilState } = require('../support');
 const { connect, openOn } = require('../support/mongo-stores');
 const { relayTo } = require('../support/remote');
 const { ports } = require('../support/servers');
@@ -10,6 +10,7 @@ const PATIENT = { storeTimeoutMs: 30_000, inFlightTtlMs: 600_000 };
 const crowd = times(60, (at) => ({ key: `${at}` }));
 
 const inMs = (ms) => new Date(Date.now() + ms);
+const unreachable = () => Object.assign(new Error(), { name: 'MongoServerSelectionError' });
 const isPlainWrite = (command) => (command.update || command.delete) && !command.txnNumber;
 
 /** Ends every lease, as if its owner had crashed. */
@@ -153,12 +154,68 @@ describeMongo('MongoDB', () => {
     await store.reserve(ref);
     await endLeases(db, collection);
     const [send, command] = [db.command.bind(db), jest.spyOn(db, 'command')];
-    const unreachable = Object.assign(new Error(), { name: 'MongoServerSelectionError' });
     command.mockImplementation((sent, options) => {
-      if (sent.updates?.[0].q.$expr) command.mockRejectedValueOnce(unreachable);
+      if (sent.updates?.[0].q.$expr) command.mockRejectedValueOnce(unreachable());
       return send(sent, options);
     });
     await expect(store.execute(ref, never)).rejects.toMatchObject({ reason: 'ECONNREFUSED' });
     await untilState(store, ref, 'abandoned');
+  });
+
+  test('a reservation that lands beside one that is refused is given back too', async () => {
+    const db = connect().db();
+    const { store, collection } = await openOn(db, PATIENT);
+    await db.command({ collMod: collection, validator: { _id: { $ne: Buffer.from('::bad') } } });
+    await store.inspect(ref);
+    const [send, command] = [db.command.bind(db), jest.spyOn(db, 'command')];
+    command.mockImplementation((sent, options) =>
+      sent.updates?.length === 1 && sent.updates[0].upsert
+        ? Promise.reject(unreachable())
+        : send(sent, options),
+    );
+    const calls = [ref, { key: 'bad' }].map((each) => store.execute(each, never));
+    const outcomes = await Promise.allSettled(calls);
+    expect(outcomes.map(({ reason }) => reason.reason)).toEqual(['ECONNREFUSED', 'ECONNREFUSED']);
+    await untilState(store, ref, 'absent');
+  });
+
+  test('a locked document fails no other takeover of its batch', async () => {
+    const client = connect();
+    const { adapter, collection } = await openOn(client.db(), PATIENT);
+    const keys = ['before', 'locked', 'after'];
+    const lease = { retainMs: 60_000, note: '{}' };
+    const held = await Promise.all(keys.map((key) => adapter.reserve(key, inMs(1), lease)));
+    await until(async () => (await adapter.inspect('after')).state === 'abandoned');
+    const session = client.startSession();
+    defer(() => session.endSession());
+    session.startTransaction();
+    const locking = [{ token: held[1].token }, { $set: { held: 1 } }, { session }];
+    await client
+      .db()
+      .collection(collection)
+      .updateOne(...locking);
+    const steps = { ...lease, nextToken: 'next', ifAbandoned: true };
+    const [before, locked, after] = keys.map((key, at) =>
+      adapter.saveSteps(key, held[at].token, inMs(60_000), steps),
+    );
+    const ending = locked.catch(() => {});
+    expect(await Promise.all([before, after])).toEqual([true, true]);
+    await session.endSession();
+    await ending;
+  });
+
+  test('a release whose key is taken over at the last moment is told, and its mate is not', async () => {
+    const db = connect().db();
+    const { adapter, collection } = await openOn(db, PATIENT);
+    const keys = ['kept', 'taken'];
+    const held = await Promise.all(keys.map((key) => adapter.reserve(key, inMs(60_000))));
+    const send = db.command.bind(db);
+    jest.spyOn(db, 'command').mockImplementation(async (sent, options) => {
+      const taking = [{ token: held[1].token }, { $set: { token: 'other' } }];
+      if (sent.delete) await db.collection(collection).updateOne(...taking);
+      return send(sent, options);
+    });
+    const releases = keys.map((key, at) => adapter.release(key, held[at].token));
+    expect(await Promise.all(releases)).toEqual([true, false]);
   });
 });

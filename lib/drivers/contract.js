@@ -252,6 +252,10 @@ function noEffect(error) {
 /** @param {any} error */
 const hadNoEffect = (error) => error?.[NO_EFFECT] === true;
 
+/** @param {any} error Of what came after a write that may have landed. Other calls may share it. */
+const withUnknownEffect = (error) =>
+  hadNoEffect(error) ? Object.assign(new Error(error.message, { cause: error }), error) : error;
+
 /** @type {(level: CheckProblem['level'], code: string, message: string) => CheckProblem} */
 const problem = (level, code, message) => ({ level, code, message });
 
@@ -278,4 +282,5 @@ module.exports = {
   markOf,
   noEffect,
   problem,
+  withUnknownEffect,
 };

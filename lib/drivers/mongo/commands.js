@@ -47,6 +47,8 @@ const answer = (/** @type {Complete | Resolve} */ { receipt, record, ttlMs }) =>
   expiresAt: later(ttlMs),
 });
 
+const abandonedToken = (/** @type {Release} */ call) => call.restoring ?? `~${call.token}`;
+
 /** Each gives the same outcome if it is sent twice. */
 const CHANGES = {
   /** @param {Reserve} call With a filter, a race to upsert would be an error. */
@@ -89,7 +91,7 @@ const CHANGES = {
     u: [
       {
         $set: {
-          token: { $literal: call.restoring ?? `~${call.token}` },
+          token: { $literal: abandonedToken(call) },
           expiresAt: later('$retainMs'),
         },
       },
@@ -180,4 +182,4 @@ function commandsOn(collection) {
 
 /** @typedef {ReturnType<typeof commandsOn>} Commands */
 
-module.exports = { CHANGES, commandsOn, savingOf };
+module.exports = { CHANGES, abandonedToken, commandsOn, savingOf };

@@ -3,11 +3,17 @@
 const { failure } = require('../../base/errors');
 const { sleep } = require('../../base/timers');
 const { SendAlone } = require('../batcher');
-const { heldReservation, noEffect, problem } = require('../contract');
+const {
+  hadNoEffect,
+  heldReservation,
+  noEffect,
+  problem,
+  withUnknownEffect,
+} = require('../contract');
 const { DEFAULT_PATIENCE_MS } = require('../retry');
 const { isRowLocked } = require('../sql/locks');
 const { argsOf, batched, byKey, firstOfEachKey, keysOf, timeoutOf } = require('../sql/table');
-const { CHANGES, commandsOn } = require('./commands');
+const { CHANGES, abandonedToken, commandsOn } = require('./commands');
 const { Pacer } = require('./pacing');
 const { Server } = require('./server');
 
@@ -66,7 +72,7 @@ class MongoTable {
     this.insert = this.#batched('reserve', (calls) => this.#insert(calls));
     this.read = this.#batched('read', (calls, largest) => this.#read(calls, largest));
     this.owner = this.#batched('read', (calls) => this.#owners(calls));
-    this.#tryLock = this.#batched('read', (calls) => this.#tryLocks(calls));
+    this.#tryLock = this.#batched('read', (calls) => this.#tryLocks(calls), isRowLocked);
     this.complete = this.#asOwners('complete');
     this.renew = this.#asOwners('renew');
   }
@@ -84,13 +90,31 @@ class MongoTable {
   resolve = (/** @type {Keyed} */ call) => this.#changeUnlessLocked('resolve', call);
   replace = (/** @type {Keyed} */ call) => this.#changeUnlessLocked('replace', call);
 
-  /** @type {(op: Op, send: (calls: Call[], largest?: number) => Promise<unknown[]>) => (call: any) => Promise<any>} */
-  #batched(op, send) {
-    // Only a trial is split to find a locked document. Each part of a write would wait for the lock.
+  /**
+   * @param {Op} op
+   * @param {(calls: Call[], largest?: number) => Promise<unknown[]>} send
+   * @param {(error: any) => boolean} [metLock] Whether to split the batch, to find a locked document.
+   * @returns {(call: any) => Promise<any>}
+   */
+  #batched(op, send, metLock = () => false) {
+    /** The calls of batches that failed, whose other writes stand. */
+    const inDoubt = new WeakSet();
+    /** @type {typeof send} */
+    const sendNoting = (calls, largest) =>
+      send(calls, largest).catch((error) => {
+        if (!hadNoEffect(error)) for (const { args } of calls) inDoubt.add(args);
+        throw error;
+      });
     const isCallFault = (/** @type {any} */ error) =>
-      (op === 'read' && isRowLocked(error)) || /^MONGODB_\d/.test(error?.code);
-    const add = batched(undefined, op, { ...this.#pacer.pace(send, op === 'renew'), isCallFault });
-    return (call) => (isTooLarge(call.record) ? refuseAsTooLarge() : add(call));
+      metLock(error) || /^MONGODB_\d/.test(error?.code);
+    const add = batched(undefined, op, {
+      ...this.#pacer.pace(sendNoting, op === 'renew'),
+      isCallFault,
+    });
+    return (call) =>
+      (isTooLarge(call.record) ? refuseAsTooLarge() : add(call)).catch((error) =>
+        Promise.reject(inDoubt.has(call) ? withUnknownEffect(error) : error),
+      );
   }
 
   /** @type {(name: keyof typeof CHANGES, all: any[], timeoutMs: number, maxTimeMs?: number) => Promise<number>} */
@@ -110,28 +134,33 @@ class MongoTable {
   }
 
   /**
-   * For documents that were just found unlocked. After an outage such writes come in crowds, and
-   * sent one by one they would fill the client's pool, ahead of saves and renewals. Each call gets
-   * whether it matched, or undefined if only some of its batch did.
+   * For documents that are seldom locked. After an outage such writes come in crowds, and sent one by
+   * one they would fill the client's pool, ahead of saves and renewals. Each call gets whether it
+   * matched, or undefined if only some of its batch did.
    * @type {(op: Op, name: keyof typeof CHANGES) => (call: Keyed) => Promise<boolean | undefined>}
    */
   #together(op, name) {
-    return this.#batched(op, async (calls) => {
-      const matches = await this.#count(name, argsOf(calls), timeoutOf(calls));
+    const send = async (/** @type {Call[]} */ calls) => {
+      const timeoutMs = timeoutOf(calls);
+      // That leaves time to send them apart, if one is locked after all.
+      const maxTimeMs = calls.length > 1 ? timeoutMs / 5 : timeoutMs;
+      const matches = await this.#count(name, argsOf(calls), timeoutMs, maxTimeMs);
       return calls.map(() => matches === calls.length || (matches > 0 && undefined));
-    });
+    };
+    return this.#batched(op, send, (error) => error.isServers);
   }
 
-  /** @param {Keyed} call Its error is made anew, since it must not say that the write had no effect. */
+  /** @param {Keyed} call */
   #ownerAfterWrite({ key, timeoutMs }) {
-    return this.owner({ key, timeoutMs }).catch(({ message, code }) =>
-      Promise.reject(failure(message, code)),
+    return this.owner({ key, timeoutMs }).catch((error) =>
+      Promise.reject(withUnknownEffect(error)),
     );
   }
 
   /**
    * A write waits for a document that a transaction has locked, and holds its batch and a connection
-   * meanwhile. So it gets its whole time only once that is ruled out. The server gives only the number
+   * meanwhile. So it gets its whole time only once that is ruled out, and a batch that meets a lock is
+   * not split, since each part would wait for it. The server gives only the number
    * of matches, so after any miss each call looks for itself.
    * @param {'complete' | 'renew' | 'saveSteps'} name
    */
@@ -224,7 +253,8 @@ class MongoTable {
     if (row?.token !== token) return false;
     await this.#tryLock({ key, timeoutMs });
     const wasFreed = await (row.recovered ? this.#abandon(call) : this.#free(call));
-    return wasFreed ?? (await this.#ownerAfterWrite(call))?.token !== token;
+    const leftToken = row.recovered ? abandonedToken(call) : undefined;
+    return wasFreed ?? (await this.#ownerAfterWrite(call))?.token === leftToken;
   };
 
   /** @type {(command: object, call: Timed) => Promise<string[]>} */

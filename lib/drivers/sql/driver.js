@@ -4,7 +4,7 @@
 
 const { failure } = require('../../base/errors');
 const { BLANK_RESERVATION } = require('../../base/format');
-const { noEffect } = require('../contract');
+const { hadNoEffect, noEffect, withUnknownEffect } = require('../contract');
 const { forgetWhatIsRead } = require('../forget');
 const { keysInOrder, pagesOf } = require('../listing');
 const { DEFAULT_PATIENCE_MS, retryWhileLocked } = require('../retry');
@@ -15,6 +15,7 @@ const { isRowLocked, lockPolicy, rowLocked } = require('./locks');
 /** @import { OwnPool } from './pool' */
 /** @import { Stored, Table } from './table' */
 /** @typedef {{ table: string, hashKeys?: boolean, maxConnections?: number }} SqlOptions */
+/** @typedef {{ mayHaveLanded: boolean }} Doubt Whether a write has yet to be settled by a read. */
 
 const MAX_STEPS = 16;
 const SWEEP_ROWS = 1000;
@@ -77,12 +78,21 @@ class SqlDriver {
   /** @type {Driver['reserve']} */
   reserve(call) {
     const patienceMs = Math.min((call.timeoutMs ?? Infinity) / 4, LONGEST_TAKEOVER_WAIT_MS);
-    return this.#tryToReserve(call).catch((first) => {
-      if (!this.#policy.isLocked(first)) throw first;
-      const waitMs = isRowLocked(first) ? patienceMs : call.timeoutMs;
-      return this.#untilUnlocked(() => this.#tryToReserve(call), waitMs).catch((error) =>
-        isRowLocked(error) ? LOCKED : Promise.reject(error),
-      );
+    const doubt = { mayHaveLanded: false };
+    const attempt = () =>
+      this.#tryToReserve(call, doubt).catch((error) => {
+        doubt.mayHaveLanded ||= !hadNoEffect(error);
+        throw error;
+      });
+    return attempt().catch(async (first) => {
+      try {
+        if (!this.#policy.isLocked(first)) throw first;
+        return await this.#untilUnlocked(attempt, isRowLocked(first) ? patienceMs : call.timeoutMs);
+      } catch (error) {
+        if (doubt.mayHaveLanded) throw withUnknownEffect(error);
+        if (isRowLocked(error)) return LOCKED;
+        throw error;
+      }
     });
   }
 
@@ -90,20 +100,24 @@ class SqlDriver {
    * Inserts and reads by turns until the key is settled. One statement that did both would take
    * longer to plan than either takes to run.
    * @param {Reserve} call
+   * @param {Doubt} doubt
    * @returns {Promise<Reserved | Held>}
    */
-  async #tryToReserve(call) {
+  async #tryToReserve(call, doubt) {
     const table = this.#table;
     let mayBeNew = this.#heldStreak <= 0 && call.replacing === undefined;
     for (let step = 0; step < MAX_STEPS; step++, mayBeNew = true) {
       let isBeingInserted = false;
       try {
         if (mayBeNew && (await table.insert(call))) return this.#counted(NEWLY_RESERVED, -1);
+        // A database that only counts a batch's rows cannot say whose went in.
+        doubt.mayHaveLanded ||= mayBeNew;
       } catch (error) {
         if (!table.errors.isBeingInserted?.(error)) throw error;
         isBeingInserted = true;
       }
       const row = await table.read(call);
+      doubt.mayHaveLanded = false;
       const reply = row && (await this.#reserveOver(row, call));
       if (reply) return this.#counted(reply, 1);
       if (isBeingInserted) return LOCKED;
