@@ -31,6 +31,23 @@ describe('a pool that the app has wrapped', () => {
     for (const key of ['a', 'b']) expect((await store.execute({ key }, never)).value).toBe(1);
     expect(texts.join()).toContain('INSERT');
   });
+
+  test('a takeover of steps that commits, and cannot confirm that, still resumes', async () => {
+    const { store: first, client, place } = await open('postgres');
+    const ref = { key: 'order-1' };
+    const failing = ({ step }) => step('charge', () => 'paid').then(never);
+    await expect(first.execute(ref, failing)).rejects.toThrow('must not run');
+    let hasFailed = false;
+    function query(text, values) {
+      if (hasFailed || !/txid_status/.test(text)) return client.query(text, values);
+      hasFailed = true;
+      return Promise.reject(new Error('Connection terminated'));
+    }
+    const adapter = new PostgresAdapter({ query }, { table: place.name });
+    const { store } = await open(place, { adapter });
+    const { value } = await store.execute(ref, ({ step }) => step('charge', never));
+    expect([value, hasFailed]).toEqual(['paid', true]);
+  });
 });
 
 test.each(['serializable', 'repeatable\\ read'])(

@@ -195,13 +195,10 @@ describeMongo('MongoDB', () => {
       .collection(collection)
       .updateOne(...locking);
     const steps = { ...lease, nextToken: 'next', ifAbandoned: true };
-    const [before, locked, after] = keys.map((key, at) =>
+    const taking = keys.map((key, at) =>
       adapter.saveSteps(key, held[at].token, inMs(60_000), steps),
     );
-    const ending = locked.catch(() => {});
-    expect(await Promise.all([before, after])).toEqual([true, true]);
-    await session.endSession();
-    await ending;
+    expect(await Promise.all(taking)).toEqual([true, false, true]);
   });
 
   test('a release whose key is taken over at the last moment is told, and its mate is not', async () => {
@@ -217,5 +214,22 @@ describeMongo('MongoDB', () => {
     });
     const releases = keys.map((key, at) => adapter.release(key, held[at].token));
     expect(await Promise.all(releases)).toEqual([true, false]);
+  });
+
+  test('a write that lands, and times out before a majority has it, is sent again whole', async () => {
+    const db = connect().db();
+    const { adapter } = await openOn(db, PATIENT);
+    const keys = times(40, String);
+    const held = await Promise.all(keys.map((key) => adapter.reserve(key, inMs(60_000))));
+    const [send, sizes] = [db.command.bind(db), []];
+    jest.spyOn(db, 'command').mockImplementation(async (sent, options) => {
+      const reply = await send(sent, options);
+      const isFirst = sent.delete && sizes.push(sent.deletes.length) === 1;
+      return isFirst ? { ...reply, writeConcernError: { code: 50 } } : reply;
+    });
+    const releases = keys.map((key, at) => adapter.release(key, held[at].token));
+    expect(await Promise.all(releases)).not.toContain(false);
+    expect(sizes.length).toBeLessThan(5);
+    expect(sizes.reduce((sum, size) => sum + size)).toBe(keys.length + sizes[0]);
   });
 });

@@ -5,7 +5,7 @@ const { timedOut } = require('../base/clock');
 const { failure } = require('../base/errors');
 const { clearTimeout, setImmediate, setTimeout } = require('../base/timers');
 const { detached } = require('../base/tracing');
-const { noEffect } = require('./contract');
+const { hadNoEffect, noEffect, withUnknownEffect } = require('./contract');
 
 /** @import { Op, Timed } from './contract' */
 
@@ -63,6 +63,9 @@ function isStillWanted(call, now) {
   if (now >= call.giveUpAt) call.reject(noEffect(timedOut()));
   return now < call.giveUpAt;
 }
+
+/** @type {(call: Call) => Call} One whose batch failed, and may have been applied in part. */
+const inDoubt = (call) => ({ ...call, reject: (error) => call.reject(withUnknownEffect(error)) });
 
 /** Sends the calls of one event-loop turn together, such that none is the worse for the others. */
 class Batcher {
@@ -154,8 +157,9 @@ class Batcher {
       (error) => {
         this.#batchesUnderWay--;
         const mayBeOneCall = calls.length > 1 && this.#isCallFault?.(error);
-        if (mayBeOneCall) this.#sendInParts(calls, Math.ceil(calls.length / PARTS_OF_FAILED_BATCH));
-        else for (const call of calls) call.reject(error);
+        if (!mayBeOneCall) return calls.forEach((call) => call.reject(error));
+        const again = hadNoEffect(error) ? calls : calls.map(inDoubt);
+        this.#sendInParts(again, Math.ceil(calls.length / PARTS_OF_FAILED_BATCH));
       },
     );
   }

@@ -3,13 +3,7 @@
 const { failure } = require('../../base/errors');
 const { sleep } = require('../../base/timers');
 const { SendAlone } = require('../batcher');
-const {
-  hadNoEffect,
-  heldReservation,
-  noEffect,
-  problem,
-  withUnknownEffect,
-} = require('../contract');
+const { heldReservation, noEffect, problem, withUnknownEffect } = require('../contract');
 const { DEFAULT_PATIENCE_MS } = require('../retry');
 const { isRowLocked } = require('../sql/locks');
 const { argsOf, batched, byKey, firstOfEachKey, keysOf, timeoutOf } = require('../sql/table');
@@ -32,6 +26,7 @@ const CANNOT_LIST = ['Unauthorized', 'NamespaceNotFound'];
 const isTooLarge = (/** @type {string} */ record = '') =>
   record.length * 3 > LARGEST_RECORD && Buffer.byteLength(record) > LARGEST_RECORD;
 
+const rejectAfterWrite = (/** @type {unknown} */ error) => Promise.reject(withUnknownEffect(error));
 const refuseAsTooLarge = () =>
   Promise.reject(noEffect(failure('a document holds 16 MiB', 'RECORD_TOO_LARGE')));
 
@@ -72,49 +67,30 @@ class MongoTable {
     this.insert = this.#batched('reserve', (calls) => this.#insert(calls));
     this.read = this.#batched('read', (calls, largest) => this.#read(calls, largest));
     this.owner = this.#batched('read', (calls) => this.#owners(calls));
-    this.#tryLock = this.#batched('read', (calls) => this.#tryLocks(calls), isRowLocked);
-    this.complete = this.#asOwners('complete');
-    this.renew = this.#asOwners('renew');
+    this.#tryLock = this.#batched('read', (calls) => this.#tryLocks(calls));
+    this.complete = this.#writing('complete');
+    this.renew = this.#writing('renew');
+    this.saveSteps = this.#writing('saveSteps');
   }
 
   #pacer = new Pacer();
   #tryLock;
-  #saveOwnSteps = this.#asOwners('saveSteps');
-  #takeOver = this.#together('reserve', 'takeOver');
-  #takeOverSteps = this.#together('saveSteps', 'saveSteps');
-  #free = this.#together('release', 'free');
-  #abandon = this.#together('release', 'abandon');
+  #takeOver = this.#writing('reserve', 'takeOver');
+  #free = this.#writing('release', 'free');
+  #abandon = this.#writing('release', 'abandon');
   /** @type {Set<string>} Those whose latest write met a lock. */
   #lockedKeys = new Set();
   forget = (/** @type {Keyed} */ call) => this.#changeUnlessLocked('forget', call);
   resolve = (/** @type {Keyed} */ call) => this.#changeUnlessLocked('resolve', call);
   replace = (/** @type {Keyed} */ call) => this.#changeUnlessLocked('replace', call);
 
-  /**
-   * @param {Op} op
-   * @param {(calls: Call[], largest?: number) => Promise<unknown[]>} send
-   * @param {(error: any) => boolean} [metLock] Whether to split the batch, to find a locked document.
-   * @returns {(call: any) => Promise<any>}
-   */
-  #batched(op, send, metLock = () => false) {
-    /** The calls of batches that failed, whose other writes stand. */
-    const inDoubt = new WeakSet();
-    /** @type {typeof send} */
-    const sendNoting = (calls, largest) =>
-      send(calls, largest).catch((error) => {
-        if (!hadNoEffect(error)) for (const { args } of calls) inDoubt.add(args);
-        throw error;
-      });
+  /** @type {(op: Op, send: (calls: Call[], largest?: number) => Promise<unknown[]>) => (call: any) => Promise<any>} */
+  #batched(op, send) {
+    // Only a trial is split to find a locked document. Each part of a write would wait for the lock.
     const isCallFault = (/** @type {any} */ error) =>
-      metLock(error) || /^MONGODB_\d/.test(error?.code);
-    const add = batched(undefined, op, {
-      ...this.#pacer.pace(sendNoting, op === 'renew'),
-      isCallFault,
-    });
-    return (call) =>
-      (isTooLarge(call.record) ? refuseAsTooLarge() : add(call)).catch((error) =>
-        Promise.reject(inDoubt.has(call) ? withUnknownEffect(error) : error),
-      );
+      (op === 'read' && isRowLocked(error)) || /^MONGODB_\d/.test(error?.code);
+    const add = batched(undefined, op, { ...this.#pacer.pace(send, op === 'renew'), isCallFault });
+    return (call) => (isTooLarge(call.record) ? refuseAsTooLarge() : add(call));
   }
 
   /** @type {(name: keyof typeof CHANGES, all: any[], timeoutMs: number, maxTimeMs?: number) => Promise<number>} */
@@ -134,47 +110,24 @@ class MongoTable {
   }
 
   /**
-   * For documents that are seldom locked. After an outage such writes come in crowds, and sent one by
-   * one they would fill the client's pool, ahead of saves and renewals. Each call gets whether it
-   * matched, or undefined if only some of its batch did.
-   * @type {(op: Op, name: keyof typeof CHANGES) => (call: Keyed) => Promise<boolean | undefined>}
-   */
-  #together(op, name) {
-    const send = async (/** @type {Call[]} */ calls) => {
-      const timeoutMs = timeoutOf(calls);
-      // That leaves time to send them apart, if one is locked after all.
-      const maxTimeMs = calls.length > 1 ? timeoutMs / 5 : timeoutMs;
-      const matches = await this.#count(name, argsOf(calls), timeoutMs, maxTimeMs);
-      return calls.map(() => matches === calls.length || (matches > 0 && undefined));
-    };
-    return this.#batched(op, send, (error) => error.isServers);
-  }
-
-  /** @param {Keyed} call */
-  #ownerAfterWrite({ key, timeoutMs }) {
-    return this.owner({ key, timeoutMs }).catch((error) =>
-      Promise.reject(withUnknownEffect(error)),
-    );
-  }
-
-  /**
    * A write waits for a document that a transaction has locked, and holds its batch and a connection
-   * meanwhile. So it gets its whole time only once that is ruled out, and a batch that meets a lock is
-   * not split, since each part would wait for it. The server gives only the number
+   * meanwhile. So it gets its whole time only once that is ruled out. The server gives only the number
    * of matches, so after any miss each call looks for itself.
-   * @param {'complete' | 'renew' | 'saveSteps'} name
+   * @param {Op} op
    */
-  #asOwners(name) {
-    const write = this.#batched(name, async (calls) => {
+  #writing(op, name = /** @type {keyof typeof CHANGES} */ (op)) {
+    const write = this.#batched(op, async (calls) => {
       const [all, timeoutMs] = [argsOf(calls), timeoutOf(calls)];
       const briefMs = Math.min(
         Math.min(timeoutMs, all[0].leaseMs || timeoutMs) / 10,
         LONGEST_LOCK_WAIT_MS,
       );
-      const matches = await this.#count(name, all, timeoutMs, briefMs).catch(async (error) => {
+      const matches = await this.#count(name, all, timeoutMs, briefMs).catch((error) => {
         if (!error.isServers) throw error;
-        await this.server.tryOut(timeoutMs, this.commands.trial(keysOf(calls)));
-        return this.#count(name, all, timeoutMs);
+        return this.server
+          .tryOut(timeoutMs, this.commands.trial(keysOf(calls)))
+          .then(() => this.#count(name, all, timeoutMs))
+          .catch(rejectAfterWrite);
       });
       return calls.map(() => matches === calls.length);
     });
@@ -235,26 +188,21 @@ class MongoTable {
 
   /** @type {Table['takeOver']} */
   async takeOver(call) {
+    const { key, token, timeoutMs } = call;
     await this.#takeOver(call);
-    const row = await this.#ownerAfterWrite(call);
-    return row?.token === call.token ? { isRecovered: row.recovered } : undefined;
+    const row = await this.owner({ key, timeoutMs }).catch(rejectAfterWrite);
+    return row?.token === token ? { isRecovered: row.recovered } : undefined;
   }
-
-  /** @type {Table['saveSteps']} */
-  saveSteps = async (call) => {
-    if (!call.ifAbandoned) return this.#saveOwnSteps(call);
-    if (await this.#takeOverSteps(call)) return true;
-    return (await this.#ownerAfterWrite(call))?.token === call.nextToken;
-  };
 
   /** @type {Table['release']} */
   release = async (call) => {
-    const [{ key, token, timeoutMs }, row] = [call, await this.owner(call)];
-    if (row?.token !== token) return false;
-    await this.#tryLock({ key, timeoutMs });
-    const wasFreed = await (row.recovered ? this.#abandon(call) : this.#free(call));
-    const leftToken = row.recovered ? abandonedToken(call) : undefined;
-    return wasFreed ?? (await this.#ownerAfterWrite(call))?.token === leftToken;
+    const row = await this.owner(call);
+    if (row?.token !== call.token) return false;
+    const [write, leftToken] = row.recovered ? [this.#abandon, abandonedToken(call)] : [this.#free];
+    const wasFreed = await write(call).catch(
+      (error) => !isRowLocked(error) && Promise.reject(error),
+    );
+    return wasFreed || (await this.owner(call))?.token === leftToken;
   };
 
   /** @type {(command: object, call: Timed) => Promise<string[]>} */

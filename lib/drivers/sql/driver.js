@@ -11,7 +11,7 @@ const { DEFAULT_PATIENCE_MS, retryWhileLocked } = require('../retry');
 const { isRowLocked, lockPolicy, rowLocked } = require('./locks');
 
 /** @import { Layout } from '../../base/format' */
-/** @import { Driver, Held, Keyed, Listing, Owner, Replace, Reserve, Reserved, Timed } from '../contract' */
+/** @import { Driver, Held, Keyed, Listing, Owner, Replace, Reserve, Reserved, SaveSteps, Timed } from '../contract' */
 /** @import { OwnPool } from './pool' */
 /** @import { Stored, Table } from './table' */
 /** @typedef {{ table: string, hashKeys?: boolean, maxConnections?: number }} SqlOptions */
@@ -184,12 +184,19 @@ class SqlDriver {
   /** @type {Required<Driver>['saveSteps']} */
   saveSteps(call) {
     if (!call.ifAbandoned) return this.#asOwner(this.#table.saveSteps, call);
-    // A row that is locked is not abandoned.
-    const attempt = () =>
-      this.#table
-        .saveSteps(call)
-        .then(Boolean, (error) => !isRowLocked(error) && Promise.reject(error));
-    return this.#untilUnlocked(attempt, call.timeoutMs);
+    return this.#untilUnlocked(() => this.#takeOverSteps(call), call.timeoutMs).catch((error) =>
+      Promise.reject(withUnknownEffect(error)),
+    );
+  }
+
+  /** @param {SaveSteps} call After a miss it looks, since an earlier copy of the write may have landed. */
+  async #takeOverSteps(call) {
+    const { key, nextToken, timeoutMs } = call;
+    // A row that is locked is not abandoned. A batch that was cut short may have met another's lock.
+    const isTaken = await this.#table
+      .saveSteps(call)
+      .catch((error) => (isRowLocked(error) && hadNoEffect(error) ? false : Promise.reject(error)));
+    return Boolean(isTaken) || (await this.#table.owner({ key, timeoutMs }))?.token === nextToken;
   }
 
   /** @type {Driver['release']} */
