@@ -34,6 +34,13 @@ describeMongo('MongoDB', () => {
     expect(modes.filter((mode) => !mode.startsWith('primary'))).toEqual([]);
   });
 
+  test('keys are in idempotency_keys by default', async () => {
+    const db = connect().db(unusedName());
+    const { store } = await open('memory', { adapter: new MongoAdapter(db) });
+    await store.execute(ref, () => 1);
+    expect(await db.collection('idempotency_keys').countDocuments()).toBe(1);
+  });
+
   test('a collation merges no keys, and no text is taken for a path', async () => {
     const [db, collection] = [connect().db(), unusedName()];
     await db.createCollection(collection, { collation: { locale: 'en', strength: 1 } });
@@ -123,7 +130,7 @@ describeMongo('MongoDB', () => {
   });
 
   test('a standalone server does all but saveIn', async () => {
-    const server = await startMongo(1, true);
+    const server = await startMongo(1, { isStandalone: true });
     defer(server.stop);
     const client = connect({}, server.ports[0]);
     const adapter = new MongoAdapter(client.db());

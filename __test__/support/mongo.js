@@ -50,7 +50,7 @@ async function primaryAmong(ports) {
 }
 
 /** Gives `start(port)` and `kill(port)`. */
-async function launchMongo(group, ports, isStandalone = false) {
+async function launchMongo(group, ports, { isStandalone, hasFailPoints } = {}) {
   const running = new Map();
   async function start(port) {
     const directory = path.join(group.directory, `mongo-${port}`);
@@ -72,6 +72,7 @@ async function launchMongo(group, ports, isStandalone = false) {
       'diagnosticDataCollectionEnabled=false',
     );
     if (!isStandalone) args.push('--replSet', REPLICA_SET, '--oplogSize', 500);
+    if (hasFailPoints) args.push('--setParameter', 'enableTestCommands=1');
     running.set(port, group.spawn(mongod(), args.map(String)));
     await retry(() => adminOf(port, { ping: 1 }));
   }
@@ -88,11 +89,11 @@ async function launchMongo(group, ports, isStandalone = false) {
 }
 
 /** Servers of the caller's own. */
-const startMongo = (count, isStandalone) =>
+const startMongo = (count, options) =>
   ProcessGroup.start(async (group) => {
     const ports = await freePorts(count);
     return {
-      ...(await launchMongo(group, ports, isStandalone)),
+      ...(await launchMongo(group, ports, options)),
       ports,
       url: `mongodb://${ports.map((port) => `${HOST}:${port}`)}/oncekey?replicaSet=${REPLICA_SET}`,
       primary: () => retry(() => primaryAmong(ports)),

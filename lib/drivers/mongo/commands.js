@@ -175,6 +175,8 @@ function commandsOn(collection) {
         { q: { _id: 'doomed' }, u: { $set: { _id: 0 } }, upsert: true },
       ],
     }),
+    /** It matches nothing, so it meets no lock, but waits until a majority has every earlier write. */
+    catchUp: { update: collection, updates: [{ q: { _id: 'none' }, u: { $inc: { touched: 1 } } }] },
     /** Two documents with one `_id` are an error, and any error ends a transaction. */
     doom: { insert: collection, documents: [{ _id: 'doomed' }, { _id: 'doomed' }] },
   };

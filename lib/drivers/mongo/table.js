@@ -124,8 +124,7 @@ class MongoTable {
       );
       const matches = await this.#count(name, all, timeoutMs, briefMs).catch((error) => {
         if (!error.isServers) throw error;
-        return this.server
-          .tryOut(timeoutMs, this.commands.trial(keysOf(calls)))
+        return this.#tryAfterWrite(calls, timeoutMs)
           .then(() => this.#count(name, all, timeoutMs))
           .catch(rejectAfterWrite);
       });
@@ -141,6 +140,23 @@ class MongoTable {
         throw error;
       });
     };
+  }
+
+  /**
+   * Told of a lock, each caller reads what became of its write. One that was cut short may have been
+   * applied and not yet replicated, so they are told only once a majority has caught up.
+   * @param {Call[]} calls
+   * @param {number} timeoutMs
+   */
+  async #tryAfterWrite(calls, timeoutMs) {
+    try {
+      await this.server.tryOut(timeoutMs, this.commands.trial(keysOf(calls)));
+    } catch (error) {
+      if (isRowLocked(error) || this.errors.isConflict(error)) {
+        await this.server.send(this.commands.catchUp, timeoutMs);
+      }
+      throw error;
+    }
   }
 
   /** @param {Call[]} calls It leaves a document that exists as it is, so it meets no lock. */
