@@ -3,6 +3,7 @@
 const { IdempotencyConfig, makeIdempotent } = require('@aws-lambda-powertools/idempotency');
 const { DynamoDBPersistenceLayer } = require('@aws-lambda-powertools/idempotency/dynamodb');
 const { ScanCommand, UpdateItemCommand } = require('@aws-sdk/client-dynamodb');
+const { DynamoAdapter } = require('../..');
 const { SECRET, gate, never, newPlace, open, refused, times } = require('../support');
 const { sleep, untilState } = require('../support');
 const { isAnswer, wireTo } = require('../support/dynamo-wire');
@@ -41,6 +42,21 @@ describe('on the wire', () => {
     );
     expect(new Set(shapes)).toEqual(
       new Set(['PutItem true', 'DeleteItem true', 'GetItem true', 'Scan true']),
+    );
+  });
+
+  test('the table is idempotency_keys by default', async () => {
+    const { client, wire } = await openWired();
+    const { store } = await open('memory', { adapter: new DynamoAdapter(client) });
+    await store.inspect(ref).catch(() => {});
+    expect(wire.requests.at(-1).input.TableName).toBe('idempotency_keys');
+  });
+
+  test('saveIn is refused', async () => {
+    const { store, client } = await openWired();
+    await refused(
+      store.execute(ref, ({ saveIn }) => saveIn(client, 1)),
+      'INVALID_ARGUMENT',
     );
   });
 

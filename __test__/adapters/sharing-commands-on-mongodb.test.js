@@ -96,6 +96,17 @@ describeMongo('MongoDB', () => {
     expect(await waiting).not.toContain(false);
   });
 
+  test("a trial's end waits for no majority", async () => {
+    const client = connect({ monitorCommands: true, w: 'majority' });
+    const { store } = await openOn(client.db(), PATIENT);
+    const ends = [];
+    client.on('commandStarted', ({ command }) => command.abortTransaction && ends.push(command));
+    await store.execute(ref, () => 1);
+    await store.forget(ref);
+    await until(() => ends.length > 0);
+    expect(ends[0].writeConcern.w).toBe(1);
+  });
+
   test('two renewals of a key in one command both count', async () => {
     const db = connect().db();
     const { store } = await openOn(db, { storeTimeoutMs: 30_000, inFlightTtlMs: 600_000 });

@@ -2,12 +2,14 @@
 
 const { once } = require('node:events');
 const http = require('node:http');
+const net = require('node:net');
 const { PassThrough, Readable } = require('node:stream');
 const { MemoryAdapter, createIdempotencyStore } = require('../..');
 const { defer, gate, sleep, until, untilState, warnings } = require('../support');
 const { HOSTS, HOST_SETUPS, serveOn } = require('../support/serve-on');
 const { outcomes } = require('../support/http');
 const { isAtLeast } = require('../support/versions');
+const { start } = require('../support/programs');
 
 const isNest12 = (host) => host.startsWith('Nest') && isAtLeast('@nestjs/core', '12');
 
@@ -245,4 +247,18 @@ describe.each(HOSTS)('on %s', (host) => {
     await sleep(100).then(finish.open);
     expect([(await settledAnswer(post)).text, post.runs()]).toEqual(['{"run":1}', 1]);
   });
+});
+
+test('on Fastify, tiny rows for a client that never reads fit a small heap', async () => {
+  const server = await start('stream-tiny-rows', { host: 'Fastify' }, { heapMib: 128 });
+  const client = net.connect(server.report, '127.0.0.1').on('error', () => {});
+  defer(() => client.destroy());
+  client.write('POST /pay HTTP/1.1\r\nHost: a\r\nIdempotency-Key: k\r\nContent-Length: 0\r\n\r\n');
+  let rows = 0;
+  await until(async () => {
+    const before = rows;
+    rows = await sleep(200).then(() => server.ask('rows'));
+    return rows > 0 && rows === before;
+  });
+  expect(server.process.exitCode).toBe(null);
 });

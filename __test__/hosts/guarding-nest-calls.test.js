@@ -295,6 +295,16 @@ describe('messages', () => {
     expect(seen()).toEqual(['IDEMPOTENCY_KEY_MISSING']);
   });
 
+  test('an event that comes again with another payload is refused', async () => {
+    const [seen, ship] = [warnings(), jest.fn()];
+    const client = await startController(controllerOf({ ship: listening(ship) }));
+    await rx.lastValueFrom(client.emit('paid', ORDER));
+    await until(() => ship.mock.calls.length);
+    await rx.lastValueFrom(client.emit('paid', { ...ORDER, amount: 2 }));
+    await until(() => seen().length > 0);
+    expect([seen(), ship.mock.calls.length]).toEqual([['IDEMPOTENCY_KEY_MISMATCH'], 1]);
+  });
+
   test('two listeners of one name stop the app', async () => {
     const controllers = [1, 2].map(() => controllerOf({ ship: listening(never) }));
     await expect(startController(controllers)).rejects.toThrow('Routes.ship: Another listener');

@@ -77,6 +77,24 @@ describe.each(SPEEDS)('with %s', (_speed, createStore) => {
     ]);
   });
 
+  test('a route has the options of the nearest registration', async () => {
+    const [outer, inner] = [createStore(), createStore()];
+    const app = guarded(outer).post('/outer', GUARDED, paid);
+    app.register(async (it) => {
+      it.register(idempotency, { store: inner, scope: () => 'acme' }).post('/pay', GUARDED, paid);
+    });
+    const post = await listen(app);
+    expect(await outcomes(post, [{}, {}, { path: '/outer' }])).toEqual([200, 'replay', 200]);
+    const entries = [
+      outer.inspect({ key: 'key-1' }),
+      inner.inspect({ key: 'key-1', scope: 'acme' }),
+    ];
+    expect(await Promise.all(entries)).toMatchObject([
+      { state: 'completed' },
+      { state: 'completed' },
+    ]);
+  });
+
   test("a route's bad option is refused as it is added", async () => {
     const app = await guarded();
     expect(() => app.post('/pay', { config: { idempotency: { ttlMs: 'long' } } }, paid)).toThrow(
@@ -277,17 +295,21 @@ describe.each(SPEEDS)('with %s', (_speed, createStore) => {
   });
 });
 
-test('saveIn applies the response schema, so a replay shows no hidden field', async () => {
+test.each([
+  ['2xx', 200],
+  [201, 201],
+])('saveIn applies the schema for %s, so a replay shows no hidden field', async (name, status) => {
   const [{ store, client: db }, codes] = [await open('better-sqlite3'), warnings()];
   const schema = {
-    response: { '2xx': { type: 'object', properties: { id: { type: 'number' } } } },
+    response: { [name]: { type: 'object', properties: { id: { type: 'number' } } } },
   };
   const app = fastify().register(idempotency, { store, scope: false });
-  app.post('/pay', { ...GUARDED, schema }, async (request) =>
-    db.transaction(() => request.idempotency.saveInSync(db, { id: 1, hidden: 2 }))(),
-  );
-  const post = await listen(app);
-  expect([(await post()).text, (await post()).text, codes()]).toEqual(['{"id":1}', '{"id":1}', []]);
+  app.post('/pay', { ...GUARDED, schema }, async (request, reply) => {
+    reply.code(status);
+    return db.transaction(() => request.idempotency.saveInSync(db, { id: 1, hidden: 2 }))();
+  });
+  const [post, answer] = [await listen(app), { status, text: '{"id":1}' }];
+  expect([await post(), await post(), codes()]).toMatchObject([answer, answer, []]);
 });
 
 test('it works on HTTP/2', async () => {

@@ -49,6 +49,18 @@ test.each([
   expect(handler).toHaveBeenCalledTimes(1);
 });
 
+test('a Content-Type from before the guard belongs to the stored answer', async () => {
+  const label = (req, res, next) => next(void res.setHeader('Content-Type', req.get('Accept')));
+  const post = await serve(
+    app(express.json(), label, idempotencyKey({ store: memoryStore() }), counter()),
+  );
+  await post({ headers: { Accept: 'text/csv' } });
+  expect(await post({ headers: { Accept: 'text/html' } })).toMatchObject({
+    isReplay: true,
+    headers: { 'content-type': 'text/csv' },
+  });
+});
+
 test('the key is optional, and only four methods are covered', async () => {
   const post = await route();
   const replays = async (options) => (await post(options), (await post(options)).isReplay);
@@ -57,6 +69,17 @@ test('the key is optional, and only four methods are covered', async () => {
   for (const method of ['PUT', 'PATCH']) expect(await replays({ key: method, method })).toBe(true);
   expect(await replays({ method: 'DELETE', body: null })).toBe(true);
   expect((await post({ key: 'a\tb' })).problem.type).toMatch(/idempotency\/bad-key$/);
+});
+
+test.each([
+  [undefined, 'run 2'],
+  [['GET'], 'run 1'],
+])('on a GET route it follows methods, here %j', async (methods, second) => {
+  const post = await serve(
+    express().get('/pay', idempotencyKey({ store: memoryStore(), methods }), counter()),
+  );
+  const get = async () => (await post({ method: 'GET', body: null })).text;
+  expect([await get(), await get()]).toEqual(['run 1', second]);
 });
 
 test('requireIdempotencyKey, headerName and methods', async () => {

@@ -74,6 +74,13 @@ test('a missing key is refused, unless it is optional or the method is exempt', 
   expect((await lenient({ method: 'PUT' })).text).toBe('run 4');
 });
 
+test.each(['GET', 'HEAD'])('an app-wide guard covers %s if methods names it', async (method) => {
+  const { post, handler } = await guarded({ methods: [method] });
+  await post({ method, body: null });
+  expect((await post({ method, body: null })).isReplay).toBe(true);
+  expect(handler).toHaveBeenCalledTimes(1);
+});
+
 test.each([[''], ['""'], ['"open'], ['é'], ['a\tb'], ['k'.repeat(256)], [['a', 'b']]])(
   'the key %j is refused',
   async (key) => {

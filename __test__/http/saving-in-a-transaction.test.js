@@ -75,6 +75,26 @@ describe.each(EXPRESSES)('on %s', (_name, express) => {
     expect([(await post()).text, (await post()).text]).toEqual([text, text]);
   });
 
+  test.each([
+    ['the response', (res) => res],
+    ["the app's response", (res) => res.app.response],
+    ["Express's response", () => express.response],
+  ])('a replay shows nothing that a wrapper of send on %s hides', async (_where, ownerOf) => {
+    function hide(_req, res, next) {
+      const owner = ownerOf(res);
+      const { send } = owner;
+      if (!jest.isMockFunction(send)) {
+        jest.spyOn(owner, 'send').mockImplementation(function (text) {
+          return send.call(this, text.replace('secret', '***'));
+        });
+      }
+      next();
+    }
+    const post = await route((res, save) => res.json(save('a secret')), { before: [hide] });
+    const shown = { text: '"a ***"' };
+    expect([await post(), await post()]).toMatchObject([shown, { ...shown, isReplay: true }]);
+  });
+
   test("earlier middleware's headers are the retry's own, and a cookie is not stored", async () => {
     let requests = 0;
     const before = [(_req, res, next) => next(void res.set('X-Request-Id', `${++requests}`))];

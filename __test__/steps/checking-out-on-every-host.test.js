@@ -5,6 +5,8 @@ const { gate, never, until, untilState } = require('../support');
 const { decline, statesOf } = require('../support/steps');
 const { EVERY_HOST, serveSurrounded } = require('../support/surroundings');
 
+const VECTORS = require('../fixtures/format-2-requests/step-keys.json');
+
 const KEY = { key: 'key-1' };
 const PAID = { status: 201, text: '{"charge":"ch_1"}' };
 
@@ -31,6 +33,19 @@ describe.each(EVERY_HOST)('on %s', (host) => {
     expect(await store.inspect(KEY)).toMatchObject({ state: 'interrupted', status });
     expect((await post({ json: { other: true } })).status).toBe(422);
     expect([await post(), await post()]).toMatchObject([PAID, { ...PAID, isReplay: true }]);
+  });
+
+  test.each(VECTORS)('the key of the step $name never changes', async (vector) => {
+    const { name, scope, request, key } = vector;
+    const handle = async ({ context }) => ({ json: [await context.step(name, (it) => it.key)] });
+    const post = await serveSurrounded(host, { handle, options: scope && { scope: () => scope } });
+    expect(JSON.parse((await post(request)).text)).toEqual([key]);
+  });
+
+  test('a kept 5xx still shows its steps', async () => {
+    const { post, store } = await serve(({ keep }) => (keep(), { status: 502, json: {} }));
+    await post();
+    expect(await statesOf(store, KEY)).toEqual(['failed', { charge: 'done' }]);
   });
 
   test('keep() makes a failure final', async () => {

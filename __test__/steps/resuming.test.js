@@ -1,8 +1,11 @@
 'use strict';
 
+const express = require('express');
+const { httpIdempotency } = require('../..');
 const { DURABLE, OTHER_SECRET, SECRET, gate, never, newPlace, open } = require('../support');
-const { refused, times, until, untilState } = require('../support');
+const { refused, times, until, untilState, warnings } = require('../support');
 const { safeGate } = require('../support/bank');
+const { app, serve } = require('../support/http');
 const { listed } = require('../support/operations');
 const { DECLINED, decline, interrupt, ref, statesOf } = require('../support/steps');
 
@@ -89,6 +92,40 @@ test.each(UNFINISHED)('a throw leaves an %s key as it was, with its new steps', 
   );
   expect(await statesOf(store)).toEqual([state, { a: 'done' }]);
 });
+
+test.each([
+  ['keep', 'unavailable'],
+  ['abandon', 'in_flight'],
+])('a throw after %s() leaves the key %s, as under execute', async (choice, state) => {
+  const { store } = await open('memory');
+  await interrupt(store, ({ step }) => step('a', () => 1));
+  await expect(store.resume(ref, (context) => decline(context[choice]()))).rejects.toBe(DECLINED);
+  expect(await statesOf(store)).toEqual([state, { a: 'done' }]);
+});
+
+test.each(['memory', 'sqlite'])(
+  'on %s, a resumed key is still of its caller and request',
+  async (kind) => {
+    const { store } = await open(kind);
+    const signIn = (req, _res, next) => next(void (req.user = { id: req.get('X-User') }));
+    const checkout = (req, res) =>
+      req.idempotency.step('a', () => 1).then(() => res.sendStatus(502));
+    const post = await serve(app(express.json(), signIn, httpIdempotency(store), checkout));
+    const as = (user, path) => post({ headers: { 'X-User': user }, path });
+    warnings();
+    await as('ann', '/pay?a=1&b=2');
+    expect(await store.resume({ key: 'key-1' }, () => 'paid')).toBe(true);
+    expect([
+      await as('bob', '/pay?a=1&b=2'),
+      await as('ann'),
+      await as('ann', '/pay?b=2&a=1'),
+    ]).toMatchObject([
+      { status: 422, code: 'CALLER_MISMATCH' },
+      { status: 422, code: 'KEY_MISMATCH' },
+      { text: '"paid"', isReplay: true },
+    ]);
+  },
+);
 
 test('a resolved step fences the owner that had lost its lease', async () => {
   const [{ store }, late] = [await open('memory', { inFlightTtlMs: 50 }), gate()];

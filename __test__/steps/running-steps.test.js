@@ -8,6 +8,7 @@ const { app, serve } = require('../support/http');
 const { MapAdapter } = require('../support/map-adapter');
 const { DECLINED, decline, interrupt, ref, statesOf } = require('../support/steps');
 
+const HOUR_MS = 3_600_000;
 const UUID = /^[0-9a-f]{8}-[0-9a-f]{4}-4[0-9a-f]{3}-[89ab][0-9a-f]{3}-[0-9a-f]{12}$/;
 
 describe.each(['memory', 'memoryStore', 'custom', ...DURABLE])('on %s', (kind) => {
@@ -47,6 +48,7 @@ describe.each(['memory', 'memoryStore', 'custom', ...DURABLE])('on %s', (kind) =
       await all(step, (name) => sleep(name.length % 3, name));
       await refused(step('one more', never), 'INVALID_ARGUMENT');
     });
+    await interrupt(store, ({ step }) => refused(step('one more', never), 'INVALID_ARGUMENT'));
     names.reverse();
     expect((await store.execute(ref, ({ step }) => all(step, never))).value).toEqual(names);
   });
@@ -165,6 +167,28 @@ test.each([
   expect(seen()).toContain('outcome_unknown');
   expect(await store.resolve(ref, 'sent', { step: 'mail' })).toBe(true);
   expect((await mail(never)).value).toBe('sent');
+});
+
+test('by default, a step in doubt is tried again for 23 hours', async () => {
+  const { store } = await open('memory');
+  const charge = () => store.execute(ref, ({ step }) => step('charge', decline));
+  await expect(charge()).rejects.toBe(DECLINED);
+  const [began, clock] = [Date.now(), jest.spyOn(Date, 'now')];
+  clock.mockReturnValue(began + 22.9 * HOUR_MS);
+  await expect(charge()).rejects.toBe(DECLINED);
+  clock.mockReturnValue(began + 23.1 * HOUR_MS);
+  await refused(charge(), 'OUTCOME_UNKNOWN');
+});
+
+test("a step's signal aborts when the lease is lost", async () => {
+  const { store } = await open('memory', { inFlightTtlMs: 100, maxRunMs: 200 });
+  const wait = ({ signal }) => until(() => signal.aborted).then(decline);
+  await expect(store.execute(ref, ({ step }) => step('a', wait))).rejects.toBe(DECLINED);
+});
+
+test('a name may have 128 characters', async () => {
+  const { store } = await open('memory');
+  expect((await store.execute(ref, ({ step }) => step('é'.repeat(128), () => 1))).value).toBe(1);
 });
 
 test('an answer keeps the steps whose outcome is unknown, and a lost one keeps them all', async () => {

@@ -13,7 +13,7 @@ const {
   times,
   untilState,
 } = require('../support');
-const { openBank, ref } = require('../support/bank');
+const { openBank, ref, safeGate } = require('../support/bank');
 const { ormsWithKinds } = require('../support/orms');
 const { DECLINED, decline, interrupt, statesOf } = require('../support/steps');
 
@@ -98,6 +98,26 @@ describe.each([
       expect(await step('order', never)).toEqual({ id: 'a' });
     });
     expect(await it.rows()).toEqual(['a']);
+  });
+
+  test('a step whose transaction outlasts it rejects, and a later commit counts', async () => {
+    const [it, saved, finish] = [await bank({ storeTimeoutMs: 1500 }), gate(), safeGate()];
+    let committing;
+    const hasty = ({ saveIn }) => {
+      committing = it.transaction(async (tx) => {
+        await saveIn(tx, await it.insert(tx)).then(saved.open);
+        await finish;
+      });
+      return saved;
+    };
+    await refused(
+      it.store.execute(ref, ({ step }) => step('order', hasty)),
+      'STORE_UNAVAILABLE',
+    );
+    await Promise.all([finish.open(), committing]);
+    await untilState(it.rival, ref, 'interrupted');
+    const { value } = await it.rival.execute(ref, ({ step }) => step('order', never));
+    expect([value, await it.rows()]).toEqual([{ id: 'a' }, ['a']]);
   });
 
   test("the handler's own saveIn is refused inside a step", async () => {

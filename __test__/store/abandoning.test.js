@@ -1,7 +1,7 @@
 'use strict';
 
 const { redirect } = require('next/navigation');
-const { MAIN, gate, never, open, refused, untilState } = require('../support');
+const { MAIN, gate, never, open, refused, untilState, warnings } = require('../support');
 
 const ref = { key: 'order-1' };
 
@@ -66,4 +66,16 @@ test('a transaction that is abandoned rolls back, and holds its key', async () =
   await expect(store.transaction(ref, handler)).rejects.toThrow('timed out');
   await expect(client.query(`SELECT FROM ${place.name}_orders`)).rejects.toThrow('does not exist');
   await refused(store.transaction(ref, never), 'IN_FLIGHT');
+});
+
+test('a choice that comes after the key is settled warns once', async () => {
+  const [{ store }, codes] = [await open('memory'), warnings()];
+  let context;
+  await store.execute(ref, (given) => ((context = given), 'paid'));
+  context.keep();
+  context.abandon();
+  expect([codes(), (await store.execute(ref, never)).value]).toEqual([
+    ['IDEMPOTENCY_ALREADY_SETTLED'],
+    'paid',
+  ]);
 });

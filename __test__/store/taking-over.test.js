@@ -2,10 +2,12 @@
 
 const express = require('express');
 const { IdempotencyInFlightError, httpIdempotency } = require('../..');
-const { REMOTES, gate, never, open, refused, sleep, untilState } = require('../support');
+const { REMOTES, gate, never, open, refused, sleep } = require('../support');
+const { until, untilState, warnings } = require('../support');
 const { app, serve } = require('../support/http');
 const { FORMS, openForm } = require('../support/operations');
 const { openRelayed } = require('../support/remote');
+const { MONGO } = require('../support/servers');
 
 const ref = { key: 'order-1', scope: 'acme' };
 const BUILT_IN = FORMS.filter(([name]) => !name.startsWith('custom'));
@@ -80,7 +82,8 @@ test.each(REMOTES)('so does one whose reply comes too late, on %s', async (kind)
   expect((await direct.execute(ref, never)).value).toBe('first');
 });
 
-describe.each(['memory', 'sqlite', 'ioredis', 'postgres', 'mysql'])(
+// These move the clock, which on DynamoDB would move the lease too.
+describe.each(['memory', 'sqlite', 'ioredis', 'postgres', 'mysql', ...MONGO])(
   'on %s, Retry-After',
   (kind) => {
     /** What a duplicate is told, by `execute` and by a guard alike, if it comes `laterMs` from now. */
@@ -120,6 +123,28 @@ describe.each(['memory', 'sqlite', 'ioredis', 'postgres', 'mysql'])(
       await (await another({ inFlightTtlMs: 30_000 })).reserve(ref);
       for (const seconds of await retryAfter(store)) expect([29, 30]).toContain(seconds);
     });
+  },
+);
+
+test.each(['memory', 'sqlite'])(
+  'on %s, a takeover keeps the caller and the request',
+  async (kind) => {
+    const { store } = await open(kind, { inFlightTtlMs: 100 });
+    const signIn = (req, _res, next) => next(void (req.user = { id: req.get('X-User') }));
+    const giveUp = jest.fn((req, res) => (req.idempotency.abandon(), res.sendStatus(504)));
+    const post = await serve(app(express.json(), signIn, httpIdempotency(store), giveUp));
+    async function as(user, path) {
+      await until(async () => (await store.inspect({ key: 'key-1' })).state !== 'in_flight');
+      const { code, status } = await post({ headers: { 'X-User': user }, path });
+      return code ?? status;
+    }
+    warnings();
+    expect([await as('ann', '/pay?a=1&b=2'), await as('ann', '/pay?a=1&b=2')]).toEqual([504, 504]);
+    expect([
+      await as('bob', '/pay?a=1&b=2'),
+      await as('ann'),
+      await as('ann', '/pay?b=2&a=1'),
+    ]).toEqual(['CALLER_MISMATCH', 'KEY_MISMATCH', 504]);
   },
 );
 
