@@ -44,14 +44,15 @@ describeMongo('MongoDB', () => {
     relay.stall();
     const command = jest.spyOn(db, 'command');
     const calls = [
+      store.renew(ref, token),
       store.inspect({ key: 'other' }),
       store.reserve({ key: 'new' }),
       store.complete(ref, token, 1),
     ];
     // This timer is due before the adapter's patience ends, however late both fire.
     await sleep(50);
-    expect(command.mock.calls.length).toBeLessThanOrEqual(2);
-    await until(() => command.mock.calls.length >= 3);
+    expect(command.mock.calls.length).toBeLessThanOrEqual(3);
+    await until(() => command.mock.calls.length >= 4);
     relay.resume();
     await Promise.all(calls);
   });
@@ -114,6 +115,59 @@ describeMongo('MongoDB', () => {
     const command = jest.spyOn(db, 'command');
     expect(await Promise.all(times(2, () => store.renew(ref, token)))).toEqual([true, true]);
     expect(command.mock.calls.filter(([{ find }]) => find)).toEqual([]);
+  });
+
+  test('a renewal beside one that misses is not sent again', async () => {
+    const db = connect().db();
+    const { store } = await openOn(db, PATIENT);
+    const { token } = await store.reserve(ref);
+    const command = jest.spyOn(db, 'command');
+    const renewals = [store.renew(ref, token), store.renew({ key: 'ended' }, token)];
+    expect(await Promise.all(renewals)).toEqual([true, false]);
+    expect(command.mock.calls.filter(([sent]) => isPlainWrite(sent))).toHaveLength(1);
+  });
+
+  test('a renewal that misses during a takeover, which is then given back, is sent again', async () => {
+    const db = connect().db();
+    const { adapter, collection } = await openOn(db, PATIENT);
+    const keys = ['kept', 'taken'];
+    const lease = { retainMs: 60_000, note: '{}' };
+    const held = await Promise.all(keys.map((key) => adapter.reserve(key, inMs(60_000), lease)));
+    const hand = (from, token) =>
+      db
+        .collection(collection)
+        .updateOne({ token: from }, { $set: { token, expiresAt: inMs(50_000) } });
+    await hand(held[1].token, 'other');
+    const send = db.command.bind(db);
+    jest
+      .spyOn(db, 'command')
+      .mockImplementationOnce((sent, options) =>
+        send(sent, options).finally(() => hand('other', held[1].token)),
+      );
+    const renewals = keys.map((key, at) => adapter.renew(key, held[at].token, inMs(60_000)));
+    expect(await Promise.all(renewals)).toEqual([true, true]);
+    expect((await adapter.inspect('taken')).state).toBe('in_flight');
+  });
+
+  test("a key that this process's transaction has locked holds up no batch", async () => {
+    const client = connect({ monitorCommands: true });
+    const { store } = await openOn(client.db(), {
+      ...PATIENT,
+      inFlightTtlMs: 900,
+      maxRunMs: 60_000,
+    });
+    const onKey = [];
+    async function saveAndWait(saveIn, session) {
+      await saveIn(session, 1);
+      const watch = ({ command }) => command.updates && onKey.push(command);
+      client.on('commandStarted', watch);
+      await until(() => onKey.length >= 2);
+      client.off('commandStarted', watch);
+    }
+    await store.execute(ref, ({ saveIn }) =>
+      client.withSession((it) => it.withTransaction(() => saveAndWait(saveIn, it))),
+    );
+    expect([onKey.filter(isPlainWrite), (await store.execute(ref, never)).value]).toEqual([[], 1]);
   });
 
   test('a crowd of releases or takeovers does not fill the pool with a command each', async () => {

@@ -18,6 +18,7 @@ const IS_SETTLED = {
     { $or: [{ $not: [{ $isNumber: '$retainMs' }] }, { $lte: ['$expiresAt', later('$retainMs')] }] },
   ],
 };
+const IS_LEASED = { $and: [IS_LIVE, { $not: [IS_SETTLED] }] };
 const IS_RESERVED = { retainMs: { $exists: true } };
 
 const ownedBy = (/** @type {Owner} */ { key, token }) => ({
@@ -131,6 +132,7 @@ function commandsOn(collection) {
   });
   const among = (/** @type {string[]} */ keys) => ({ _id: { $in: keys.map(bytes) } });
   const OWNER = { token: 1, retainMs: 1, recovered: 1 };
+  const OF_MAJORITY = { readConcern: { level: 'majority' } };
   const IN_ORDER = { sort: { _id: 1 }, hint: { _id: 1 } };
   return {
     createIndex: {
@@ -147,15 +149,14 @@ function commandsOn(collection) {
             ordered: false,
           },
     owners: (/** @type {string[]} */ keys) => find(among(keys), OWNER, keys.length),
+    leases: (/** @type {string[]} */ keys) =>
+      find(among(keys), { ...OWNER, isLeased: IS_LEASED }, keys.length, OF_MAJORITY),
     /** @type {(keys: string[], largest: number) => object} No failover can take back what it gives. */
     records(keys, largest) {
       const size = { $binarySize: '$record' };
       const record = { $cond: [{ $and: [IS_LIVE, { $lte: [size, largest] }] }, '$record', null] };
       const remainingMs = { $subtract: ['$expiresAt', '$$NOW'] };
-      const readConcern = { level: 'majority' };
-      return find(among(keys), { ...OWNER, record, size, remainingMs }, keys.length, {
-        readConcern,
-      });
+      return find(among(keys), { ...OWNER, record, size, remainingMs }, keys.length, OF_MAJORITY);
     },
     /** @param {Scan} scan It gives nothing if fewer documents are left. */
     lastOfWindow: ({ after, window = 1 }) =>
@@ -182,6 +183,14 @@ function commandsOn(collection) {
   };
 }
 
+/** @type {(reply: any) => any[]} */
+const rowsIn = ({ cursor }) =>
+  cursor.firstBatch.map((/** @type {any} */ found) => ({
+    ...found,
+    key: String(found._id),
+    state: found.retainMs === undefined ? 'completed' : 'in_flight',
+  }));
+
 /** @typedef {ReturnType<typeof commandsOn>} Commands */
 
-module.exports = { CHANGES, abandonedToken, commandsOn, savingOf };
+module.exports = { CHANGES, abandonedToken, commandsOn, rowsIn, savingOf };

@@ -6,9 +6,9 @@ const { checkClient } = require('../client-errors');
 const { markOf } = require('../contract');
 const { SqlDriver } = require('../sql/driver');
 const { fateOf } = require('../sql/fate');
-const { CHANGES, savingOf } = require('./commands');
+const { CHANGES, rowsIn, savingOf } = require('./commands');
 const { sendTo } = require('./server');
-const { MongoTable, isTooLarge, rowsIn } = require('./table');
+const { MongoTable, isTooLarge } = require('./table');
 
 /** @import { Driver, Joined, SaveOutcome, Saving, Transactions } from '../contract' */
 
@@ -58,6 +58,7 @@ class JoinedSession {
   async save(call, earlier) {
     const { commands } = this.#table;
     if (this.isOutsideTransaction()) return 'no_transaction';
+    this.#table.writer.expectLock(call.key, this.#session);
     if ((await this.#send(commands.change([savingOf(call)]))).nModified === 1) return 'saved';
     // If the key has changed since the transaction's snapshot, this is a conflict.
     await this.#send(commands.change([CHANGES.touch(call)]));

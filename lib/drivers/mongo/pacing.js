@@ -6,7 +6,7 @@ const { clearTimeout, setTimeout } = require('../../base/timers');
 /** @import { Transport } from '../batcher' */
 /** @typedef {Array<() => void>} Queue */
 
-const MOST_AT_ONCE = 2;
+const MOST_AT_ONCE = 3;
 const SHORTEST_PATIENCE_MS = 100;
 const LONGEST_PATIENCE_MS = 400;
 
