@@ -170,6 +170,21 @@ describeMongo('MongoDB', () => {
     expect([onKey.filter(isPlainWrite), (await store.execute(ref, never)).value]).toEqual([[], 1]);
   });
 
+  test("a key is batched again during its session's next transaction", async () => {
+    const client = connect({ monitorCommands: true });
+    const { store } = await openOn(client.db(), PATIENT);
+    const session = client.startSession();
+    defer(() => session.endSession());
+    const trials = [];
+    await store.execute(ref, async ({ step }) => {
+      await step('order', ({ saveIn }) => session.withTransaction(() => saveIn(session, 1)));
+      session.startTransaction();
+      client.on('commandStarted', ({ command }) => command.txnNumber && trials.push(command));
+      await step('charge', () => 2);
+    });
+    expect(trials).toEqual([]);
+  });
+
   test('a crowd of releases or takeovers does not fill the pool with a command each', async () => {
     const client = connect({ monitorCommands: true });
     const { store, collection } = await openOn(client.db(), PATIENT);

@@ -56,9 +56,19 @@ class JoinedSession {
 
   /** @type {(call: Saving, earlier: Saving[]) => Promise<SaveOutcome>} */
   async save(call, earlier) {
-    const { commands } = this.#table;
+    const { writer } = this.#table;
     if (this.isOutsideTransaction()) return 'no_transaction';
-    this.#table.writer.expectLock(call.key, this.#session);
+    writer.expectLock(call.key, this.#session);
+    return this.#save(call, earlier).catch((error) => {
+      // The server ends a transaction at its first error.
+      writer.expectNoLock(call.key);
+      throw error;
+    });
+  }
+
+  /** @type {(call: Saving, earlier: Saving[]) => Promise<SaveOutcome>} */
+  async #save(call, earlier) {
+    const { commands } = this.#table;
     if ((await this.#send(commands.change([savingOf(call)]))).nModified === 1) return 'saved';
     // If the key has changed since the transaction's snapshot, this is a conflict.
     await this.#send(commands.change([CHANGES.touch(call)]));
@@ -112,7 +122,11 @@ class MongoDriver extends SqlDriver {
       method: 'saveIn',
       join: (session) => new JoinedSession(session, table),
       isTooLarge: ({ record }) => isTooLarge(record),
-      fateOf: (owner, saves) => fateOf(table, owner, saves),
+      async fateOf(owner, saves) {
+        const fate = await fateOf(table, owner, saves);
+        if (fate !== 'open') table.writer.expectNoLock(owner.key);
+        return fate;
+      },
     };
   }
 }

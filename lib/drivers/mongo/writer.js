@@ -48,10 +48,15 @@ class Writer {
    * @param {{ inTransaction(): boolean }} session
    */
   expectLock(key, session) {
-    for (const each of this.#sessions.keys()) {
-      if (!this.#isInTransaction(each)) this.#sessions.delete(each);
+    for (const [earlier, its] of this.#sessions) {
+      if (its === session || !its.inTransaction()) this.#sessions.delete(earlier);
     }
     this.#sessions.set(key, session);
+  }
+
+  /** @param {string} key Its transaction is over, whatever its session has begun since. */
+  expectNoLock(key) {
+    this.#sessions.delete(key);
   }
 
   #isInTransaction = (/** @type {string} */ key) => this.#sessions.get(key)?.inTransaction();
@@ -139,9 +144,12 @@ class Writer {
    * @param {Call[]} calls
    */
   async #renewed(calls) {
-    const reply = await this.#server.send(this.#commands.leases(keysOf(calls)), timeoutOf(calls));
-    return byKey(calls, rowsIn(reply)).map(
-      (row, at) => row?.isLeased === true && row.token === calls[at].args.token,
+    const reply = await this.#server
+      .send(this.#commands.leases(keysOf(calls)), timeoutOf(calls))
+      .catch(rejectAfterWrite);
+    const rows = byKey(calls, rowsIn(reply));
+    return argsOf(calls).map(
+      ({ token, leaseMs }, at) => rows[at]?.token === token && rows[at].isLeased === leaseMs > 0,
     );
   }
 }
