@@ -5,7 +5,7 @@
 const { MongoAdapter } = require('../..');
 const { defer, describeMongo, never, open, sleep, times, until } = require('../support');
 const { startMongo } = require('../support/mongo');
-const { connect } = require('../support/mongo-stores');
+const { connect, unreachable } = require('../support/mongo-stores');
 const { interrupt } = require('../support/steps');
 
 const [A, B] = [{ key: 'a' }, { key: 'b' }];
@@ -92,8 +92,7 @@ describeMongo('while the majority lags, and a batch meets a lock,', () => {
     const command = jest.spyOn(db, 'command').mockImplementation((sent, options) => {
       const isOnA = sent.updates?.some(({ q }) => String(q._id) === String(idOf(A)._id));
       const isCut = isOnA && ++writes === 3;
-      const unreachable = Object.assign(new Error(), { name: 'MongoServerSelectionError' });
-      return isCut ? Promise.reject(unreachable) : send(sent, options);
+      return isCut ? Promise.reject(unreachable()) : send(sent, options);
     });
     const charge = jest.fn(() => 2);
     await Promise.allSettled([store.execute(A, charge), store.execute(B, never)]);

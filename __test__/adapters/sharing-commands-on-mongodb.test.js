@@ -1,7 +1,7 @@
 'use strict';
 
 const { defer, describeMongo, never, sleep, times, until, untilState } = require('../support');
-const { connect, openOn } = require('../support/mongo-stores');
+const { connect, openOn, unreachable } = require('../support/mongo-stores');
 const { relayTo } = require('../support/remote');
 const { ports } = require('../support/servers');
 
@@ -10,7 +10,6 @@ const PATIENT = { storeTimeoutMs: 30_000, inFlightTtlMs: 600_000 };
 const crowd = times(60, (at) => ({ key: `${at}` }));
 
 const inMs = (ms) => new Date(Date.now() + ms);
-const unreachable = () => Object.assign(new Error(), { name: 'MongoServerSelectionError' });
 const isPlainWrite = (command) => (command.update || command.delete) && !command.txnNumber;
 
 /** Ends every lease, as if its owner had crashed. */

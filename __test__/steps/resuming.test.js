@@ -5,7 +5,7 @@ const { httpIdempotency } = require('../..');
 const { DURABLE, OTHER_SECRET, SECRET, gate, never, newPlace, open } = require('../support');
 const { refused, times, until, untilState, warnings } = require('../support');
 const { safeGate } = require('../support/bank');
-const { app, serve } = require('../support/http');
+const { app, serve, signIn } = require('../support/http');
 const { listed } = require('../support/operations');
 const { DECLINED, decline, interrupt, ref, statesOf } = require('../support/steps');
 
@@ -107,7 +107,6 @@ test.each(['memory', 'sqlite'])(
   'on %s, a resumed key is still of its caller and request',
   async (kind) => {
     const { store } = await open(kind);
-    const signIn = (req, _res, next) => next(void (req.user = { id: req.get('X-User') }));
     const checkout = (req, res) =>
       req.idempotency.step('a', () => 1).then(() => res.sendStatus(502));
     const post = await serve(app(express.json(), signIn, httpIdempotency(store), checkout));

@@ -4,7 +4,7 @@ const express = require('express');
 const { IdempotencyInFlightError, httpIdempotency } = require('../..');
 const { REMOTES, gate, never, open, refused, sleep } = require('../support');
 const { until, untilState, warnings } = require('../support');
-const { app, serve } = require('../support/http');
+const { app, serve, signIn } = require('../support/http');
 const { FORMS, openForm } = require('../support/operations');
 const { openRelayed } = require('../support/remote');
 const { MONGO } = require('../support/servers');
@@ -130,8 +130,7 @@ test.each(['memory', 'sqlite'])(
   'on %s, a takeover keeps the caller and the request',
   async (kind) => {
     const { store } = await open(kind, { inFlightTtlMs: 100 });
-    const signIn = (req, _res, next) => next(void (req.user = { id: req.get('X-User') }));
-    const giveUp = jest.fn((req, res) => (req.idempotency.abandon(), res.sendStatus(504)));
+    const giveUp = (req, res) => (req.idempotency.abandon(), res.sendStatus(504));
     const post = await serve(app(express.json(), signIn, httpIdempotency(store), giveUp));
     async function as(user, path) {
       await until(async () => (await store.inspect({ key: 'key-1' })).state !== 'in_flight');

@@ -128,6 +128,9 @@ function counter() {
   return handler;
 }
 
+/** Middleware that takes the header X-User for a login. */
+const signIn = (req, _res, next) => next(void (req.user = { id: req.get('X-User') }));
+
 /** What each request gets, when all have one key. */
 async function outcomes(post, requests, key) {
   const seen = [];
@@ -183,4 +186,5 @@ module.exports = {
   outcomes,
   send,
   serve,
+  signIn,
 };

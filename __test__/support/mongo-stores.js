@@ -19,4 +19,7 @@ async function openOn(db, options) {
   return { ...(await open('memory', { adapter, ...options })), adapter, collection };
 }
 
-module.exports = { connect, openOn };
+/** What the driver throws for a command that it never sent. */
+const unreachable = () => Object.assign(new Error(), { name: 'MongoServerSelectionError' });
+
+module.exports = { connect, openOn, unreachable };
